@@ -1,0 +1,82 @@
+"""The fused trainer: a client's whole local training in one compiled call."""
+
+import threading
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..training import Arrays, Rows, Training
+from . import kernels
+from .layout import Layout, aligned_zeros
+
+_PREDICT_BATCH = 48
+_NO_INDICES = np.zeros(0, np.int32)
+_STATE_VECTORS = 5  # weights, gradient, mean square, mean, starting weights
+
+
+@lru_cache(maxsize=8)
+def _buffers(widths: tuple[int, ...], batch_size: int, _thread: int) -> tuple[Layout, NDArray[np.float32]]:
+    layout = Layout(widths, batch_size)
+    return layout, aligned_zeros(_STATE_VECTORS, layout.size)
+
+
+def _read_only(array: NDArray[Any], dtype: Any) -> NDArray[Any]:
+    # Ray hands out read-only arrays, which numba would compile for separately.
+    view = np.ascontiguousarray(array, dtype).reshape(-1)
+    view.flags.writeable = False
+    return view
+
+
+class FusedTrainer:
+    """Trains the ReLU network with these layer widths, inputs first, on one CPU core."""
+
+    def __init__(self, widths: Sequence[int]) -> None:
+        self.widths = tuple(widths)
+
+    def train(
+        self, weights: Arrays, x: Rows, y: NDArray[Any], orders: Iterable[NDArray[Any]], training: Training, seed: int
+    ) -> Arrays:
+        rows, targets = self._rows(x), _read_only(y, np.float32)
+        if len(targets) != x.shape[0] * (1 if training.loss == "multiclass" else self.widths[-1]):
+            raise ValueError(f"Targets of shape {y.shape} do not fit {x.shape[0]} rows and {self.widths[-1]} outputs.")
+        layout, steps = None, 0
+        for block in orders:
+            if block.size and not 0 <= block.min() <= block.max() < x.shape[0]:
+                raise IndexError("The batch order names a row that does not exist.")
+            if layout is None:
+                # Rounding up lets clients smaller than a batch share buffers.
+                capacity = min(training.batch_size, max(128, 1 << block.shape[1].bit_length()))
+                layout, state = _buffers(self.widths, capacity, threading.get_ident())
+                state[:4] = 0
+                layout.load(state[0], weights)
+                if training.proximal_mu:
+                    state[4] = state[0]
+            settings = (
+                kernels.LOSSES.index(training.loss), kernels.OPTIMIZERS.index(training.optimizer),
+                capacity, layout.count, float(training.lr), float(training.proximal_mu), float(training.clip_norm),
+            )  # fmt: skip
+            steps = kernels.train(
+                layout.layers, state, layout.work, layout.scratch, rows, targets, block, settings, steps
+            )
+        return weights if layout is None else [view.copy() for view in layout.views(state[0])]
+
+    def predict(self, weights: Arrays, x: Rows) -> NDArray[np.float32]:
+        layout, state = _buffers(self.widths, _PREDICT_BATCH, -threading.get_ident())
+        layout.load(state[0], weights)
+        outputs = np.empty((x.shape[0], self.widths[-1]), np.float32)
+        order = np.arange(x.shape[0])
+        kernels.predict(layout.layers, state[0], layout.work, self._rows(x), order, _PREDICT_BATCH, outputs)
+        return outputs
+
+    def _rows(self, x: Rows) -> tuple[NDArray[Any], ...]:
+        if x.ndim != 2 or x.shape[1] != self.widths[0]:
+            raise ValueError(f"The network takes {self.widths[0]} inputs, but the rows have shape {x.shape}.")
+        if isinstance(x, np.ndarray):
+            values, columns, starts = x, _NO_INDICES, _NO_INDICES
+        else:
+            x = x.tocsr()
+            values, columns, starts = x.data, x.indices, x.indptr
+        return _read_only(values, np.float32), _read_only(columns, np.int32), _read_only(starts, np.int32)
