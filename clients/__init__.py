@@ -1,0 +1,19 @@
+"""Flower clients that rebalance and then train. torch, numba and imbalanced-learn load only when they are used."""
+
+from .client import RebalancingClient, reply
+from .network import default_hidden, initial_weights, mlp
+from .rebalance import REBALANCERS, Outcome, Rebalancer
+from .training import Trainer, Training
+
+__all__ = [
+    "REBALANCERS",
+    "Outcome",
+    "Rebalancer",
+    "RebalancingClient",
+    "Trainer",
+    "Training",
+    "default_hidden",
+    "initial_weights",
+    "mlp",
+    "reply",
+]

@@ -1,0 +1,27 @@
+"""Read, split, encode, partition and audit IoT tables. Nothing here depends on Flower."""
+
+from .dataset import Dataset, load
+from .encode import Encoder, fit_encoder
+from .errors import DataError
+from .partition import PARTITIONS, partition
+from .split import SPLITS, Split, split
+from .statistics import describe, merge
+from .target import Target
+from .tasks import TASKS
+
+__all__ = [
+    "PARTITIONS",
+    "SPLITS",
+    "TASKS",
+    "DataError",
+    "Dataset",
+    "Encoder",
+    "Split",
+    "Target",
+    "describe",
+    "fit_encoder",
+    "load",
+    "merge",
+    "partition",
+    "split",
+]

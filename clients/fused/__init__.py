@@ -1,5 +1,5 @@
 """The fused trainer. Importing it loads numba."""
 
-from .trainer import FusedTrainer
+from .trainer import FusedTrainer, compile_kernels
 
-__all__ = ["FusedTrainer"]
+__all__ = ["FusedTrainer", "compile_kernels"]

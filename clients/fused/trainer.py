@@ -1,11 +1,14 @@
 """The fused trainer: a client's whole local training in one compiled call."""
 
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+from filelock import FileLock
+from numba.core.event import Listener, install_listener
 from numpy.typing import NDArray
 
 from ..training import Arrays, Rows, Training
@@ -80,3 +83,26 @@ class FusedTrainer:
             x = x.tocsr()
             values, columns, starts = x.data, x.indices, x.indptr
         return _read_only(values, np.float32), _read_only(columns, np.int32), _read_only(starts, np.int32)
+
+
+def compile_kernels(announce: Callable[[], None] = lambda: None) -> None:
+    """Load the compiled code. If there is none yet, `announce` that, and compile while other processes wait."""
+    if kernels.train.signatures and kernels.predict.signatures:
+        return
+    trainer, x = FusedTrainer([1, 1]), np.zeros((1, 1), np.float32)
+    weights = [x, x[0]]
+    with FileLock(Path(kernels.train.stats.cache_path, "compiling.lock")), install_listener("numba:compile", _Once(announce)):
+        trainer.train(weights, x, x, [np.zeros((1, 1), np.int64)], Training(), 0)
+        trainer.predict(weights, x)
+
+
+class _Once(Listener):
+    def __init__(self, call: Callable[[], None]) -> None:
+        self._calls = [call]
+
+    def on_start(self, event: Any) -> None:
+        if self._calls:
+            self._calls.pop()()
+
+    def on_end(self, event: Any) -> None:
+        pass

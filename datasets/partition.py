@@ -1,0 +1,188 @@
+"""Shares the training rows among clients. A partitioner returns the client of each row."""
+
+import math
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from .cells import name_key
+from .dataset import Dataset
+from .errors import DataError, suggestion
+from .split import Indices
+
+SMOTE_ROWS = 6  # a row and its five neighbours
+_TARGET_BANDS = 10
+_MOST_CLUSTERED_ROWS = 50_000
+
+
+@dataclass(frozen=True)
+class Request:
+    data: Dataset
+    rows: Indices
+    clients: int
+    rng: np.random.Generator
+    alpha: float
+    shards: int
+    column: str | None
+
+    @property
+    def y(self) -> NDArray[Any]:
+        return self.data.y[self.rows]
+
+    def shuffled(self) -> Indices:
+        return self.rng.permutation(len(self.rows))
+
+    def in_order_of(self, values: NDArray[Any], rows: Indices | None = None) -> Indices:
+        """Sort rows by their values, with ties in random order."""
+        rows = self.shuffled() if rows is None else rows
+        return rows[np.argsort(values[rows], kind="stable")]
+
+    def strata(self) -> list[Indices]:
+        """Return the shuffled rows of each class, or of each tenth of a regression's target."""
+        order = self.in_order_of(self.y)
+        if not self.data.target.classes:
+            return [self.rng.permutation(band) for band in np.array_split(order, _TARGET_BANDS)]
+        return [rows for rows in np.split(order, np.cumsum(np.bincount(self.y))[:-1]) if len(rows)]
+
+
+def _apportion(total: int, shares: NDArray[Any]) -> NDArray[np.int64]:
+    """Return whole counts in proportion to `shares` that add up to `total`."""
+    ends = np.cumsum(shares, dtype=np.float64)
+    return np.diff(np.rint(ends / ends[-1] * total).astype(np.int64), prepend=0)
+
+
+def _hand_out(groups: list[Indices], counts: list[NDArray[np.int64]]) -> Indices:
+    """Give each group's rows, in order, to the clients in these numbers."""
+    owner = np.empty(sum(map(len, groups)), np.intp)
+    for rows, sizes in zip(groups, counts, strict=True):
+        owner[rows] = np.repeat(np.arange(len(sizes)), sizes)
+    return owner
+
+
+def _equal_runs(order: Indices, clients: int) -> Indices:
+    return _hand_out([order], [_apportion(len(order), np.ones(clients))])
+
+
+def iid(request: Request) -> Indices:
+    return _equal_runs(request.shuffled(), request.clients)
+
+
+def hetero(request: Request) -> Indices:
+    """The paper's: each client in turn takes a Gaussian draw's smaller tail as its share of the rows still left."""
+    tails = np.array([math.erfc(abs(z) / math.sqrt(2)) / 2 for z in request.rng.standard_normal(request.clients)])
+    shares = tails * np.cumprod(np.append(1, 1 - tails[:-1]))
+    groups = request.strata() if request.data.target.classes else [request.shuffled()]
+    largest = max(groups, key=len)
+    counts, turn = [], 0
+    for rows in groups:
+        # The commonest class keeps twice the rows, so that there is something to rebalance.
+        reserved = min(len(rows), request.clients * SMOTE_ROWS * (2 if rows is largest else 1))
+        floor = np.bincount((turn + np.arange(reserved)) % request.clients, minlength=request.clients)
+        counts.append(floor + _apportion(len(rows) - reserved, shares))
+        turn += reserved
+    return _hand_out(groups, counts)
+
+
+def skewed(request: Request) -> Indices:
+    """The poster's: equal sizes, half the clients IID, and the others each a range of the remaining rows' targets."""
+    plain = min(request.clients // 2, max(0, request.clients - 2))  # one client alone would hold the whole range
+    order, sizes = request.shuffled(), _apportion(len(request.rows), np.ones(request.clients))
+    rest = sizes[:plain].sum()
+    order[rest:] = request.in_order_of(request.y, order[rest:])
+    return _hand_out([order], [sizes])
+
+
+def dirichlet(request: Request) -> Indices:
+    """Each class is shared out in its own Dirichlet proportions. A client may be left with no rows."""
+    groups, alphas = request.strata(), np.full(request.clients, request.alpha)
+    return _hand_out(groups, [_apportion(len(rows), request.rng.dirichlet(alphas)) for rows in groups])
+
+
+def quantity(request: Request) -> Indices:
+    """IID rows, in Dirichlet proportions above one row each."""
+    shares = request.rng.dirichlet(np.full(request.clients, request.alpha))
+    return _hand_out([request.shuffled()], [1 + _apportion(len(request.rows) - request.clients, shares)])
+
+
+def shards(request: Request) -> Indices:
+    """Rows sorted by target are cut into shards, and each client draws a few."""
+    count = request.clients * request.shards
+    if count > len(request.rows):
+        raise DataError(f"{len(request.rows):,} training rows cannot make {request.shards} shards for each client.")
+    return (request.rng.permutation(count) % request.clients)[_equal_runs(request.in_order_of(request.y), count)]
+
+
+def sorted_by(request: Request) -> Indices:
+    """Each client holds its own range of one feature, or of the target."""
+    names = {name_key(name): name for name in request.data.features}
+    if request.column is None or name_key(request.column) == name_key(request.data.target.name):
+        return _equal_runs(request.in_order_of(request.y), request.clients)
+    if name_key(request.column) not in names:
+        raise DataError(f"--sort-by {request.column!r} is not a feature. {suggestion(request.column, names.values())}")
+    column = request.data.features[names[name_key(request.column)]]
+    values = column.cat.codes if column.dtype == "category" else column
+    return _equal_runs(request.in_order_of(values.to_numpy()[request.rows]), request.clients)
+
+
+def clusters(request: Request) -> Indices:
+    """Each client holds one k-means cluster of the standardised features."""
+    from sklearn.cluster import KMeans
+    from threadpoolctl import threadpool_limits
+
+    from .encode import fit_encoder
+    from .statistics import describe
+
+    distinct = len(pd.unique(request.data.row_hashes[request.rows]))
+    if distinct < request.clients:
+        raise DataError(f"The training rows hold {distinct:,} distinct readings: too few for {request.clients:,} clusters.")
+    features = request.data.features.iloc[request.rows]
+    encoder = fit_encoder(describe(features))
+    x = encoder.expand(encoder.compact(features))
+    sample = request.shuffled()[: max(_MOST_CLUSTERED_ROWS, 5 * request.clients)]
+    with threadpool_limits(1), warnings.catch_warnings(action="ignore"):  # a cluster may end up empty
+        start = "k-means++" if request.clients <= 1000 else "random"
+        means = KMeans(request.clients, init=start, n_init=1, max_iter=30, random_state=request.rng.integers(1 << 31))
+        return np.asarray(means.fit(x[sample]).predict(x), np.intp)
+
+
+def by_column(request: Request) -> Indices:
+    if request.data.owners is None:
+        raise DataError("--partition column needs --client-column or --client-per-file.")
+    return np.asarray(request.data.owners.codes[request.rows], np.intp)
+
+
+PARTITIONS: dict[str, Callable[[Request], Indices]] = {
+    "iid": iid,
+    "hetero": hetero,
+    "skewed": skewed,
+    "dirichlet": dirichlet,
+    "quantity": quantity,
+    "shards": shards,
+    "sorted": sorted_by,
+    "clusters": clusters,
+    "column": by_column,
+}
+
+
+def partition(
+    data: Dataset,
+    rows: Indices,
+    clients: int,
+    method: str = "iid",
+    *,
+    rng: np.random.Generator,
+    alpha: float = 0.5,
+    shards: int = 2,
+    column: str | None = None,
+) -> list[Indices]:
+    """Give each of `rows` to exactly one client, by a method of `PARTITIONS`."""
+    if clients > len(rows) and method != "column":
+        raise DataError(f"{len(rows):,} training rows cannot be shared among {clients:,} clients.")
+    owner = PARTITIONS[method](Request(data, rows, clients, rng, alpha, shards, column))
+    order = np.argsort(owner.astype(np.min_scalar_type(clients)), kind="stable")
+    return np.split(rows[order], np.cumsum(np.bincount(owner, minlength=clients))[:-1])

@@ -1,0 +1,57 @@
+"""The tables that are recognised from their columns."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from . import stand_ins
+
+TON_IOT_SOURCE = (
+    "TON_IoT (UNSW Canberra) is at https://research.unsw.edu.au/projects/toniot-datasets. It is free for academic "
+    "research, commercial use needs its authors' permission, and no right to redistribute it is stated."
+)
+# In TON_IoT, attacks ran at known times, and `type` names them.
+GIVEAWAYS = ("ts", "date", "time", "type", "label")
+REGISTER_RANGE = 65_536
+
+
+@dataclass(frozen=True)
+class Task:
+    features: tuple[str, ...]
+    stand_in: Callable[[np.random.Generator], pd.DataFrame]
+    real_data: str
+    """How to get the real table."""
+    target: str = "label"
+    regression: bool = False
+    text_features: tuple[str, ...] = ()
+    registers: bool = False
+    """Whether the features are 16-bit registers, which the paper puts in bins."""
+
+
+def _ton_iot(device: str) -> str:
+    return f"Pass --data Train_Test_IoT_{device}.csv or IoT_{device}.csv. {TON_IOT_SOURCE}"
+
+
+TASKS = {
+    "modbus": Task(stand_ins.REGISTERS, stand_ins.modbus, _ton_iot("Modbus"), registers=True),
+    "fridge": Task(
+        ("fridge_temperature", "temp_condition"), stand_ins.fridge, _ton_iot("Fridge"), text_features=("temp_condition",)
+    ),
+    "garage-door": Task(
+        ("door_state", "sphone_signal"), stand_ins.garage_door, _ton_iot("Garage_Door"), text_features=("door_state",)
+    ),
+    "gps-tracker": Task(("latitude", "longitude"), stand_ins.gps_tracker, _ton_iot("GPS_Tracker")),
+    "motion-light": Task(("motion_status", "light_status"), stand_ins.motion_light, _ton_iot("Motion_Light")),
+    "thermostat": Task(("current_temperature", "thermostat_status"), stand_ins.thermostat, _ton_iot("Thermostat")),
+    "weather": Task(("temperature", "pressure", "humidity"), stand_ins.weather, _ton_iot("Weather")),
+    "power": Task(
+        ("cpu", "network"),
+        stand_ins.power,
+        "The poster's own data is not public. `flwr-iot fetch power` downloads a real table with the same columns, "
+        "to pass as --data.",
+        target="power",
+        regression=True,
+    ),
+}

@@ -1,0 +1,207 @@
+"""The command line. Each command imports what it needs only when it runs, so that `--help` is instant."""
+
+import inspect
+import logging
+import signal
+import sys
+import types
+import typing
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import click
+import typer
+
+from .config import DATA, FEDERATION, Config, flag, read_settings
+from .errors import LOG, RunFailedError, SettingsError
+
+BAD_INPUT, FAILED, INTERRUPTED = 2, 1, 130
+
+_EXAMPLES = """Examples:
+
+python run_sim.py --strategy best-local --clients 35 --hetero
+
+python run_sim.py --task power --clients 4 --partition skewed
+
+flwr-iot run --data sensors.csv --target fault --client-column device
+
+flwr-iot run --resume runs/earlier --rounds 200"""
+_SHAPES_THE_DATA = {name for name, field in Config.model_fields.items() if field.json_schema_extra["group"] in (DATA, FEDERATION)}  # type: ignore[index]
+
+_APP_SETTINGS: dict[str, Any] = {
+    "add_completion": False, "pretty_exceptions_enable": False, "context_settings": {"help_option_names": ["-h", "--help"]},
+}  # fmt: skip
+app = typer.Typer(help="Simulate federated learning on IoT tables.", no_args_is_help=True, **_APP_SETTINGS)
+
+
+def _option(name: str) -> inspect.Parameter:
+    """Make a flag of a setting. It is None unless given, so that it overrides `--config` only then."""
+    field: Any = Config.model_fields[name]
+    union = typing.get_origin(field.annotation) in (typing.Union, types.UnionType)
+    kind = typing.get_args(field.annotation)[0] if union else field.annotation
+    choices = typing.get_args(kind) if typing.get_origin(kind) is Literal else None
+    shown = field.json_schema_extra["shown"] or (str(field.default) if field.default not in (None, False) or field.default == 0 and kind is not bool else False)
+    option = typer.Option(
+        None,
+        f"{flag(name)}/{flag('no_' + name)}" if kind is bool and field.default is None else flag(name),
+        help=field.description + (f" One of {', '.join(choices)}." if choices and name != "decimal" else ""),
+        show_default=shown,
+        rich_help_panel=field.json_schema_extra["group"],
+        metavar={int: "N", float: "X", bool: ""}.get(kind, "PATH" if name in ("data", "out") else "TEXT"),
+    )
+    annotation = (kind if kind in (int, float, bool) else str) | None
+    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=option, annotation=annotation)
+
+
+def _with_settings(names: typing.Iterable[str]) -> Callable[[Any], Any]:
+    def add(command: Any) -> Any:
+        own = [each for each in inspect.signature(command).parameters.values() if each.kind is not each.VAR_KEYWORD]
+        options = [_option(name) for name in Config.model_fields if name in set(names)]
+        command.__signature__ = inspect.Signature(options + [each.replace(kind=each.KEYWORD_ONLY) for each in own])
+        command.__annotations__ |= {option.name: option.annotation for option in options}
+        return command
+
+    return add
+
+
+def _given(flags: dict[str, Any], config_file: Path | None, hetero: bool) -> dict[str, Any]:
+    given = {name: value for name, value in flags.items() if value is not None}
+    if hetero and given.setdefault("partition", "hetero") != "hetero":
+        raise SettingsError(f"--hetero is --partition hetero, so it cannot go with --partition {given['partition']}.")
+    return (read_settings(config_file) if config_file else {}) | given
+
+
+Hetero = Annotated[bool, typer.Option("--hetero", help="The same as --partition hetero.", rich_help_panel=FEDERATION)]
+ConfigFile = Annotated[Path | None, typer.Option("--config", help="A TOML file of settings, which flags override.", rich_help_panel="Running")]
+Resume = Annotated[Path | None, typer.Option(help="Carry on the run in this folder.", rich_help_panel="Running")]
+RunFolder = Annotated[Path, typer.Argument(help="A finished run's folder.")]
+
+
+@app.command(epilog=_EXAMPLES)
+@_with_settings(Config.model_fields)
+def run(hetero: Hetero = False, config_file: ConfigFile = None, resume: Resume = None, **flags: Any) -> None:
+    """Simulate one federation, and write its scores, model and report to a folder."""
+    settings = _given(flags, config_file, hetero)
+    config = Config.checked(settings)
+    from . import terminal
+    from .simulation import Run
+
+    with Run.resumed(resume, settings) if resume else Run.new(config) as started:
+        terminal.show_job(started.job)
+        try:
+            with terminal.round_bar(started.job.config, started.server.progress.rounds) as on_round:
+                results = started.finish(on_round)
+        except KeyboardInterrupt:
+            LOG.warning("Carry on with --resume %s", started.folder)
+            raise
+    terminal.show_results(results)
+
+
+@app.command("inspect", epilog="Example: flwr-iot inspect sensors.csv --target fault --clients 10 --partition dirichlet")
+@_with_settings(_SHAPES_THE_DATA - {"rounds", "fraction", "exchange"} | {"seed", "out"})
+def inspect_command(
+    table: Annotated[str | None, typer.Argument(help="The same as --data.")] = None,
+    hetero: Hetero = False,
+    config_file: ConfigFile = None,
+    **flags: Any,
+) -> None:
+    """Describe a table and its clients, and audit it for leaks, in the terminal and as a page."""
+    config = Config.checked(_given(flags | {"data": table or flags["data"]}, config_file, hetero))
+    from . import inspection, terminal
+
+    terminal.show_inspection(inspection.inspect(config))
+
+
+@app.command(epilog="Example: flwr-iot study uppsala --quick --data power.csv --out uppsala")
+def study(
+    name: Annotated[str, typer.Argument(help="A TOML file, or weinger, uppsala, faults or methods.")],
+    out: Annotated[Path, typer.Option(help="The study's folder. Runs that it holds already are not repeated.")],
+    data: Annotated[str | None, typer.Option(help="The table to use in place of the study's own.")] = None,
+    target: Annotated[str | None, typer.Option(help="That table's column to predict.")] = None,
+    quick: Annotated[bool, typer.Option("--quick", help="Fewer rounds and seeds.")] = False,
+    workers: Annotated[int | None, typer.Option(min=1, help="Runs at once.", show_default="one a core")] = None,
+    ray_address: Annotated[str | None, typer.Option(help="Run on the Ray cluster at this address.")] = None,
+) -> None:
+    """Compare methods over several seeds, in tables and figures."""
+    from . import terminal
+    from .studies.runner import run_study
+
+    with terminal.study_bar() as on_run:
+        outcome = run_study(name, out, data, target, quick, workers, ray_address, on_run)
+    terminal.show_study(outcome)
+    if outcome.failures:
+        raise RunFailedError(f"{len(outcome.failures)} of the study's runs failed. The report holds the others.")
+
+
+@app.command(epilog="Example: flwr-iot predict runs/earlier new.csv --out alarms.csv")
+def predict(
+    run_dir: RunFolder,
+    table: Annotated[str, typer.Argument(help="The rows to score. Columns match by name.")],
+    out: Annotated[Path, typer.Option(help="A new CSV file, which gets one row for each row of the table.")],
+    decimal: Annotated[str | None, typer.Option(click_type=click.Choice([".", ","]), help="The decimal mark.")] = None,
+) -> None:
+    """Score a new table with a run's model, encoding and threshold."""
+    from . import prediction, terminal
+
+    terminal.show_prediction(prediction.predict(run_dir, table, out, decimal=decimal), out)
+
+
+@app.command(epilog="Example: flwr-iot export runs/earlier --out detector.onnx")
+def export(
+    run_dir: RunFolder,
+    out: Annotated[Path | None, typer.Option(help="A new ONNX file.", show_default="model.onnx in the run's folder")] = None,
+) -> None:
+    """Write a run's model as one ONNX file that takes the raw columns."""
+    from . import onnx_export
+
+    print(f"Wrote {onnx_export.export(run_dir, out)}")
+
+
+@app.command(epilog="Example: flwr-iot fetch power --out data")
+def fetch(
+    name: Annotated[str | None, typer.Argument(help="power, wsn or ton-iot. Left out, lists them.")] = None,
+    out: Annotated[Path, typer.Option(help="The folder to download to.")] = Path("data"),
+) -> None:
+    """Download an openly licensed data set from its pinned commit."""
+    from .datasets import fetch as sets
+
+    print(sets.fetch(name, out) if name else sets.catalogue())
+
+
+def _guarded(command: typer.Typer) -> None:
+    """Run a command so that every expected failure ends in one message and its exit status."""
+
+    def interrupt(_number: int, _frame: object) -> None:
+        raise KeyboardInterrupt
+
+    class ToStderr(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            print(record.getMessage(), file=sys.stderr)  # looked up now, so that a progress bar can make room
+
+    signal.signal(signal.SIGTERM, interrupt)
+    sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
+    LOG.addHandler(ToStderr())
+    LOG.propagate = False
+    try:
+        command()
+    except KeyboardInterrupt:
+        sys.exit(INTERRUPTED)
+    except (ValueError, RunFailedError, OSError, MemoryError) as error:
+        from .datasets import DataError
+
+        bad_input = isinstance(error, SettingsError | DataError)
+        if isinstance(error, ValueError) and not bad_input:
+            raise
+        print(f"Error: {str(error) or 'out of memory.'}", file=sys.stderr)
+        sys.exit(BAD_INPUT if bad_input else FAILED)
+
+
+def main() -> None:
+    _guarded(app)
+
+
+def run_command() -> None:
+    alone = typer.Typer(**_APP_SETTINGS)
+    alone.command(epilog=_EXAMPLES)(run)
+    _guarded(alone)

@@ -1,0 +1,79 @@
+"""Every use of a private name of Flower or Ray. `tests/test_private_names.py` fails when one of them moves."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+from unittest.mock import patch
+
+from flwr.app import Metadata, RecordDict
+from flwr.common.constant import SUPERLINK_NODE_ID, ErrorCode
+from flwr.common.serde import recorddict_from_proto, recorddict_to_proto
+from flwr.proto.recorddict_pb2 import RecordDict as ProtoRecordDict
+from flwr.supercore import telemetry
+from flwr.supercore.run import Run as Run
+from flwr.supercore.task_identity import TaskIdentity
+
+RUN_ID = 1
+CLIENT_RAISED = ErrorCode.CLIENT_APP_RAISED_EXCEPTION
+
+
+@contextmanager
+def flower_session(quiet: bool) -> Iterator[None]:
+    """Let `Message()` work outside Flower's runtime, and keep Flower from sending telemetry."""
+    logger = logging.getLogger("flwr")
+    level = logger.level
+    with ExitStack() as stack:
+        stack.enter_context(patch.object(telemetry, "FLWR_TELEMETRY_ENABLED", "0"))
+        if TaskIdentity._run_id is None:
+            # Left in place afterwards, since another thread's run may still need it.
+            TaskIdentity.task_id, TaskIdentity.run_id, TaskIdentity.node_id = 1, RUN_ID, SUPERLINK_NODE_ID
+        stack.callback(logger.setLevel, level)
+        logger.setLevel(logging.CRITICAL if quiet else level)
+        yield
+
+
+def set_message_id(metadata: Metadata, message_id: str) -> None:
+    vars(metadata)["_message_id"] = message_id
+
+
+def state_to_bytes(state: RecordDict) -> bytes:
+    return recorddict_to_proto(state).SerializeToString()
+
+
+def state_from_bytes(data: bytes) -> RecordDict:
+    return recorddict_from_proto(ProtoRecordDict.FromString(data))
+
+
+def reload_ray_settings() -> None:
+    """Ray reads its authentication settings from the environment once, perhaps before we have set them."""
+    from ray._raylet import AuthenticationTokenLoader, Config
+
+    AuthenticationTokenLoader.instance().reset_cache()
+    Config.initialize("")
+
+
+@contextmanager
+def ray_on_loopback() -> Iterator[None]:
+    """Within this, `ray.init` binds loopback alone and starts no API server, which would ask which cloud it is on.
+
+    It also leaves out the autoscaler and the log relay, which one machine does not need.
+    """
+    from ray._private import ray_constants
+    from ray._private.node import Node
+
+    def skip(*_args: Any, **_kwargs: Any) -> None:
+        pass
+
+    with (
+        patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
+        patch.multiple(Node, start_api_server=skip, start_monitor=skip, start_log_monitor=skip),
+    ):
+        yield
+
+
+def memory_limit() -> int:
+    """Return the bytes of memory that this machine or container has."""
+    from ray._common.utils import get_system_memory
+
+    return int(get_system_memory())

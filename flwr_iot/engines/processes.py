@@ -1,0 +1,184 @@
+"""Starts Ray so that nothing can reach it, and leaves no process or folder behind."""
+
+import logging
+import os
+import secrets
+import shutil
+import signal
+import sys
+import tempfile
+import threading
+import warnings
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import psutil
+
+from ..errors import RunFailedError
+from ..plugins import loaded_sources
+from .private import memory_limit, ray_on_loopback, reload_ray_settings
+
+_LONGEST_TEMP_ROOT = 24  # Ray's sockets lie up to 70 characters below it, and a socket's path holds about 100
+_BYTES_A_WORKER = 700 << 20
+_QUIET = {"logging_level": logging.CRITICAL, "log_to_driver": False}
+_NO_REPORTING = {"RAY_USAGE_STATS_ENABLED": "0", "FLWR_TELEMETRY_ENABLED": "0", "FLWR_DISABLE_UPDATE_CHECK": "1"}
+_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+
+
+def usable_workers() -> int:
+    """Return how many workers the cores and memory of this machine or container allow."""
+    from joblib import cpu_count
+
+    return max(1, min(int(cpu_count()), memory_limit() // _BYTES_A_WORKER - 1))
+
+
+def child_environment() -> dict[str, str]:
+    return {**_NO_REPORTING, **_ONE_THREAD, "PYTHONPATH": os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path)}
+
+
+@contextmanager
+def uninterrupted() -> Iterator[None]:
+    """Hold back Ctrl-C and SIGTERM until the block ends, and put back the handlers, which Ray replaces."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    caught: list[int] = []
+    handlers = {number: signal.signal(number, lambda sent, _: caught.append(sent)) for number in (signal.SIGINT, signal.SIGTERM)}
+    install = signal.signal
+    try:
+        with patch("signal.signal", lambda number, handler: None if number in handlers else install(number, handler)):
+            yield
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+    if caught:
+        signal.raise_signal(caught[0])
+
+
+@contextmanager
+def temporary_folder() -> Iterator[Path]:
+    root = tempfile.gettempdir()
+    folder = Path(tempfile.mkdtemp(prefix="fi-", dir=root if len(root) <= _LONGEST_TEMP_ROOT else "/tmp"))
+    try:
+        yield folder
+    finally:
+        with uninterrupted():
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+def with_descendants(roots: Iterable[Any]) -> list[Any]:
+    family = []
+    for root in roots:
+        with suppress(psutil.NoSuchProcess):
+            family += [root, *root.children(recursive=True)]
+    return family
+
+
+def end(processes: list[Any]) -> None:
+    """Kill processes that we started. They hold nothing worth saving."""
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
+    for _ in range(500):
+        processes = [process for process in processes if _is_running(process)]
+        if not processes:
+            return
+        psutil.wait_procs(processes, timeout=0.01)
+
+
+def _is_running(process: Any) -> bool:
+    try:
+        return bool(process.is_running() and process.status() != psutil.STATUS_ZOMBIE)
+    except psutil.NoSuchProcess:
+        return False
+
+
+@contextmanager
+def private_ray(cpus: int, folder: Path) -> Iterator[None]:
+    """Start Ray on loopback, behind a fresh token, with no telemetry."""
+    import ray
+
+    guards = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
+    started: set[Any] = set()
+
+    def stop() -> None:
+        with uninterrupted():
+            family = with_descendants(started)
+            ray.shutdown()
+            end(family)
+
+    with ExitStack() as stack:
+        stack.callback(reload_ray_settings)
+        stack.enter_context(_environment(guards))
+        reload_ray_settings()
+        stack.callback(stop)
+        with uninterrupted(), ray_on_loopback(), _environment(child_environment()), warnings.catch_warnings(action="ignore"):
+            before = set(psutil.Process().children())
+            try:
+                # Naming the TPU count keeps Ray from asking a cloud's metadata service for it.
+                ray.init("local", num_cpus=cpus, resources={"TPU": 0}, include_dashboard=False, _temp_dir=str(folder), **_QUIET)
+            finally:
+                started |= set(psutil.Process().children()) - before
+        yield
+
+
+@contextmanager
+def _environment(values: dict[str, str]) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in values}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
+
+
+@contextmanager
+def _cluster(address: str, folder: Path) -> Iterator[None]:
+    import ray
+
+    # The copy follows the links of an editable install, which Ray's upload would leave out.
+    modules = []
+    for source in {Path(__file__).parents[1], *loaded_sources()}:
+        modules.append(str(folder / source.name))
+        if source.is_dir():
+            shutil.copytree(source, modules[-1], ignore=shutil.ignore_patterns("__pycache__"))
+        else:
+            shutil.copy(source, modules[-1])
+    runtime = {"py_modules": sorted(modules), "env_vars": _NO_REPORTING | _ONE_THREAD}
+    handler = signal.getsignal(signal.SIGTERM)
+    try:
+        try:
+            with _environment(_NO_REPORTING), warnings.catch_warnings(action="ignore"):
+                ray.init(address, runtime_env=runtime, **_QUIET)
+        except (ConnectionError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
+            raise RunFailedError(f"Cannot join the Ray cluster at {address}: {error}") from None
+        if threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, handler)
+        yield
+    finally:
+        ray.shutdown()
+
+
+@contextmanager
+def ray_session(workers: int | None, most: int, address: str | None) -> Iterator[int]:
+    """Use the Ray that is running, join the cluster at `address`, or start one. Yield the number of workers."""
+    import ray
+
+    with ExitStack() as stack:
+        if ray.is_initialized():
+            free = ray.available_resources()
+        elif address:
+            stack.enter_context(_cluster(address, stack.enter_context(temporary_folder())))
+            free = ray.available_resources()
+        else:
+            free = {"CPU": min(workers or usable_workers(), most)}
+            stack.enter_context(private_ray(free["CPU"], stack.enter_context(temporary_folder())))
+        cores = max(1, int(free.get("CPU", 0)))
+        yield min(workers or cores, cores, most)

@@ -1,0 +1,57 @@
+"""A finished run, as read from its folder."""
+
+import json
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from .config import Config, check_format, read_settings
+from .errors import SettingsError
+from .model import Model
+from .recorder import CLIENTS_FILE, CONFIG_FILE, ROUNDS_FILE
+
+SUMMARY_FILE = "summary.json"
+
+
+def read_log(path: Path) -> pd.DataFrame:
+    return pd.read_csv(path, float_precision="round_trip", low_memory=False)
+
+
+@dataclass
+class Results:
+    folder: Path
+
+    @cached_property
+    def summary(self) -> dict[str, Any]:
+        path = Path(self.folder, SUMMARY_FILE)
+        try:
+            summary: dict[str, Any] = json.loads(path.read_bytes())
+        except (OSError, ValueError) as error:
+            raise SettingsError(f"{self.folder} holds no finished run: {error}") from None
+        check_format(summary.get("format"), path)
+        return summary
+
+    @property
+    def holdout(self) -> dict[str, float | None]:
+        """The final metrics."""
+        return dict(self.summary["holdout"])
+
+    @cached_property
+    def rounds(self) -> pd.DataFrame:
+        return read_log(Path(self.folder, ROUNDS_FILE))
+
+    @cached_property
+    def clients(self) -> pd.DataFrame:
+        """A row for each client in each round that asked for it."""
+        return read_log(Path(self.folder, CLIENTS_FILE))
+
+    @cached_property
+    def config(self) -> Config:
+        return Config(**read_settings(Path(self.folder, CONFIG_FILE)))
+
+    @cached_property
+    def model(self) -> Model:
+        return Model.load(self.folder)
