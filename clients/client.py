@@ -1,5 +1,6 @@
 """A Flower `NumPyClient` that rebalances its rows and then trains."""
 
+import copy
 import zlib
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -119,7 +120,16 @@ def _decode(record: ArrayRecord) -> Arrays:
     if encoded != known:
         arrays = record.to_numpy_ndarrays()
         _latest[0] = encoded, arrays
-    return [array.copy() for array in arrays]
+    return [array.copy(order="K") for array in arrays]
+
+
+def _encode(array: Any, received: Array, decoded: Any) -> Array:
+    """An array like the one received can reuse its header, which takes longer to write than the data."""
+    if (array.dtype, array.shape) != (decoded.dtype, decoded.shape) or not decoded.flags.c_contiguous:
+        return Array(np.asarray(array))
+    encoded = copy.copy(received)
+    encoded.data = b"".join([received.data[: len(received.data) - array.nbytes], np.ascontiguousarray(array).data])
+    return encoded
 
 
 def reply(client: NumPyClient, message: Message) -> Message:
@@ -130,7 +140,8 @@ def reply(client: NumPyClient, message: Message) -> Message:
     content = RecordDict()
     if message.metadata.message_type.startswith("train"):
         weights, rows, metrics = client.fit(parameters, config)
-        content[arrays_key] = ArrayRecord({key: Array(array) for key, array in zip(arrays, weights, strict=True)})
+        encoded = [_encode(*each) for each in zip(weights, arrays.values(), parameters, strict=True)]
+        content[arrays_key] = ArrayRecord(dict(zip(arrays, encoded, strict=True)))
     else:
         loss, rows, metrics = client.evaluate(parameters, config)
         metrics = {**metrics, "loss": loss}

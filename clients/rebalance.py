@@ -122,6 +122,11 @@ def _own_method(sampler: Any) -> Method:
     return Method(lambda: clone(sampler))
 
 
+def _resample(sampler: Any, x: Rows, y: NDArray[Any]) -> Any:
+    """Check the rows once, then call the sampler's core: the checks take longer than a small client's draw."""
+    return sampler._fit_resample(x, y) if hasattr(sampler, "sampling_strategy_") else sampler.fit_resample(x, y)
+
+
 class Rebalancer:
     """Rebalances one client's rows with a name from `REBALANCERS`, or with any imbalanced-learn sampler.
 
@@ -140,6 +145,7 @@ class Rebalancer:
             return
         self.class_rows = np.unique(y, return_counts=True)[1]
         self.sampler = self.method.make()
+        self.picker = self.sampler if self.method.only_picks_rows else None
         self.raw = raw if self.method.on_readings else None
         if self.raw is not None:
             self.sampler.set_params(continuous=self.raw.continuous)
@@ -150,27 +156,24 @@ class Rebalancer:
             return Draw(self.x, self.y, np.arange(len(self.y)))
         if len(self.class_rows) < 2:
             return Draw(self.x, self.y, np.arange(len(self.y)), Outcome.ONE_CLASS)
-        from sklearn import config_context
+        seed = np.random.RandomState(rng.bit_generator)
+        if self.method.only_picks_rows:
+            return self._pick(seed, Outcome.AS_ASKED)
+        if self.class_rows.min() < self.method.fewest_rows:
+            return self._pick(seed, Outcome.TOO_FEW)
+        try:
+            return self._generate(seed)
+        except ModeCollapseError:
+            return self._pick(seed, Outcome.COLLAPSED)
+        except (ValueError, RuntimeError) as error:
+            if isinstance(error, TypeError):  # scikit-learn's error for a bad argument is both
+                raise
+            return self._pick(seed, Outcome.REFUSED)
 
-        # Checking our own samplers' arguments again would take longer than a small client's draw.
-        with config_context(skip_parameter_validation=self.method in REBALANCERS.values()):
-            seed = np.random.RandomState(rng.bit_generator)
-            if self.method.only_picks_rows:
-                return self._pick(self.sampler, seed, Outcome.AS_ASKED)
-            if self.class_rows.min() < self.method.fewest_rows:
-                return self._pick(_random(), seed, Outcome.TOO_FEW)
-            try:
-                return self._generate(seed)
-            except ModeCollapseError:
-                return self._pick(_random(), seed, Outcome.COLLAPSED)
-            except (ValueError, RuntimeError) as error:
-                if isinstance(error, TypeError):  # scikit-learn's error for a bad argument is both
-                    raise
-                return self._pick(_random(), seed, Outcome.REFUSED)
-
-    def _pick(self, sampler: Any, seed: np.random.RandomState, outcome: Outcome) -> Draw:
-        sampler.random_state = seed
-        rows, _ = sampler.fit_resample(np.arange(len(self.y))[:, None], self.y)
+    def _pick(self, seed: np.random.RandomState, outcome: Outcome) -> Draw:
+        self.picker = self.picker or _random()
+        self.picker.random_state = seed
+        rows, _ = _resample(self.picker, np.arange(len(self.y))[:, None], self.y)
         return Draw(self.x, self.y, rows[:, 0], outcome)
 
     def _generate(self, seed: np.random.RandomState) -> Draw:
@@ -181,6 +184,8 @@ class Rebalancer:
         elif self.x.ndim > 2:
             flat, y = self.sampler.fit_resample(self.x.reshape(len(self.y), -1), self.y)
             x = flat.reshape(-1, *self.x.shape[1:])
+        elif self.method in REBALANCERS.values() and not self.method.on_readings:
+            x, y = _resample(self.sampler, self.x, self.y)
         else:
             x, y = self.sampler.fit_resample(self.x, self.y)
         return Draw(x, y, np.arange(len(y)))

@@ -25,7 +25,7 @@ def make_rows(form, count, width, rng):
     return sparse.csr_matrix(one_hot[0] + mix * (one_hot[1] - one_hot[0]))
 
 
-def assert_matches_autograd(widths, form, training, count=53):
+def assert_matches_autograd(widths, form, training, count=53, bias=0.0):
     rng = np.random.default_rng(1)
     x = make_rows(form, count, widths[0], rng)
     if training.loss in ("binary", "multiclass"):
@@ -33,6 +33,7 @@ def assert_matches_autograd(widths, form, training, count=53):
     else:
         y = rng.normal(size=(count, widths[-1]))
     start = [array + rng.normal(0, 0.01, array.shape).astype(np.float32) for array in initial_weights(widths, rng)]
+    start[1::2] = [array + np.float32(bias) for array in start[1::2]]
     orders = [block for _ in range(2) for block in epoch_orders(np.arange(count), training.epochs, rng)]
     fused, reference = FusedTrainer(widths), TorchTrainer(mlp(widths))
     ours, theirs = (trainer.train(start, x, y, orders, training, 0) for trainer in (fused, reference))
@@ -57,6 +58,14 @@ def test_matches_autograd_with_a_short_last_batch(optimizer, loss, outputs, form
 )
 def test_matches_autograd_at_any_shape(widths, batch, form):
     assert_matches_autograd(widths, form, Training("binary", "sgd", 0.1, epochs=1, batch_size=batch), count=401)
+
+
+@pytest.mark.parametrize("optimizer", ["rmsprop", "sgd"])
+@pytest.mark.parametrize("widths", [[30, 132, 132, 1], [30, 70, 256, 100, 1], [30, 160, 90, 3]])
+@pytest.mark.parametrize("bias", [-0.05, 0.1, 1.0])
+def test_matches_autograd_however_many_units_are_active(bias, widths, optimizer):
+    training = Training("mse", optimizer, 0.003 if optimizer == "sgd" else 0.0002, epochs=1, batch_size=40)
+    assert_matches_autograd(widths, "one-hot", training, count=91, bias=bias)
 
 
 @pytest.mark.parametrize("extra", [{"proximal_mu": 2.0}, {"clip_norm": 0.05}])

@@ -10,8 +10,8 @@ from numba import njit
 
 from ..training import ADAM_BETAS, EPSILON, RMSPROP_DECAY
 from .layout import BIAS, DELTA, FAN_IN, FAN_OUT, INPUT, INPUT_STRIDE, OUTPUT, STRIDE, WEIGHTS
-from .products import OPTIONS, dense_product, inner, relu_product, transpose, worth_skipping_zeros
-from .simd import GATE, KEEP, RELU, STRIP_DEPTH, add_scaled, address, at, dot, gate_scaled
+from .products import OPTIONS, csr_product, dense_product, inner, nonzero_share, relu_product, transpose, worth_skipping_zeros
+from .simd import GATE, KEEP, RELU, add_scaled, address, at, dot, gate_scaled
 
 LOSSES = ("binary", "multiclass", "mse", "mae")
 OPTIMIZERS = ("rmsprop", "adam", "sgd")
@@ -27,7 +27,7 @@ f32 = np.float32
 
 @inner
 def _forward(layers: Any, weights: Any, work: Any, x: Any, batch: Any) -> None:
-    values, columns, starts = x
+    values, _, starts = x
     size = len(batch)
     for index in range(len(layers)):
         layer = layers[index]
@@ -36,15 +36,7 @@ def _forward(layers: Any, weights: Any, work: Any, x: Any, batch: Any) -> None:
         source, output = at(work, layer[INPUT]), at(work, layer[OUTPUT])
         finish = RELU if index < len(layers) - 1 else KEEP
         if index == 0 and len(starts):
-            floor = f32(0 if finish == RELU else -np.inf)
-            for row in range(size):
-                total = at(output, row * stride)
-                for unit in range(stride):
-                    total[unit] = bias[unit]
-                for entry in range(starts[batch[row]], starts[batch[row] + 1]):
-                    add_scaled(total, at(matrix, columns[entry] * stride), at(values, entry), stride)
-            for cell in range(size * stride):
-                output[cell] = floor if output[cell] < floor else output[cell]
+            csr_product(x, batch, matrix, output, stride, layer[FAN_OUT], bias, finish)
             continue
         shape = (size, layer[FAN_OUT], fan_in)
         if index == 0:
@@ -86,9 +78,33 @@ def _loss_slope(last: Any, work: Any, y: Any, batch: Any, loss: int) -> None:
 
 
 @inner
+def _pass_back_by_complement(layer: Any, exits: Any, slopes: Any, work: Any, below: Any, scratch: Any, size: int) -> None:
+    """Pass the slope back through a layer whose units are mostly active and feed a single output.
+
+    Each row of its delta is that output's slope times the same weights, `exits`, less the inactive units. So the sum
+    over all units is taken once, and each row takes only its few inactive units away.
+    """
+    zeros, _, transposed, _, whole = scratch
+    fan_in, fan_out, stride, input_stride = layer[FAN_IN], layer[FAN_OUT], layer[STRIDE], layer[INPUT_STRIDE]
+    source, delta, keep = at(work, layer[INPUT]), at(work, layer[DELTA]), np.int64(KEEP)
+    for unit in range(input_stride):
+        whole[unit] = 0
+    for unit in range(fan_out):
+        add_scaled(whole, at(transposed, unit * input_stride), at(exits, unit), input_stride)
+    for row in range(size):
+        output, inactive = at(work, layer[OUTPUT] + row * stride), at(delta, row * stride)
+        for unit in range(stride):
+            inactive[unit] = -exits[unit] * f32(output[unit] <= 0)
+    relu_product(delta, stride, transposed, below, input_stride, (size, fan_in, fan_out), whole, keep, source)
+    for row in range(size):
+        passed = at(below, row * input_stride)
+        gate_scaled(passed, passed, at(slopes, row), at(source, row * input_stride), input_stride)
+
+
+@inner
 def _backward(layers: Any, weights: Any, gradient: Any, work: Any, scratch: Any, x: Any, batch: Any) -> None:
     values, columns, starts = x
-    zeros, ones, transposed, span = scratch
+    zeros, ones, transposed, span, _ = scratch
     size, one, keep = len(batch), np.int64(1), np.int64(KEEP)
     for index in range(len(layers) - 1, -1, -1):
         layer = layers[index]
@@ -110,15 +126,20 @@ def _backward(layers: Any, weights: Any, gradient: Any, work: Any, scratch: Any,
             for row in range(size):
                 for entry in range(starts[batch[row]], starts[batch[row] + 1]):
                     add_scaled(at(slope, columns[entry] * stride), at(delta, row * stride), at(values, entry), stride)
-        elif index and worth_skipping_zeros(fan_out) and size >= STRIP_DEPTH // 2:
+        elif index and worth_skipping_zeros(fan_out) and size >= 32:
             transpose(source, input_stride, transposed, span, size, fan_in)
             relu_product(transposed, span, delta, slope, stride, shape, zeros, keep, zeros)
         else:
             dense_product(source, one, input_stride, delta, slope, stride, shape, zeros, keep, zeros)
-        if index:
-            transpose(matrix, stride, transposed, input_stride, fan_in, fan_out)
-            shape, gate = (size, fan_in, fan_out), np.int64(GATE)
-            relu_product(delta, stride, transposed, below, input_stride, shape, zeros, gate, source)
+        if not index:
+            break
+        transpose(matrix, stride, transposed, input_stride, fan_in, fan_out)
+        shape, last = (size, fan_in, fan_out), layers[len(layers) - 1]
+        feeds_one_output = index == len(layers) - 2 and last[STRIDE] == 1
+        if feeds_one_output and worth_skipping_zeros(fan_in) and nonzero_share(delta, stride, size, fan_out) > 0.6:
+            _pass_back_by_complement(layer, at(weights, last[WEIGHTS]), at(work, last[DELTA]), work, below, scratch, size)
+        else:
+            relu_product(delta, stride, transposed, below, input_stride, shape, zeros, np.int64(GATE), source)
 
 
 @inner
@@ -155,8 +176,8 @@ def _entry_points(sources: int) -> tuple[Any, Any]:
         loss, optimizer, batch_size, count, lr, proximal_mu, clip_norm = settings
         weights, gradient, anchor = address(state[0]), address(state[1]), address(state[4])
         vectors = (weights, gradient, address(state[2]), address(state[3]))
-        spare = (address(scratch[0]), address(scratch[1]), address(scratch[2]), scratch[3])
-        rows = (address(x[0]), x[1], x[2])
+        spare = (address(scratch[0]), address(scratch[1]), address(scratch[2]), scratch[3], address(scratch[4]))
+        rows = (address(x[0]), address(x[1]), x[2])
         for epoch in range(len(orders)):
             for first in range(0, orders.shape[1], batch_size):
                 batch = orders[epoch, first : first + batch_size]
@@ -175,7 +196,7 @@ def _entry_points(sources: int) -> tuple[Any, Any]:
         last = layers[len(layers) - 1]
         for first in range(0, len(order), batch_size):
             batch = order[first : first + batch_size]
-            _forward(layers, address(weights), address(work), (address(x[0]), x[1], x[2]), batch)
+            _forward(layers, address(weights), address(work), (address(x[0]), address(x[1]), x[2]), batch)
             for row in range(len(batch)):
                 for unit in range(last[FAN_OUT]):
                     outputs[first + row, unit] = work[last[OUTPUT] + row * last[STRIDE] + unit]

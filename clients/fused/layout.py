@@ -56,8 +56,8 @@ class Layout:
         self.work = aligned_zeros(1, work + STRIP_DEPTH)[0]
         span = _stride(rows)
         transposed = max((layer[INPUT_STRIDE] * max(span, _stride(layer[FAN_OUT])) for layer in layers[1:]), default=0)
-        zeros, spare = (aligned_zeros(1, size)[0] for size in (widest, transposed + STRIP_DEPTH))
-        self.scratch = (zeros, np.ones(1, np.float32), spare, span)
+        zeros, one_row, matrix = (aligned_zeros(1, size)[0] for size in (widest, widest, transposed + STRIP_DEPTH))
+        self.scratch = (zeros, np.ones(1, np.float32), matrix, span, one_row)
 
     def views(self, vector: NDArray[np.float32]) -> Arrays:
         """Return the weight matrices and biases inside `vector`, shaped as `torch.nn.Linear` holds them."""

@@ -20,6 +20,7 @@ from .simd import (
     TILE_VECTORS,
     at,
     dense_tile,
+    listed_strip,
     sparse_strip,
     transpose_block,
 )
@@ -29,6 +30,7 @@ OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract"}, "_n
 # These keep a panel of b in the first cache, and a block of a in the second.
 _ROWS_AT_ONCE = 144
 _DEPTH_AT_ONCE = 160
+_DENSE_ABOVE = 0.68  # a term costs a strip about half as much again as it costs a tile
 _NARROWEST_STRIP, _WIDEST_STRIP = STRIP_VECTORS[0], STRIP_VECTORS[-1]
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -73,10 +75,21 @@ def worth_skipping_zeros(columns: int) -> bool:
 
 
 @inner
+def nonzero_share(a: Any, a_row: int, rows: int, columns: int) -> float:
+    """Estimate it from a few rows."""
+    count, step = 0, rows // 4 + 1
+    for row in range(0, rows, step):
+        cells = at(a, row * a_row)
+        for column in range(columns):
+            count += cells[column] != 0
+    return count / (columns * len(range(0, rows, step)))
+
+
+@inner
 def relu_product(a: Any, a_row: int, b: Any, c: Any, stride: int, shape: Any, start: Any, finish: Any, gate: Any) -> None:
     """Multiply where `a` has passed a ReLU. About half its entries are then exactly zero, and add nothing."""
     rows, columns, depth = shape
-    if not worth_skipping_zeros(columns):
+    if not worth_skipping_zeros(columns) or nonzero_share(a, a_row, rows, depth) > _DENSE_ABOVE:
         dense_product(a, a_row, np.int64(1), b, c, stride, shape, start, finish, gate)
         return
     width = (columns + LANES - 1) // LANES
@@ -94,6 +107,20 @@ def relu_product(a: Any, a_row: int, b: Any, c: Any, stride: int, shape: Any, st
                         vectors, at(a, row * a_row + front), back - front, at(b, front * stride + column),
                         at(c, cell), stride, at(c, cell) if front else at(start, column), 0, mode, at(gate, cell),
                     )  # fmt: skip
+
+
+@inner
+def csr_product(x: Any, batch: Any, b: Any, c: Any, stride: int, columns: int, start: Any, finish: Any) -> None:
+    """Multiply the rows `batch` of a CSR matrix, each by adding up the few rows of `b` that it names."""
+    values, places, starts = x
+    for column in range(0, columns, _WIDEST_STRIP * LANES):
+        vectors = min(_WIDEST_STRIP, (columns - column + LANES - 1) // LANES)
+        for row in range(len(batch)):
+            first, last = starts[batch[row]], starts[batch[row] + 1]
+            listed_strip(
+                vectors, at(values, first), at(places, first), last - first,
+                at(b, column), at(c, row * stride + column), stride, at(start, column), 0, finish, c,
+            )  # fmt: skip
 
 
 @inner

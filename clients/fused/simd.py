@@ -87,6 +87,10 @@ def _address(_context: Any, array: Any) -> Any:
     return types.CPointer(array.dtype)(array), generate
 
 
+def _at(_context: Any, pointer: Any, offset: Any) -> Any:
+    return pointer(pointer, types.int64), lambda _context, builder, _signature, given: builder.gep(given[0], given[1:])
+
+
 def _transpose(builder: Any, source: Any, source_stride: Any, target: Any, target_stride: Any) -> None:
     rows = [_load(builder, _element(builder, source, row, source_stride)) for row in range(LANES)]
     half = LANES // 2
@@ -165,6 +169,7 @@ def _nonzero_bits(builder: Any, a: Any, depth: Any) -> Any:
 
 
 def _sparse_strip(builder: Any, vectors: Any, a: Any, depth: Any, *rest: Any) -> None:
+    """One row of a product, from the nonzero entries of `a` alone."""
     bits = cgutils.alloca_once_value(builder, _nonzero_bits(builder, a, depth))
     for width in _cases(builder, vectors, STRIP_VECTORS):
         sums = _Sums(builder, 1, width, rest)
@@ -173,6 +178,15 @@ def _sparse_strip(builder: Any, vectors: Any, a: Any, depth: Any, *rest: Any) ->
             index = builder.cttz(left, cgutils.true_bit)
             builder.store(builder.and_(left, builder.sub(left, _INDEX(1))), bits)
             sums.add([builder.gep(a, [index])], index)
+        sums.store()
+
+
+def _listed_strip(builder: Any, vectors: Any, values: Any, places: Any, count: Any, *rest: Any) -> None:
+    """One row of a product, from a row of `a` that is given as values and their places."""
+    for width in _cases(builder, vectors, range(1, STRIP_VECTORS.stop)):
+        sums = _Sums(builder, 1, width, rest)
+        with cgutils.for_range(builder, count) as loop:
+            sums.add([builder.gep(values, [loop.index])], builder.sext(builder.load(builder.gep(places, [loop.index])), _INDEX))
         sums.store()
 
 
@@ -206,10 +220,11 @@ _OPERANDS = (_FLOATS, _FLOATS, _SIZE, _FLOATS, _SIZE, _SIZE, _FLOATS)
 
 # Raw pointers carry no reference counts or sign checks, which would keep LLVM from vectorising the loops over them.
 address: Any = intrinsic(_address)
-at = _operation(_FLOATS(_FLOATS, _SIZE), lambda builder, pointer, offset: builder.gep(pointer, [offset]))
+at: Any = intrinsic(_at)
 add_scaled = _operation(types.void(_FLOATS, _FLOATS, _FLOATS, _SIZE), _add_scaled)
 gate_scaled = _operation(types.void(_FLOATS, _FLOATS, _FLOATS, _FLOATS, _SIZE), _gate_scaled)
 dot = _operation(types.float32(_FLOATS, _FLOATS, _SIZE), _dot)
 transpose_block = _operation(types.void(_FLOATS, _SIZE, _FLOATS, _SIZE), _transpose)
 dense_tile = _operation(types.void(_SIZE, _SIZE, _FLOATS, _SIZE, _SIZE, _SIZE, *_OPERANDS), _dense_tile)
 sparse_strip = _operation(types.void(_SIZE, _FLOATS, _SIZE, *_OPERANDS), _sparse_strip)
+listed_strip = _operation(types.void(_SIZE, _FLOATS, types.CPointer(types.int32), _SIZE, *_OPERANDS), _listed_strip)

@@ -101,7 +101,7 @@ def private_ray(cpus: int, folder: Path) -> Iterator[None]:
     """Start Ray on loopback, behind a fresh token, with no telemetry."""
     import ray
 
-    guards = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
+    guards = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32), "RAY_enable_metrics_collection": "0"}
     started: set[Any] = set()
 
     def stop() -> None:
