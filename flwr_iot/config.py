@@ -74,9 +74,10 @@ class Config(BaseModel):
         "mae, rmse, r2 or loss.", "f1 or mae; accuracy for best-local",
     )  # fmt: skip
     top_k: int = _flag(SERVER, 1, "How many of the best local models best-local averages.", ge=1)
-    server_optimizer: Literal["plain", "momentum", "adam", "yogi"] = _flag(SERVER, "plain", "The server's step in fedavg.")
+    server_optimizer: Literal["plain", "momentum", "adam", "yogi"] | None = _flag(SERVER, None, "The server's step.", "plain; adam in the recipe")
     server_lr: float | None = _flag(SERVER, None, "The rate of the server's step.", "the optimiser's", gt=0, le=1000)
     server_momentum: float | None = _flag(SERVER, None, "The momentum of the server's step.", "the optimiser's", ge=0, lt=1)
+    smoothing: float | None = _flag(SERVER, None, "Predict with a running mean of the rounds' models, which keeps this share a round.", "0; the recipe's", ge=0, lt=1)
     proximal_mu: float = _flag(SERVER, 0.1, "How hard fedprox pulls clients towards the global model.", gt=0)
     distrust: float = _flag(SERVER, 0.2, "The share of clients that krum and trimmed-mean take to be bad.", ge=0, lt=0.5)
     dp_noise: float | None = _flag(SERVER, None, "Differential privacy: the noise multiplier.", ge=0)
@@ -144,6 +145,10 @@ class Config(BaseModel):
 
     def but(self, **changes: Any) -> Self:
         return self.model_copy(update=changes)
+
+    def user_code(self) -> list[str]:
+        """Return every `pkg.module:name` among the settings."""
+        return [reference for reference in (self.strategy, self.model, *(self.mods or ())) if reference and ":" in reference]
 
     def stored(self) -> dict[str, Any]:
         """Return the settings as `config.toml` holds them. A repeated run needs a folder of its own."""

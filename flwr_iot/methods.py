@@ -11,18 +11,18 @@ from flwr.serverapp import strategy as flower
 from . import plugins
 from .config import Config
 from .errors import SettingsError
-from .strategies import Adam, BestLocal, FedAvg, Momentum, RuleStrategy, Yogi
+from .strategies import Adam, BestLocal, Momentum, RuleStrategy, Yogi
 from .strategies.fusion import BoundsFusion
 from .strategies.rules import Average, ScoreFn, Smoothed
 
 RECIPE_SETTINGS = {
     "optimizer": "sgd", "lr": 0.1, "clip_norm": 2.0, "local_epochs": 5, "batch_size": 16, "rebalance": "none",
     "loss": "mae", "quantiles": True, "tune_threshold": True, "keep_best": True,
+    "server_optimizer": "adam", "smoothing": 0.6,
 }  # fmt: skip
 RECIPE_OPTIMIZER = Adam(lr=0.05, momentum=0.8, tau=1e-4)
-RECIPE_MEMORY = 0.6
 
-_SERVER_OPTIMIZERS = {"plain": Momentum(momentum=0), "momentum": Momentum(), "adam": Adam(), "yogi": Yogi()}
+_SERVER_OPTIMIZERS: dict[str, Momentum | Adam] = {"plain": Momentum(momentum=0), "momentum": Momentum(), "adam": Adam(), "yogi": Yogi()}
 
 
 def asked_a_round(config: Config, nodes: int) -> int:
@@ -49,19 +49,19 @@ class Needs:
             "fraction_evaluate": 0.0,
         }  # fmt: skip
 
-    def tuned(self, optimizer: Any) -> Any:
-        given = {"lr": self.config.server_lr, "momentum": self.config.server_momentum}
-        return replace(optimizer, **{name: value for name, value in given.items() if value is not None})
 
-
-def _fedavg(needs: Needs) -> flower.Strategy:
-    optimizer = needs.tuned(_SERVER_OPTIMIZERS[needs.config.server_optimizer])
-    return FedAvg(server_optimizer=None if optimizer == _SERVER_OPTIMIZERS["plain"] else optimizer, **needs.sampling)
+def _averaging(needs: Needs) -> flower.Strategy:
+    config = needs.config
+    optimizers = _SERVER_OPTIMIZERS | ({"adam": RECIPE_OPTIMIZER} if config.strategy == "recipe" else {})
+    given: dict[str, Any] = {"lr": config.server_lr, "momentum": config.server_momentum}
+    optimizer = replace(optimizers[config.server_optimizer or "plain"], **{name: value for name, value in given.items() if value is not None})
+    rule = Average(None if optimizer == optimizers["plain"] else optimizer)
+    return RuleStrategy(Smoothed(rule, config.smoothing) if config.smoothing else rule, **needs.sampling)
 
 
 STRATEGIES: dict[str, Callable[[Needs], flower.Strategy]] = {
-    "recipe": lambda needs: RuleStrategy(Smoothed(Average(needs.tuned(RECIPE_OPTIMIZER)), RECIPE_MEMORY), **needs.sampling),
-    "fedavg": _fedavg,
+    "recipe": _averaging,
+    "fedavg": _averaging,
     "best-local": lambda needs: BestLocal(needs.score_fn, top_k=needs.config.top_k, **needs.sampling),
     "bounds-fusion": lambda needs: RuleStrategy(BoundsFusion(), **needs.sampling),
     "fedprox": lambda needs: flower.FedProx(proximal_mu=needs.config.proximal_mu, **needs.sampling),

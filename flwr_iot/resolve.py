@@ -23,9 +23,7 @@ _NEEDS = {
     "sort_by": ("partition", "sorted"),
     "time_column": ("split", "time"),
     "top_k": ("strategy", "best-local"),
-    "server_optimizer": ("strategy", "fedavg"),
-    "server_lr": ("strategy", "fedavg", "recipe"),
-    "server_momentum": ("strategy", "fedavg", "recipe"),
+    **dict.fromkeys(("server_optimizer", "server_lr", "server_momentum", "smoothing"), ("strategy", "fedavg", "recipe")),
     "proximal_mu": ("strategy", "fedprox"),
     "distrust": ("strategy", "krum", "trimmed-mean"),
     "dp_noise": ("strategy", "fedavg", "fedprox"),
@@ -48,12 +46,13 @@ def check(config: Config) -> None:
     for name, (other, *values) in _NEEDS.items():
         used = getattr(config, name) != Config.model_fields[name].default
         _require(not used or getattr(config, other) in values, f"{flag(name)} needs {flag(other)} {' or '.join(values)}.")
-    plain = config.strategy == "fedavg" and config.server_optimizer == "plain"
+    _require(config.dp_noise is None or not (config.smoothing or config.server_optimizer or config.server_lr), "--dp-noise is sized for a plain mean, so it cannot go with a server optimiser or --smoothing.")
+    plain = config.server_optimizer == "plain" or (config.strategy == "fedavg" and config.server_optimizer is None)
     _require(not (plain and config.server_momentum), "--server-momentum needs a --server-optimizer other than plain.")
     _require(config.dp_noise is not None or (config.dp_clip, config.dp_side) == (1.0, "server"), "--dp-clip and --dp-side need --dp-noise.")
     _require(not (config.client_column and config.client_per_file), "Choose one of --client-column and --client-per-file.")
     if config.client_column or config.client_per_file:
-        _require(config.partition in (None, "column"), f"The table names its clients, so --partition {config.partition} cannot apply.")
+        _require(config.partition in (None, "column") or config.clients == 1, f"The table names its clients, so --partition {config.partition} cannot apply.")
     _require(config.trainer != "fused" or not config.model, "The fused trainer runs the built-in network alone, not a --model.")
     _require(config.trainer != "fused" or config.device == "cpu", "The fused trainer runs on the CPU alone.")
     _require(not (config.model and config.hidden), "--hidden shapes the built-in network, which --model replaces.")
@@ -63,14 +62,15 @@ def check(config: Config) -> None:
         _require(torch.cuda.is_available(), "--device cuda: torch finds no GPU.")
 
 
+def reading_arguments(config: Config) -> dict[str, Any]:
+    names = ("task", "target", "features", "kind", "anomaly", "client_column", "client_per_file", "time_column", "decimal")
+    return {name: getattr(config, name) for name in names} | {"timed": config.split == "time"}
+
+
 def read_data(config: Config) -> Dataset:
     lost = isinstance(config.data, str) and config.data == DATA_FRAME
     _require(not lost, "This run was given a DataFrame, which is not stored with it. Pass the data again.")
-    return load(
-        config.data, task=config.task, target=config.target, features=config.features, kind=config.kind,
-        anomaly=config.anomaly, client_column=config.client_column, client_per_file=config.client_per_file,
-        timed=config.split == "time", time_column=config.time_column, decimal=config.decimal,
-    )  # fmt: skip
+    return load(config.data, **reading_arguments(config))
 
 
 def resolve(config: Config, data: Dataset) -> Config:
@@ -100,7 +100,7 @@ def resolve(config: Config, data: Dataset) -> Config:
         defaults["tune_threshold"] = False
     if config.model:
         defaults["hidden"] = None
-    if data.owners is not None:
+    if data.owners is not None and config.clients != 1:
         count = len(data.owners.categories)
         _require(count <= MOST_CLIENTS, f"The table names {count:,} clients, and the limit is {MOST_CLIENTS:,}.")
         _require(config.clients in (None, count), f"The table names {count} clients, so --clients {config.clients} cannot apply.")
@@ -109,8 +109,7 @@ def resolve(config: Config, data: Dataset) -> Config:
     _check_against_kind(config)
     if isinstance(config.data, str):
         config = config.but(data=str(Path(config.data).expanduser().absolute()))
-    # A task named beside the target would narrow the features when the run is repeated.
-    return config.but(task=data.task)
+    return config
 
 
 def _check_against_kind(config: Config) -> None:

@@ -17,7 +17,7 @@ from flwr.simulation import run_simulation
 
 from .host import Host, Job
 from .private import flower_session
-from .processes import private_ray
+from .processes import gpu_share, private_ray
 
 _KEY = "flwr-iot"
 
@@ -78,7 +78,7 @@ def main() -> None:
     server = ServerApp()
     server.main()(lambda grid, _context: _relay(connection, sorted(clients.data), grid))
     with private_ray(workers, folder):
-        resources = {"num_cpus": 1, "num_gpus": clients.gpu_share(workers, ray.cluster_resources())}
+        resources = {"num_cpus": 1, "num_gpus": gpu_share(workers, clients.needs_gpu)}
         run_simulation(server, HostedApp(ray.put(clients)), len(clients.data), backend_config={"client_resources": resources})
 
 

@@ -1,6 +1,5 @@
 """Runs virtual clients in the current process, and defines what an engine is."""
 
-import math
 import pickle
 import traceback
 from collections.abc import Callable, Mapping
@@ -10,7 +9,6 @@ from typing import Any, Protocol, TypeAlias
 from flwr.app import Context, Error, Message, Metadata, RecordDict
 from flwr.clientapp import ClientApp
 
-from ..errors import RunFailedError
 from .private import CLIENT_RAISED, RUN_ID
 
 
@@ -27,14 +25,6 @@ class Clients:
     """How much work each node is, to balance workers by."""
     run_config: Mapping[str, Any] = field(default_factory=dict)
     needs_gpu: bool = False
-
-    def gpu_share(self, workers: int, resources: Mapping[str, float]) -> float:
-        """Return how much of a GPU each worker reserves. Ray hides the GPUs from a worker that reserves none."""
-        if not self.needs_gpu:
-            return 0
-        if not resources.get("GPU"):
-            raise RunFailedError("Ray finds no GPU for the clients.")
-        return math.floor(1000 / math.ceil(workers / resources["GPU"])) / 1000
 
 
 @dataclass(frozen=True)

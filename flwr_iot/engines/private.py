@@ -77,3 +77,10 @@ def memory_limit() -> int:
     from ray._common.utils import get_system_memory
 
     return int(get_system_memory())
+
+
+def session_folder() -> str:
+    """Return Ray's folder on this worker's machine, which goes when Ray does even if the worker is killed."""
+    from ray._private.worker import global_worker
+
+    return str(global_worker.node.get_session_dir_path())

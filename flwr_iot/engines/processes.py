@@ -1,6 +1,7 @@
 """Starts Ray so that nothing can reach it, and leaves no process or folder behind."""
 
 import logging
+import math
 import os
 import secrets
 import shutil
@@ -33,6 +34,17 @@ def usable_workers() -> int:
     from joblib import cpu_count
 
     return max(1, min(int(cpu_count()), memory_limit() // _BYTES_A_WORKER - 1))
+
+
+def gpu_share(workers: int, needed: bool) -> float:
+    """Return how much of a GPU each worker reserves. Ray hides the GPUs from a worker that reserves none."""
+    import ray
+
+    if not needed:
+        return 0
+    if not (gpus := ray.cluster_resources().get("GPU")):
+        raise RunFailedError("Ray finds no GPU for the clients.")
+    return math.floor(1000 / math.ceil(workers / gpus)) / 1000
 
 
 def child_environment() -> dict[str, str]:

@@ -14,7 +14,7 @@ import ray
 from ..errors import RunFailedError
 from .host import Answer, Clients, Engine, Host, Job, Pending
 from .private import flower_session
-from .processes import ray_session
+from .processes import gpu_share, ray_session
 
 _RESTARTS_A_CALL = 5
 _START_SECONDS = 600
@@ -118,7 +118,7 @@ class RayEngine:
 @contextmanager
 def start(clients: Clients, workers: int | None, address: str | None) -> Iterator[Engine]:
     with ray_session(workers, len(clients.data), address) as count:
-        engine = RayEngine(clients, count, clients.gpu_share(count, ray.cluster_resources()))
+        engine = RayEngine(clients, count, gpu_share(count, clients.needs_gpu))
         try:
             engine.wait_until_ready()
             yield engine

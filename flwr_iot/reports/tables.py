@@ -34,12 +34,14 @@ class Table:
         return {f"tables/{self.name}.csv": csv_bytes([self.header, *self.rows]), f"tables/{self.name}.tex": "\n".join(latex).encode()}
 
 
-def number(value: float | None) -> str:
+def number(value: float | None, like: float = 0.0) -> str:
+    """Write a figure to about three places, or to the places of the larger figure that it is `like`."""
     if value is None or value != value:
         return "–"
-    if abs(value) >= 1e9 or 0 < abs(value) < 0.0005:
-        return f"{value:.2e}"
-    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.3f}" if abs(value) < 10 else f"{value:.1f}"
+    size = max(abs(value), abs(like))
+    if size >= 1e9 or 0 < size < 0.0005:
+        return f"{value:.1e}"
+    return f"{value:,.0f}" if size >= 1000 else f"{value:.3f}" if size < 10 else f"{value:.1f}"
 
 
 def metric_table(title: str, columns: Mapping[str, Mapping[str, Any]], note: str = "") -> Table:
