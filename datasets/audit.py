@@ -64,7 +64,7 @@ def _column_score(column: pd.Series, data: Dataset, train: Indices, test: Indice
         edges = np.unique(np.sort(values[train])[:: max(5, len(train) // _COLUMN_BINS)])
         fitted, tested = (np.searchsorted(edges, values[rows], "right") for rows in (train, test))
     bins, y, classes = max(fitted.max(), tested.max()) + 1, data.y[test], len(data.target.classes)
-    if y.min() == y.max():
+    if y.min() == y.max() or not y.var():
         return 0.0
     if not classes:
         means = (np.bincount(fitted, data.y[train], bins) + 1e-9 * data.y[train].mean()) / (np.bincount(fitted, None, bins) + 1e-9)

@@ -26,6 +26,11 @@ def read_column(table: Table, name: str, numeric: bool) -> Any:
     return table.numbers(name) if numeric else table.words(name)[0]
 
 
+def read_columns(table: Table, numeric: dict[str, bool]) -> dict[str, Any]:
+    """Read columns whose types are settled already."""
+    return {name: read_column(table, table.find(name), is_number) for name, is_number in numeric.items()}
+
+
 def read_feature(table: Table, name: str) -> tuple[Any, str | None]:
     """Return a column's values, or None and why it is no feature."""
     if name.startswith(UNNAMED):

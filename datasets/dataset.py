@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from .cells import name_key
+from .cells import BOOLEANS, name_key
 from .columns import TIMESTAMP, read_column, read_feature, read_moments
 from .errors import DataError, suggestion
 from .sources import Source
@@ -36,6 +36,8 @@ class Dataset:
     owners: pd.Categorical | None = None
     """The client that each row belongs to, where the table says."""
     moments: NDArray[Any] | None = None
+    worded: tuple[str, ...] = ()
+    """The boolean features that the table spells as words."""
     kept: NDArray[np.intp] | None = None
     """Where each row stands among the table's rows, if some were left out."""
 
@@ -109,6 +111,8 @@ def load(
         pd.DataFrame(columns, copy=False), y if goal.kind == "regression" else y.astype(np.int64), goal, task, synthetic,
         left_out, notes,
     )  # fmt: skip
+    flags = [name for name, values in columns.items() if values.dtype == float and np.fmax.reduce(values) <= 1]
+    dataset.worded = tuple(name for name in flags if BOOLEANS.keys() & table.sample(name))
     if unlabelled.any():
         dataset.kept = np.flatnonzero(~unlabelled)
     if client_column or client_per_file:

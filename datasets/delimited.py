@@ -22,7 +22,7 @@ Opener = Callable[[], IO[bytes]]
 _SAMPLE_BYTES = 1 << 18
 _BLOCK_BYTES = 1 << 22
 # Offered every code page, charset-normalizer takes a lone degree sign in a table of digits for an exotic one.
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "cp1251", "cp932", "gb18030"]
+_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
 
 
 def _telling_sample(opener: Opener, source: str, limited: bool) -> bytes:
@@ -79,12 +79,16 @@ def _fit_to_rows(header: list[str], rows: tuple[list[str], ...]) -> list[str]:
 
 
 def _blocks(opener: Opener, source: str, names: list[str], skip: int, encoding: str, delimiter: str) -> Iterator[Block]:
-    skipped: dict[int, str] = {}
+    skipped: list[int] = []
+    notes: list[str] = []
     ragged: list[Any] = []
 
     def on_ragged(row: Any) -> str:
-        if row.actual_columns == 1 or not row.text.strip(f"{delimiter} \t") or row.text.startswith("#"):
-            skipped[row.number] = row.text.strip(f"{delimiter} \t")
+        text = row.text.strip(f"{delimiter} \t")
+        if row.actual_columns == 1 or not text or text.startswith("#"):
+            skipped.append(row.number)
+            if text:
+                notes.append(f"{source}: left out row {row.number}, which holds only {text[:40]!r}.")
             return "skip"
         ragged.append(row)
         return "error"
@@ -103,12 +107,12 @@ def _blocks(opener: Opener, source: str, names: list[str], skip: int, encoding: 
             )
             done = skip
             for batch in batches:
+                # The reader runs ahead, so `skipped` may hold rows that lie beyond this batch.
                 rows = np.arange(done + 1, done + 1 + batch.num_rows + len(skipped))
-                rows = (np.setdiff1d(rows, list(skipped)) if skipped else rows)[: batch.num_rows]
-                notes = [f"{source}: left out row {row}, a lone note." for row, text in skipped.items() if text]
-                done = max([done, *rows[-1:], *skipped])
-                skipped.clear()
-                yield Block(source, batch, rows, notes)
+                rows = (np.setdiff1d(rows, skipped) if skipped else rows)[: batch.num_rows]
+                done = int(rows[-1]) if len(rows) else done
+                skipped[:] = [row for row in skipped if row > done]
+                yield Block(source, batch, rows, [notes.pop(0) for _ in list(notes)])
         except pa.ArrowInvalid as error:
             if ragged:
                 row = ragged[0]

@@ -25,17 +25,14 @@ class Target:
     classes: tuple[str, ...] = ()
     """The labels as the table spells them. Of two, the second is the anomaly."""
 
-    def read(self, table: Table) -> NDArray[np.float64]:
-        """Read the same target from another table: class indices or values, with NaN where it is missing."""
+    def read(self, table: Table) -> tuple[NDArray[np.float64], list[str]]:
+        """Read this target from another table, with NaN where it is missing or new. Also return the new labels."""
         if self.kind == "regression":
-            return table.numbers(self.name)
+            return table.numbers(self.name), []
         labels, spellings = _labels(table, self.name)
         known = {label_key(label): index for index, label in enumerate(self.classes)}
-        for code, label in enumerate(labels.categories):
-            if label not in known:
-                place = table.place(int(np.argmax(labels.codes == code)), self.name)
-                raise DataError(f"{place}: the model knows no label {spellings[label]!r}. {suggestion(label, self.classes)}")
-        return np.array([*(known[label] for label in labels.categories), np.nan])[labels.codes]
+        indices = np.array([*(known.get(label, np.nan) for label in labels.categories), np.nan])
+        return indices[labels.codes], [spellings[label] for label in labels.categories if label not in known]
 
 
 def label_key(label: str) -> str:

@@ -164,9 +164,9 @@ def fetch(
     out: Annotated[Path, typer.Option(help="The folder to download to.")] = Path("data"),
 ) -> None:
     """Download an openly licensed data set from its pinned commit."""
-    from .datasets import fetch as sets
+    from .datasets.fetch import catalogue, fetch
 
-    print(sets.fetch(name, out) if name else sets.catalogue())
+    print(fetch(name, out) if name else catalogue())
 
 
 def _guarded(command: typer.Typer) -> None:

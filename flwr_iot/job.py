@@ -11,13 +11,13 @@ from numpy.typing import NDArray
 from . import plugins
 from .client_app import Shard
 from .config import Config
-from .datasets import DataError, Dataset, Split, Target, describe, fit_encoder, partition, split
+from .datasets import DataError, Dataset, Split, describe, fit_encoder, partition, split
 from .datasets.exchange import exchange
 from .datasets.split import Indices
 from .datasets.statistics import Numbers, Statistics
 from .errors import SettingsError
 from .faults import Faults, flipped
-from .model import Blueprint, Model
+from .model import Blueprint
 from .resolve import check, check_quorum, read_data, resolve, with_hidden
 from .seeds import generator
 
@@ -67,13 +67,13 @@ class Job:
         return shards
 
 
-def draw_blueprint(config: Config, target: Target, features: Statistics, y: Numbers) -> tuple[Config, Blueprint]:
+def draw_blueprint(config: Config, data: Dataset, features: Statistics, y: Numbers) -> tuple[Config, Blueprint]:
     """Agree on the encoding and the network, from statistics alone."""
     encoder = fit_encoder(features, config.bin_size or 0, bool(config.quantiles))
     config = with_hidden(config, encoder.width)
-    scaling = {"centre": y.mean, "spread": y.variance**0.5 or 1.0} if target.kind == "regression" else {}
+    scaling = {"centre": y.mean, "spread": y.variance**0.5 or 1.0} if data.target.kind == "regression" else {}
     blueprint = Blueprint(
-        encoder=encoder, target=target, hidden=config.hidden or (), module=config.model, autoencoder=config.autoencoder,
+        encoder=encoder, target=data.target, worded=data.worded, hidden=config.hidden or (), module=config.model, autoencoder=config.autoencoder,
         **scaling,
     )  # fmt: skip
     if not config.model and (weights := sum(fan_in * fan_out for fan_in, fan_out in pairwise(blueprint.widths))) > MOST_WEIGHTS:
@@ -94,7 +94,7 @@ def prepare(config: Config, data: Dataset | None = None) -> Job:
     )  # fmt: skip
     known = rows.train[data.y[rows.train] == 0] if config.autoencoder else rows.train
     y = Numbers.of(data.y[known]) if data.target.kind == "regression" else Numbers()
-    config, blueprint = draw_blueprint(config, data.target, describe(data.features, known), y)
+    config, blueprint = draw_blueprint(config, data, describe(data.features, known), y)
     job = Job(config, data, rows, parts, blueprint)
     check_quorum(config, sum(len(part) > 0 for part in job.exchanged[0]))
     for reference in config.mods or ():

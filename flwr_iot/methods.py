@@ -18,8 +18,10 @@ from .strategies.rules import Average, ScoreFn, Smoothed
 RECIPE_SETTINGS = {
     "optimizer": "sgd", "lr": 0.1, "clip_norm": 2.0, "local_epochs": 5, "batch_size": 16, "rebalance": "none",
     "loss": "mae", "quantiles": True, "tune_threshold": True, "keep_best": True,
-    "server_optimizer": "adam", "smoothing": 0.6,
+    "server_optimizer": "adam", "smoothing": 0.7,
 }  # fmt: skip
+# A regression is judged by its last few percent, which clients lose by drifting far from one another.
+RECIPE_FOR_REGRESSION = {"lr": 0.03, "local_epochs": 1, "batch_size": 32}
 RECIPE_OPTIMIZER = Adam(lr=0.05, momentum=0.8, tau=1e-4)
 
 _SERVER_OPTIMIZERS: dict[str, Momentum | Adam] = {"plain": Momentum(momentum=0), "momentum": Momentum(), "adam": Adam(), "yogi": Yogi()}

@@ -12,6 +12,8 @@ from .datasets.target import Kind
 Metrics = dict[str, float | None]
 """An undefined metric is None."""
 
+_LEAST_VARIANCE = 1e-200  # dividing by less would overflow
+
 COUNTED = ("accuracy", "precision", "recall", "f1")
 RANKED = ("roc_auc", "average_precision")
 ERRORS = ("mae", "rmse", "r2")
@@ -58,15 +60,24 @@ def from_counts(kind: Kind, counts: NDArray[Any]) -> Metrics:
     return metrics
 
 
-def _ranked(y: NDArray[Any], scores: NDArray[Any]) -> Metrics:
-    from sklearn.metrics import average_precision_score, roc_auc_score
+def alarm_curve(anomalous: NDArray[np.bool_], scores: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
+    """Return each distinct score from the highest down, with the anomalies and the rows that score at least that."""
+    levels, rows = np.unique(scores, return_counts=True)
+    positive = np.sort(scores[anomalous])
+    return levels[::-1], (len(positive) - np.searchsorted(positive, levels))[::-1], np.cumsum(rows[::-1])
 
+
+def _areas(anomalous: NDArray[np.bool_], scores: NDArray[Any]) -> tuple[float, float]:
+    """Return the ROC AUC and the average precision. scikit-learn's take ten times as long, and a second to import."""
+    _, hits, alarms = alarm_curve(anomalous, scores)
+    recall, false_rate = np.append(0, hits / hits[-1]), np.append(0, (alarms - hits) / (alarms[-1] - hits[-1]))
+    return min(1.0, float(np.trapezoid(recall, false_rate))), min(1.0, float(np.sum(np.diff(recall) * hits / alarms)))
+
+
+def _ranked(y: NDArray[Any], scores: NDArray[Any]) -> Metrics:
     columns = {1: scores} if scores.ndim == 1 else dict(enumerate(probabilities(scores).T))
-    pairs = [(y == label, column) for label, column in columns.items() if 0 < np.count_nonzero(y == label) < len(y)]
-    return {
-        name: float(np.mean([measure(*pair) for pair in pairs])) if pairs else None
-        for name, measure in zip(RANKED, (roc_auc_score, average_precision_score), strict=True)
-    }
+    areas = [_areas(y == label, column) for label, column in columns.items() if 0 < np.count_nonzero(y == label) < len(y)]
+    return dict(zip(RANKED, np.mean(areas, axis=0).tolist(), strict=True)) if areas else dict.fromkeys(RANKED)
 
 
 def probabilities(logits: NDArray[Any]) -> NDArray[np.float64]:
@@ -81,7 +92,7 @@ def measure(kind: Kind, y: NDArray[Any], scores: NDArray[Any], threshold: float 
     if kind == "regression":
         errors = scores.astype(np.float64) - y
         square = float(np.mean(errors**2))
-        explained = 1 - square / float(y.var()) if y.min() < y.max() else None
+        explained = 1 - square / float(y.var()) if y.min() < y.max() and y.var() > _LEAST_VARIANCE else None
         return {"mae": float(np.abs(errors).mean()), "rmse": square**0.5, "r2": explained}
     counts = confusion(y, decide(kind, scores, threshold), 2 if kind == "binary" else scores.shape[1])
     return from_counts(kind, counts) | (_ranked(y, scores) if set(wanted) & set(RANKED) else {})
@@ -101,11 +112,9 @@ def best_threshold(y: NDArray[Any], scores: NDArray[Any], default: float) -> flo
     """Return the threshold with the highest F1, midway between two scores."""
     if not y.any():
         return default
-    order = np.argsort(-scores)
-    ranked = scores[order].astype(np.float64)
-    f1 = np.cumsum(y[order]) / (np.arange(1, len(y) + 1) + y.sum())
-    f1[:-1][ranked[:-1] == ranked[1:]] = 0  # no threshold parts equal scores
-    last = int(f1.argmax())
-    below = ranked[last + 1] if last + 1 < len(y) else ranked[last] - 1 - abs(ranked[last])
-    # Scores are float32, so the threshold is one too, and must stay below the score that it admits.
-    return float(min(np.float32((ranked[last] + below) / 2), np.nextafter(np.float32(ranked[last]), np.float32(-np.inf))))
+    levels, hits, alarms = alarm_curve(y == 1, scores)
+    last = int(np.argmax(hits / (alarms + hits[-1])))
+    lowest = levels[last]
+    below = levels[last + 1] if last + 1 < len(levels) else lowest - 1 - abs(lowest)
+    # Midway between two neighbouring floats may round up to the score that has to stay above the threshold.
+    return float(min((lowest + below) / 2, np.nextafter(lowest, below)))

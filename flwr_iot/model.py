@@ -16,6 +16,8 @@ from .clients.network import initial_weights, mlp, weight_names
 from .clients.training import Rows, Trainer, dense
 from .config import FORMAT, check_format
 from .datasets import Encoder, Target
+from .datasets.columns import read_columns
+from .datasets.table import Table
 from .errors import SettingsError
 from .strategies.fusion import fusion_shares, local_models
 from .strategies.updates import Weights
@@ -33,6 +35,8 @@ class Blueprint(BaseModel):
     module: str | None = None
     """The user's factory, which replaces the built-in network."""
     autoencoder: bool = False
+    worded: tuple[str, ...] = ()
+    """Boolean features that came as words, and that an exported model takes as words."""
     centre: float = 0.0
     spread: float = 1.0
     """A regression learns `(y - centre) / spread`."""
@@ -62,6 +66,10 @@ class Blueprint(BaseModel):
 
         with reproducible(int(rng.integers(1 << 63))):
             return {key: tensor.cpu().numpy().copy() for key, tensor in self.build_module().state_dict().items()}
+
+    def read(self, table: Table) -> NDArray[np.float64]:
+        """Take the features from any table by name, as `Encoder.compact` gives them."""
+        return self.encoder.compact(read_columns(table, {each.name: each.kind != "categories" for each in self.encoder.features}))
 
     def training_targets(self, x: Rows, y: NDArray[Any]) -> NDArray[Any]:
         if self.autoencoder:

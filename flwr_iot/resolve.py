@@ -8,7 +8,7 @@ from .clients import REBALANCERS, default_hidden
 from .config import DATA_FRAME, MOST_CLIENTS, Config, flag
 from .datasets import PARTITIONS, SPLITS, TASKS, Dataset, load
 from .errors import SettingsError, suggest
-from .methods import RECIPE_SETTINGS, STRATEGIES, asked_a_round
+from .methods import RECIPE_FOR_REGRESSION, RECIPE_SETTINGS, STRATEGIES, asked_a_round
 
 PAPER = {"clients": 35, "rounds": 100, "local_epochs": 10, "batch_size": 100, "rebalance": "random"}
 POSTER = {"clients": 4, "rounds": 50, "local_epochs": 1, "batch_size": 32, "rebalance": "none", "loss": "mse", "hidden": (32, 32)}
@@ -89,7 +89,7 @@ def resolve(config: Config, data: Dataset) -> Config:
         "trainer": "torch" if config.model or config.device != "cpu" else "fused",
     }
     if config.strategy == "recipe":
-        defaults |= RECIPE_SETTINGS | {"hidden": None}
+        defaults |= RECIPE_SETTINGS | {"hidden": None} | (RECIPE_FOR_REGRESSION if kind == "regression" else {})
         if config.optimizer not in (None, RECIPE_SETTINGS["optimizer"]):
             defaults["lr"] = BOTH_WORKS["lr"]
     if config.autoencoder:

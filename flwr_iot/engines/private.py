@@ -16,6 +16,7 @@ from flwr.supercore.task_identity import TaskIdentity
 
 RUN_ID = 1
 CLIENT_RAISED = ErrorCode.CLIENT_APP_RAISED_EXCEPTION
+NO_REPLY = ErrorCode.REPLY_MESSAGE_UNAVAILABLE
 
 
 @contextmanager

@@ -36,15 +36,13 @@ def _learning_curves(gallery: Gallery, rounds: pd.DataFrame, summary: Mapping[st
 
 
 def _precision_recall(gallery: Gallery, assessment: Assessment, summary: Mapping[str, Any]) -> None:
-    from sklearn.metrics import precision_recall_curve
-
     with gallery.figure("precision-recall", "Precision against recall at every threshold. Dotted lines mark chance.") as figure:
         axes = figure.subplots()
         for rows, label, colour in ((slice(None), "All scored rows", BLUE), (assessment.unseen, "Unseen rows", VERMILION)):
             y = assessment.y[rows]
             if y.any() and (colour == BLUE or len(y) < len(assessment.y)):
-                precision, recall, _ = precision_recall_curve(y, assessment.scores[rows], drop_intermediate=True)
-                axes.step(recall, precision, where="post", color=colour, label=f"{label} ({len(y):,})")
+                _, hits, alarms = metrics.alarm_curve(y == 1, assessment.scores[rows])
+                axes.step(np.append(0, hits / hits[-1]), np.append(hits[0] / alarms[0], hits / alarms), where="pre", color=colour, label=f"{label} ({len(y):,})")
                 axes.axhline(y.mean(), color=colour, linestyle=":", linewidth=1)
         axes.plot(summary["holdout"]["recall"] or 0, summary["holdout"]["precision"] or 0, "o", color="black", label="The threshold")
         axes.set(xlabel="Recall", ylabel="Precision", xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))

@@ -1,0 +1,38 @@
+import itertools
+
+import pytest
+from helpers import SMALL, sensors
+from hypothesis import HealthCheck, settings
+
+from flwr_iot import Config
+from flwr_iot.engines.private import flower_session
+from flwr_iot.simulation import Run
+
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck))
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def table(tmp_path_factory):
+    path = tmp_path_factory.mktemp("data") / "sensors.csv"
+    sensors().to_csv(path, index=False)
+    return path
+
+
+@pytest.fixture
+def run(table, tmp_path):
+    """Run a small simulation. Drawing its report would take most of the time."""
+    numbers = itertools.count()
+
+    def simulate(base=SMALL | {"data": table}, on_round=None, **changes):
+        with Run.new(Config(**{**base, "out": tmp_path / f"run-{next(numbers)}", **changes})) as started:
+            return started.finish(on_round, report=False)
+
+    return simulate
+
+
+@pytest.fixture
+def messages():
+    """Lets a test make Flower messages."""
+    with flower_session(quiet=False):
+        yield

@@ -1,0 +1,83 @@
+"""Shared by the tests."""
+
+import os
+import subprocess
+import sys
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+ROOT = Path(__file__).parents[1]
+REAL_DATA = Path(os.environ.get("FLWR_IOT_DATA", ROOT.parent / "shared" / "data"))
+COMMAND = [sys.executable, "-m", "flwr_iot"]
+NO_TELEMETRY = {"FLWR_TELEMETRY_ENABLED": "0", "FLWR_DISABLE_UPDATE_CHECK": "1", "RAY_USAGE_STATS_ENABLED": "0"}
+
+
+def real(name):
+    if not (REAL_DATA / name).exists():
+        pytest.skip(f"the real table {name} is not in FLWR_IOT_DATA")
+    return REAL_DATA / name
+
+
+def environment(**extra):
+    """Let a child process find this environment's commands, and the tests' own plug-ins."""
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    return {**os.environ, "PATH": path, "PYTHONPATH": str(ROOT / "tests"), "COLUMNS": "200", **extra}
+
+
+def cli(*arguments, status=0, cwd=None, **extra):
+    done = subprocess.run([*COMMAND, *map(str, arguments)], capture_output=True, text=True, cwd=cwd, env=environment(**extra), timeout=300)
+    assert done.returncode == status, done.stdout + done.stderr
+    return done
+
+
+@cache
+def _namespace():
+    # The process namespace ends whatever the command leaves running.
+    command = ["unshare", *["--map-root-user"] * (os.geteuid() != 0), "--net", "--pid", "--fork", "--kill-child", "--mount-proc"]
+    command += ["sh", "-c", 'ip link set lo up && "$@"', "sh"]
+    try:
+        subprocess.run([*command, "true"], check=True, capture_output=True)
+    except (OSError, subprocess.CalledProcessError):
+        return None
+    return command
+
+
+def isolated(command, cwd=None, env=None):
+    """Run a command in a network that holds loopback alone, and return its output."""
+    if _namespace() is None:
+        pytest.skip("this system gives no network namespaces")
+    env = env or environment(**NO_TELEMETRY)
+    done = subprocess.run([*_namespace(), *map(str, command)], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, cwd=cwd, env=env, timeout=400)
+    assert done.returncode == 0, done.stdout[-6000:]
+    return done.stdout
+
+
+def sensors(rows=900, seed=0):
+    """A small synthetic table with a target of each kind. Tests name their features, so the others do not leak."""
+    rng = np.random.default_rng(seed)
+    heat, load, mode = rng.normal(40, 8, rows).round(2), rng.uniform(0, 100, rows).round(1), rng.choice(["eco", "full power"], rows)
+    strain = (heat - 40) / 8 + (load - 50) / 30 + (mode == "eco") * 0.5
+    return pd.DataFrame({
+        "heat": heat, "load": load, "mode": mode, "fan": rng.choice(["on", "off"], rows), "site": rng.choice(["north", "south", "west"], rows),
+        "state": np.where(strain + rng.normal(0, 0.2, rows) > 1.5, "Fault", "ok"),
+        "level": np.array(["low", "middle", "high"])[np.digitize(strain, [-0.5, 1])],
+        "watts": (200 + 30 * strain + rng.normal(0, 2, rows)).round(1),
+    })  # fmt: skip
+
+
+SMALL = {"target": "state", "features": ("heat", "load", "mode", "fan"), "clients": 4, "rounds": 3, "engine": "local"}
+
+
+def flags(settings):
+    words = []
+    for name, value in settings.items():
+        words += ["--" + name.replace("_", "-"), *([] if value is True else [",".join(value) if isinstance(value, tuple) else value])]
+    return words
+
+
+def model_bytes(folder):
+    return (Path(folder) / "model.safetensors").read_bytes()

@@ -1,0 +1,130 @@
+import json
+import re
+import shutil
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import psutil
+import pytest
+from flwr.app import Message, RecordDict
+from flwr.clientapp import ClientApp
+from helpers import COMMAND, NO_TELEMETRY, ROOT, SMALL, cli, environment, flags, isolated, model_bytes
+
+from flwr_iot import RunFailedError
+from flwr_iot.engines import Clients, grid, open_grid
+from flwr_iot.engines.processes import private_ray, temporary_folder
+from flwr_iot.engines.ray_pool import balance
+
+HARD = {"partition": "hetero", "clients": 7, "fraction": 0.8, "rebalance": "smote", "mods": ("plugs:counting",)}
+
+
+@pytest.mark.parametrize("more", [{"strategy": "best-local"}, {"model": "plugs:normalised", "strategy": "median"}], ids=["fused", "torch"])
+def test_engines_and_worker_counts_give_the_same_bytes_and_leave_no_process(run, more):
+    before = set(psutil.Process().children(recursive=True))
+    places = [("local", None), ("ray", 2), ("flower", 2), *([("ray", 1)] if "model" not in more else [])]
+    assert len({model_bytes(run(**HARD, **more, engine=engine, workers=workers).folder) for engine, workers in places}) == 1
+    assert set(psutil.Process().children(recursive=True)) <= before
+
+
+def test_chunks_change_no_bit_and_a_users_ray_is_left_running(run, monkeypatch):
+    import ray
+
+    expected = model_bytes(run(**HARD).folder)
+    monkeypatch.setattr(grid, "_LARGEST_CHUNK", 1)
+    with temporary_folder() as folder, private_ray(2, folder):
+        assert model_bytes(run(**HARD, engine="ray").folder) == expected
+        assert ray.get(ray.remote(lambda: 7).remote()) == 7
+
+
+def test_a_killed_worker_is_restarted_with_the_same_bytes(run, tmp_path, monkeypatch):
+    monkeypatch.setenv("DEATH_MARKER", str(tmp_path / "died"))
+    survived = run(engine="ray", mods="plugs:counting,plugs:dies_once")
+    assert (tmp_path / "died").exists()
+    assert model_bytes(survived.folder) == model_bytes(run(mods="plugs:counting").folder)
+
+
+@pytest.mark.parametrize("engine", ["ray", "flower"])
+def test_a_client_that_hangs_ends_the_run(run, engine):
+    with pytest.raises(RunFailedError, match="gave no reply within 1 s"):
+        run(engine=engine, mods="plugs:hangs", client_timeout=1)
+
+
+def test_two_runs_at_once(run, table, tmp_path):
+    expected = model_bytes(run().folder)
+
+    def one(_):
+        return cli("run", *flags(SMALL | {"data": table, "engine": "ray", "workers": 1}), cwd=tmp_path)
+
+    with ThreadPoolExecutor(2) as pool:
+        assert [done.stderr for done in pool.map(one, range(2))] == ["", ""]  # and none of Ray's noise
+    first, second = (tmp_path / "runs").iterdir()
+    assert model_bytes(first) == model_bytes(second) == expected
+
+
+def test_a_third_party_app_runs_as_on_flowers_own_engine():
+    results = [json.loads(re.search("RESULT (.*)", isolated([sys.executable, ROOT / "tests/third_party.py", engine]))[1]) for engine in ("stock", "ray", "local")]
+    assert results == [pytest.approx([2 * (1 + 4 + 9) / 6 * (1 + 2 + 3), 3])] * 3
+
+
+def test_the_grid_returns_what_arrives_in_time():
+    app = ClientApp()
+
+    @app.train()
+    def train(message, context):
+        time.sleep(30 * context.node_id)
+        return Message(RecordDict(), reply_to=message)
+
+    with open_grid("ray", Clients(lambda _: app, dict.fromkeys(range(2)), 2), workers=2) as ours:
+        replies = ours.send_and_receive([Message(RecordDict(), node, "train") for node in (1, 0)], timeout=3)
+        assert [reply.metadata.src_node_id for reply in replies] == [0]
+        ids = ours.push_messages([Message(RecordDict(), 0, "train")])
+        while not (pulled := ours.pull_messages(ids)):
+            time.sleep(0.01)
+        assert ([reply.metadata.reply_to_message_id for reply in pulled], ours.pull_messages(ids)) == (ids, [])
+
+
+def test_work_is_balanced_by_load():
+    assert balance({0: 1, 1: 9, 2: 4, 3: 4}, 2) == [[1], [2, 3, 0]]
+
+
+@pytest.mark.skipif(not shutil.which("strace"), reason="needs strace")
+@pytest.mark.parametrize("engine", ["ray", "flower", "local"])
+def test_nothing_listens_or_calls_beyond_loopback(table, tmp_path, engine):
+    """Ray and Flower are imported first, as in a notebook, with none of their switches set."""
+    settings = SMALL | {"data": str(table), "engine": engine, "out": str(tmp_path / "run")}
+    script = f"""
+import os, ray, flwr, flwr_iot
+def check(row):
+    from ray._private.authentication.authentication_utils import is_token_auth_enabled
+    assert is_token_auth_enabled() or {engine != "ray"}
+flwr_iot.simulate(flwr_iot.Config(**{settings!r}), check)
+assert "RAY_AUTH_TOKEN" not in os.environ and not ray.is_initialized()
+"""
+    bare = {name: value for name, value in environment().items() if not name.startswith(("RAY_", "FLWR_"))}
+    trace = ["strace", "-f", "--seccomp-bpf", "-qq", "-e", "trace=connect,bind,sendto,sendmsg,sendmmsg,listen", "-o", tmp_path / "trace"]
+    isolated([*trace, sys.executable, "-c", script], env=bare)
+    calls = [line for line in (tmp_path / "trace").read_text().splitlines() if "sa_family=AF_INET" in line]
+    addresses = {address for line in calls for address in re.findall(r'(?:inet_addr\(|AF_INET6, )"([^"]+)"', line)}
+    assert addresses <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}, [line for line in calls if "127.0.0.1" not in line][:5]
+    assert not [line for line in calls if "htons(53)" in line]
+    assert calls or engine == "local"
+
+
+def test_a_cluster_of_two_nodes_that_see_none_of_our_files(run, table, tmp_path):
+    """The nodes start where neither the table, the user's code nor this package can be found."""
+    shutil.copy(ROOT / "tests/plugs.py", tmp_path)
+    (tmp_path / "where.py").write_text(
+        "import flwr_iot, ray\n"
+        "def mod(message, context, call_next):\n"
+        "    assert 'runtime_resources' in flwr_iot.__file__ and 'runtime_resources' in __file__\n"
+        f"    open({str(tmp_path)!r} + '/node-' + ray.get_runtime_context().get_node_id(), 'w').close()\n"
+        "    return call_next(message, context)\n"
+    )
+    settings = SMALL | HARD | {"data": table, "engine": "ray", "ray_address": "127.0.0.1:6400", "out": "run", "mods": ("plugs:counting", "where:mod")}
+    node = f"(cd / && ray start --num-cpus 1 --object-store-memory 100000000 --node-ip-address 127.0.0.1 {{}})"
+    with temporary_folder() as folder:
+        script = " && ".join([node.format(f"--head --port 6400 --include-dashboard false --temp-dir {folder}"), node.format("--address 127.0.0.1:6400"), '"$@"'])
+        isolated(["sh", "-c", script, "sh", *COMMAND, "run", *flags(settings)], tmp_path, environment(**NO_TELEMETRY, PYTHONPATH=""))
+    assert len(list(tmp_path.glob("node-*"))) == 2
+    assert model_bytes(tmp_path / "run") == model_bytes(run(**HARD).folder)

@@ -1,0 +1,33 @@
+"""Fails when a private name that we rely on moves. Flower's are imported at the top of `engines.private`."""
+
+import inspect
+
+from flwr.app import ArrayRecord, ConfigRecord, Message, RecordDict
+from imblearn.base import SamplerMixin
+
+from flwr_iot.engines import private
+
+
+def test_flowers(messages):
+    message = Message(RecordDict(), 3, "train")
+    private.set_message_id(message.metadata, "7")
+    assert Message(RecordDict(), reply_to=message).metadata.reply_to_message_id == "7"
+    assert "FLWR_TELEMETRY_ENABLED" in inspect.getsource(private.telemetry.create_event)
+    state = RecordDict({"a": ConfigRecord({"b": b"c"}), "d": ArrayRecord()})
+    assert private.state_from_bytes(private.state_to_bytes(state)) == state
+
+
+def test_rays():
+    from ray._private import node, services, worker
+
+    with private.ray_on_loopback():
+        assert services.get_node_ip_address() == "127.0.0.1"
+    starts = inspect.getsource(node.Node.start_head_processes) + inspect.getsource(node.Node.start_ray_processes)
+    assert all(f"self.{name}(" in starts for name in ("start_api_server", "start_monitor", "start_log_monitor"))
+    assert '"_temp_dir"' in inspect.getsource(inspect.unwrap(worker.init))
+    assert hasattr(node.Node, "get_session_dir_path")
+    assert private.memory_limit() > 1 << 20
+
+
+def test_imbalanced_learns():
+    assert "self._fit_resample(X, y" in inspect.getsource(SamplerMixin.fit_resample)
