@@ -3,6 +3,7 @@
 import copy
 import zlib
 from dataclasses import replace
+from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
     import torch
 
 
-class RebalancingClient(NumPyClient):  # type: ignore[misc]
+class RebalancingClient(NumPyClient):
     """Trains `model` on `x` and `y`, rebalanced anew each round.
 
     Args:
@@ -136,7 +137,9 @@ def reply(client: NumPyClient, message: Message) -> Message:
     """Answer a train or evaluate message of Flower's current API with any `NumPyClient`."""
     (arrays_key, arrays), *_ = message.content.array_records.items()
     parameters = _decode(arrays)
-    config: dict[str, Any] = {key: value for part in message.content.config_records.values() for key, value in part.items()}
+    config: dict[str, Any] = {
+        key: value for part in message.content.config_records.values() for key, value in part.items()
+    }
     content = RecordDict()
     if message.metadata.message_type.startswith("train"):
         weights, rows, metrics = client.fit(parameters, config)
@@ -145,6 +148,10 @@ def reply(client: NumPyClient, message: Message) -> Message:
     else:
         loss, rows, metrics = client.evaluate(parameters, config)
         metrics = {**metrics, "loss": loss}
-    numbers = {name: value for name, value in metrics.items() if type(value) in (int, float)}
+    numbers: dict[str, Any] = {
+        name: np.asarray(value).item()
+        for name, value in metrics.items()
+        if isinstance(value, Real) and not isinstance(value, bool)
+    }
     content["metrics"] = MetricRecord({**numbers, "num-examples": rows})
     return Message(content, reply_to=message)

@@ -140,7 +140,9 @@ class Rebalancer:
         if isinstance(sampler, str) and sampler not in REBALANCERS:
             raise ValueError(f"Unknown rebalancer {sampler!r}: choose from {', '.join(REBALANCERS)}.")
         self.x, self.y = x, y
-        self.method = None if sampler is None else REBALANCERS[sampler] if isinstance(sampler, str) else _own_method(sampler)
+        self.method = (
+            None if sampler is None else REBALANCERS[sampler] if isinstance(sampler, str) else _own_method(sampler)
+        )
         if self.method is None:
             return
         self.class_rows = np.unique(y, return_counts=True)[1]

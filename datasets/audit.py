@@ -67,7 +67,9 @@ def _column_score(column: pd.Series, data: Dataset, train: Indices, test: Indice
     if y.min() == y.max() or not y.var():
         return 0.0
     if not classes:
-        means = (np.bincount(fitted, data.y[train], bins) + 1e-9 * data.y[train].mean()) / (np.bincount(fitted, None, bins) + 1e-9)
+        means = (np.bincount(fitted, data.y[train], bins) + 1e-9 * data.y[train].mean()) / (
+            np.bincount(fitted, None, bins) + 1e-9
+        )
         return float(1 - np.mean((means[tested] - y) ** 2) / y.var())
     counts = np.zeros((bins, classes), np.float32)
     np.add.at(counts, (fitted, data.y[train]), 1)
@@ -97,7 +99,8 @@ def audit(data: Dataset, rows: Split) -> Audit:
         )
     for name, score in result.giveaways.items():
         result.findings.append(
-            f"{name!r} alone predicts the target almost perfectly ({'balanced accuracy' if data.target.classes else 'R²'} "
+            f"{name!r} alone predicts the target almost perfectly "
+            f"({'balanced accuracy' if data.target.classes else 'R²'} "
             f"{score:.3f}). If a device would not know it, leave it out with --features."
         )
     return result
@@ -120,7 +123,9 @@ def _forest_score(data: Dataset, method: str, rng: np.random.Generator) -> float
         return float(RandomForestRegressor(**settings).fit(x[train], data.y[train]).score(x[test], data.y[test]))
     forest = RandomForestClassifier(**settings).fit(x[train], data.y[train])
     columns = dict(zip(forest.classes_, forest.predict_proba(x[test]).T, strict=True))
-    areas = [roc_auc_score(data.y[test] == label, columns[label]) for label in np.unique(data.y[test]) if label in columns]
+    areas = [
+        roc_auc_score(data.y[test] == label, columns[label]) for label in np.unique(data.y[test]) if label in columns
+    ]
     return float(np.mean(areas)) if areas else None
 
 
@@ -128,7 +133,10 @@ def _sample(data: Dataset, rng: np.random.Generator) -> Dataset:
     """Thin a large table, keeping equal rows together so that their repetition still shows."""
     most = min(2 * _MOST_SAMPLED_ROWS, _MOST_FOREST_CELLS // int(np.sqrt(data.features.shape[1]) + 2))
     rows = np.arange(len(data.y))
-    if len(rows) > most and len(whole := np.flatnonzero(data.row_hashes % np.uint64(1 + len(rows) // most) == 0)) > most // 4:
+    if (
+        len(rows) > most
+        and len(whole := np.flatnonzero(data.row_hashes % np.uint64(1 + len(rows) // most) == 0)) > most // 4
+    ):
         rows = whole
     rows = np.sort(rng.permutation(rows)[:most])
     return Dataset(data.features.iloc[rows], data.y[rows], data.target)
@@ -141,11 +149,20 @@ def full_audit(data: Dataset, rows: Split, rng: np.random.Generator) -> Audit:
     random, grouped = result.quick_scores.values()
     name, chance = ("ROC AUC", _NEAR_CHANCE) if data.target.classes else ("R²", 0.05)
     learns = random is not None and random >= chance
-    result.memorised = learns and grouped is not None and result.seen_share >= _MOSTLY_SEEN and (random or 0) - grouped > _MEMORISED_GAP
+    result.memorised = (
+        learns
+        and grouped is not None
+        and result.seen_share >= _MOSTLY_SEEN
+        and (random or 0) - grouped > _MEMORISED_GAP
+    )
     if result.memorised:
         result.findings.insert(
-            0, f"Memorised: a quick model has {name} {random:.3f} on a random split, but {grouped:.3f} once equal rows stay together."
+            0,
+            f"Memorised: a quick model has {name} {random:.3f} on a random split, but {grouped:.3f} once equal rows "
+            "stay together.",
         )
     elif random is not None and not learns:
-        result.findings.insert(0, f"Near chance: a quick model has {name} {random:.3f}, so these features hardly tell the target.")
+        result.findings.insert(
+            0, f"Near chance: a quick model has {name} {random:.3f}, so these features hardly tell the target."
+        )
     return result

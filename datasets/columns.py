@@ -16,7 +16,9 @@ from .table import Table
 TIMESTAMP = "a timestamp"
 
 _TIME_NAMES = {"ts", "time", "date", "datetime", "timestamp", "unixtime", "epoch", "createdat", "recordedat"}
-_IDENTIFIER_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|guid)$|^(index|serial|unnamed: \d+|__index_level_\d+__)$)|[a-z](Id|ID)$")
+_IDENTIFIER_NAME = re.compile(
+    r"(?i:(^|[\W_])(id|uuid|guid)$|^(index|serial|unnamed: \d+|__index_level_\d+__)$)|[a-z](Id|ID)$"
+)
 _MOMENT = re.compile(r"\d{1,2}:\d\d|\d{1,4}([-/.])(\d{1,2}|[a-z]{3,9})\1\d{1,4}(?![.\d])|\d{1,2},? (\w{3,9},? )?\d{4}$")
 _EPOCH_SECONDS = (9e8, 4.2e9)  # 1998 to 2103
 _FEWEST_ROWS_TO_JUDGE = 20
@@ -84,7 +86,9 @@ def read_moments(table: Table, names: list[str]) -> NDArray[Any]:
             )
         moments = np.append(one, np.nan)[codes]
     if np.isnan(moments).any():
-        raise DataError(f"{table.place(int(np.argmax(np.isnan(moments))), names[0])}: the time is missing or unreadable.")
+        raise DataError(
+            f"{table.place(int(np.argmax(np.isnan(moments))), names[0])}: the time is missing or unreadable."
+        )
     return moments
 
 

@@ -71,7 +71,8 @@ def load(
 ) -> Dataset:
     """Read a file, a folder or a DataFrame; with no source, the task's synthetic stand-in.
 
-    >>> data = load(pd.DataFrame({"id": [1, 2, 3], "heat": [20.5, 80.1, 21.0], "state": ["ok", "Fault", "OK"]}), target="state")
+    >>> frame = pd.DataFrame({"id": [1, 2, 3], "heat": [20.5, 80.1, 21.0], "state": ["ok", "Fault", "OK"]})
+    >>> data = load(frame, target="state")
     >>> list(data.features), data.left_out, data.y.tolist()
     (['heat'], {'id': 'an identifier'}, [0, 1, 0])
     """
@@ -95,7 +96,10 @@ def load(
     if len(table.notes) > _MOST_NOTES:
         notes.append(f"There are {len(table.notes) - _MOST_NOTES:,} more notes like these.")
     if (unlabelled := np.isnan(y)).any():
-        notes.append(f"Left out {unlabelled.sum():,} rows with no target, the first at {table.place(int(unlabelled.argmax()), name)}.")
+        notes.append(
+            f"Left out {unlabelled.sum():,} rows with no target, the first at "
+            f"{table.place(int(unlabelled.argmax()), name)}."
+        )
         table, y = table.keep(~unlabelled), y[~unlabelled]
     roles = {name: "the target"}
     if client_column:
@@ -108,9 +112,14 @@ def load(
             notes.append(f"{column!r} is missing in {missing:,} rows, which are kept and marked as such.")
     left_out.pop(name)
     dataset = Dataset(
-        pd.DataFrame(columns, copy=False), y if goal.kind == "regression" else y.astype(np.int64), goal, task, synthetic,
-        left_out, notes,
-    )  # fmt: skip
+        pd.DataFrame(columns, copy=False),
+        y if goal.kind == "regression" else y.astype(np.int64),
+        goal,
+        task,
+        synthetic,
+        left_out,
+        notes,
+    )
     flags = [name for name, values in columns.items() if values.dtype == float and np.fmax.reduce(values) <= 1]
     dataset.worded = tuple(name for name in flags if BOOLEANS.keys() & table.sample(name))
     if unlabelled.any():
@@ -134,7 +143,9 @@ def _recognise(table: Table, task: str | None, target: str | None) -> str | None
             if target is None or table.columns.keys() <= usual:
                 return name
     if target is None:
-        nearest = max(TASKS, key=lambda name: sum(column in table for column in TASKS[name].features) / len(TASKS[name].features))
+        nearest = max(
+            TASKS, key=lambda name: sum(column in table for column in TASKS[name].features) / len(TASKS[name].features)
+        )
         lacks = [column for column in (*TASKS[nearest].features, TASKS[nearest].target) if column not in table]
         hint = f" To be the {nearest} table, it would need {lacks[0]!r}." if len(lacks) == 1 else ""
         raise DataError(
@@ -155,7 +166,9 @@ def _read_features(
     if wanted:
         for name in map(table.find, wanted):
             if name in left_out and left_out[name] != "names the client":
-                raise DataError(f"{name!r} cannot be a feature: it {'' if 'gives' in left_out[name] else 'is '}{left_out[name]}.")
+                raise DataError(
+                    f"{name!r} cannot be a feature: it {'' if 'gives' in left_out[name] else 'is '}{left_out[name]}."
+                )
             columns[name] = read_column(table, name, table.is_numeric(name))
     elif known:
         for name in known.features:
@@ -189,7 +202,9 @@ def _read_owners(table: Table, name: str) -> pd.Categorical:
 
 
 def _read_time(table: Table, named: str | None, left_out: dict[str, str], notes: list[str]) -> NDArray[Any]:
-    stamps = [name for name, reason in left_out.items() if reason == TIMESTAMP or name_key(name) in ("ts", "date", "time")]
+    stamps = [
+        name for name, reason in left_out.items() if reason == TIMESTAMP or name_key(name) in ("ts", "date", "time")
+    ]
     if named:
         stamps = [table.find(named)]
     elif "ts" in table:

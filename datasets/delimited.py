@@ -101,7 +101,10 @@ def _blocks(opener: Opener, source: str, names: list[str], skip: int, encoding: 
                     use_threads=False, block_size=_BLOCK_BYTES, skip_rows=skip, column_names=names, encoding=encoding
                 ),
                 pyarrow.csv.ParseOptions(
-                    delimiter=delimiter, newlines_in_values=True, ignore_empty_lines=False, invalid_row_handler=on_ragged
+                    delimiter=delimiter,
+                    newlines_in_values=True,
+                    ignore_empty_lines=False,
+                    invalid_row_handler=on_ragged,
                 ),
                 pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
             )

@@ -80,7 +80,9 @@ class Categories(BaseModel):
         return len(self.levels)
 
     def codes(self, words: pd.Categorical) -> Values:
-        return np.asarray(pd.Index(self.levels, dtype=object).get_indexer([*words.categories, ""])[words.codes], np.float64)
+        return np.asarray(
+            pd.Index(self.levels, dtype=object).get_indexer([*words.categories, ""])[words.codes], np.float64
+        )
 
     def entries(self, values: Values) -> Entries:
         return [(np.maximum(values, 0).astype(np.int32), values >= 0)]
@@ -102,7 +104,9 @@ class Encoder(BaseModel):
     def compact(self, features: Any) -> Values:
         """Take the features from a DataFrame, or from a dict of arrays and `Categorical`s."""
         columns = [
-            feature.codes(pd.Categorical(features[feature.name])) if isinstance(feature, Categories) else features[feature.name]
+            feature.codes(pd.Categorical(features[feature.name]))
+            if isinstance(feature, Categories)
+            else features[feature.name]
             for feature in self.features
         ]
         return np.column_stack(columns)
@@ -149,9 +153,13 @@ def fit_encoder(statistics: Statistics, bin_size: int = 0, quantiles: bool = Fal
             constant = not column.count or column.quantiles[0] == column.quantiles[-1]
             scale = 1.0 if constant else column.variance**0.5 or 1.0
             knots = _knots(column, len(statistics)) if quantiles else []
-            features.append(Standard(name=name, mean=column.mean, scale=scale, flags_missing=column.missing > 0, knots=knots))
+            features.append(
+                Standard(name=name, mean=column.mean, scale=scale, flags_missing=column.missing > 0, knots=knots)
+            )
     encoder = Encoder(features=features)
-    refuse_above(encoder.width, MOST_INPUTS, "inputs", "The encoded table", "Use fewer --features, or a larger --bin-size.")
+    refuse_above(
+        encoder.width, MOST_INPUTS, "inputs", "The encoded table", "Use fewer --features, or a larger --bin-size."
+    )
     return encoder
 
 

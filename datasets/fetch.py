@@ -26,7 +26,9 @@ class Download:
 
 def _finish_power(files: list[Path], out: Path) -> str:
     raw = pd.concat(map(pd.read_csv, files))
-    table = pd.DataFrame({"cpu": 100 - raw["cpu_idle"], "network": raw["bytes_in"] + raw["bytes_out"], "power": raw["powerWatts"]})
+    table = pd.DataFrame(
+        {"cpu": 100 - raw["cpu_idle"], "network": raw["bytes_in"] + raw["bytes_out"], "power": raw["powerWatts"]}
+    )
     content, path = table.round(4).to_csv(index=False).encode(), out / "power.csv"
     if path.exists() and path.read_bytes() != content:
         raise DataError(f"{path} exists and holds other data. Name another --out.")
@@ -36,7 +38,8 @@ def _finish_power(files: list[Path], out: Path) -> str:
 
 DOWNLOADS = {
     "power": Download(
-        "One server's power under nine workloads, from the Barcelona Supercomputing Center's RenewIT project. Apache-2.0.",
+        "One server's power under nine workloads, from the Barcelona Supercomputing Center's RenewIT project. "
+        "Apache-2.0.",
         f"{_GITHUB}/bsc-renewit/d2.2/30820681c7789807a6f26d34c28f478e3a3e2798/"
         + quote("powerModelling/dataSets/INTEL Xeon  E5-2640 RenewIT/"),
         "xeon-e5-2640",
@@ -65,7 +68,9 @@ DOWNLOADS = {
 
 
 def catalogue() -> str:
-    return "\n".join([*(f"{name}: {download.credit}" for name, download in DOWNLOADS.items()), f"ton-iot: {TON_IOT_SOURCE}"])
+    return "\n".join(
+        [*(f"{name}: {download.credit}" for name, download in DOWNLOADS.items()), f"ton-iot: {TON_IOT_SOURCE}"]
+    )
 
 
 def fetch(name: str, out: Path) -> str:

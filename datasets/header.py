@@ -76,7 +76,9 @@ def _rows_where(cells: Any, test: Any) -> NDArray[np.intp]:
 def tidy(block: Block, first: bool, last: bool) -> Block:
     """Leave out the rows of a block of text that are not readings. All but empty ones are noted."""
     keep = np.ones(len(block.rows), bool)
-    keep[_rows_where(block.cells, lambda cells, _: pc.match_substring_regex(cells, r"^[\s\p{Z}]*$|^[-=_]{3,}$"))] = False
+    keep[_rows_where(block.cells, lambda cells, _: pc.match_substring_regex(cells, r"^[\s\p{Z}]*$|^[-=_]{3,}$"))] = (
+        False
+    )
 
     def leave_out(index: int, reason: str) -> None:
         keep[index] = False
@@ -85,7 +87,9 @@ def tidy(block: Block, first: bool, last: bool) -> Block:
     def words(index: int) -> list[str]:
         return [word(column[index].as_py()) for column in block.cells.columns]
 
-    for index in _rows_where(block.cells, lambda cells, name: pc.equal(cells, "" if name.startswith(UNNAMED) else name)):
+    for index in _rows_where(
+        block.cells, lambda cells, name: pc.equal(cells, "" if name.startswith(UNNAMED) else name)
+    ):
         leave_out(index, "repeats the header")
     kept = np.flatnonzero(keep)
     if first and len(kept) > 2:

@@ -139,7 +139,9 @@ def clusters(request: Request) -> Indices:
 
     distinct = len(pd.unique(request.data.row_hashes[request.rows]))
     if distinct < request.clients:
-        raise DataError(f"The training rows hold {distinct:,} distinct readings: too few for {request.clients:,} clusters.")
+        raise DataError(
+            f"The training rows hold {distinct:,} distinct readings: too few for {request.clients:,} clusters."
+        )
     features = request.data.features.iloc[request.rows]
     encoder = fit_encoder(describe(features))
     x = encoder.expand(encoder.compact(features))

@@ -106,7 +106,9 @@ def _is_table(name: str) -> bool:
 def _read_file(path: Path, source: str, limited: bool) -> Iterator[Block]:
     def open_file() -> IO[bytes]:
         compression = infer_compression(path.name.lower())
-        file: IO[bytes] = LocalFileSystem().open(str(path.absolute()), compression=compression) if compression else path.open("rb")
+        file: IO[bytes] = (
+            LocalFileSystem().open(str(path.absolute()), compression=compression) if compression else path.open("rb")
+        )
         return file
 
     try:

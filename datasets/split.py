@@ -78,5 +78,7 @@ def split(
     if not len(rows.global_test) or (holdout and not len(rows.holdout)):
         raise DataError(f"{len(part)} rows are too few to set some aside for scoring.")
     if data.y[rows.train].min() == data.y[rows.train].max():
-        raise DataError(f"With --split {method}, every training row has the same {data.target.name!r}. Try another split.")
+        raise DataError(
+            f"With --split {method}, every training row has the same {data.target.name!r}. Try another split."
+        )
     return rows

@@ -84,7 +84,9 @@ class Table:
             self.blocks.append(block)
             if block.source not in self._own_names:
                 self._own_names[block.source] = {name_key(name): name for name in block.cells.schema.names}
-                self.columns |= {key: name for key, name in self._own_names[block.source].items() if key not in self.columns}
+                self.columns |= {
+                    key: name for key, name in self._own_names[block.source].items() if key not in self.columns
+                }
             self.size += len(block.rows)
             refuse_above(self.size, MOST_ROWS, "rows", name)
             refuse_above(self.size * len(self.columns), MOST_CELLS, "cells", name)
@@ -148,7 +150,9 @@ class Table:
                 )
             return numbers
 
-        parts = [(block, own, self.spelling.of(block, own) if own else NumberFormat()) for block, own in self._parts(name)]
+        parts = [
+            (block, own, self.spelling.of(block, own) if own else NumberFormat()) for block, own in self._parts(name)
+        ]
         with ThreadPoolExecutor(pa.cpu_count()) as pool:
             return np.concatenate(list(pool.map(parse, *zip(*parts, strict=True))))
 

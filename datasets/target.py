@@ -77,7 +77,9 @@ def read_target(table: Table, name: str, kind: Kind | None, anomaly: str | None)
             return Target(name, "regression"), values
     labels, spellings = _labels(table, name)
     keys = list(labels.categories)
-    refuse_above(len(keys), MOST_CLASSES, "classes", f"The target {name!r}", "If it is a quantity, add --kind regression.")
+    refuse_above(
+        len(keys), MOST_CLASSES, "classes", f"The target {name!r}", "If it is a quantity, add --kind regression."
+    )
     if len(keys) < 2:
         held = f"only the label {spellings[keys[0]]!r}" if keys else "no label"
         raise DataError(f"{table.name}: the target {name!r} holds {held}, so there is nothing to learn.")

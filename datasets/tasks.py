@@ -37,7 +37,10 @@ def _ton_iot(device: str) -> str:
 TASKS = {
     "modbus": Task(stand_ins.REGISTERS, stand_ins.modbus, _ton_iot("Modbus"), registers=True),
     "fridge": Task(
-        ("fridge_temperature", "temp_condition"), stand_ins.fridge, _ton_iot("Fridge"), text_features=("temp_condition",)
+        ("fridge_temperature", "temp_condition"),
+        stand_ins.fridge,
+        _ton_iot("Fridge"),
+        text_features=("temp_condition",),
     ),
     "garage-door": Task(
         ("door_state", "sphone_signal"), stand_ins.garage_door, _ton_iot("Garage_Door"), text_features=("door_state",)

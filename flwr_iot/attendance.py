@@ -1,4 +1,4 @@
-"""Who took part in a round: sends the messages, applies the simulated faults, and records what became of each client."""
+"""Sends a round's messages, applies the simulated faults, and records what became of each client."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field

@@ -44,7 +44,10 @@ class Checkpoint:
             with safetensors.safe_open(path, "np") as file:
                 note = json.loads(file.metadata()[_NOTE])
                 check_format(note["format"], path)
-                groups = {group: {key: np.array(file.get_tensor(f"{group}/{key}")) for key in keys} for group, keys in note["keys"].items()}
+                groups = {
+                    group: {key: np.array(file.get_tensor(f"{group}/{key}")) for key in keys}
+                    for group, keys in note["keys"].items()
+                }
             checkpoint = cls(groups, note["values"])
             if checkpoint._checksum() != note["sha256"]:
                 raise ValueError("its checksum does not match")

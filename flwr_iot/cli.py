@@ -27,21 +27,25 @@ python run_sim.py --task power --clients 4 --partition skewed
 flwr-iot run --data sensors.csv --target fault --client-column device
 
 flwr-iot run --resume runs/earlier --rounds 200"""
-_SHAPES_THE_DATA = {name for name, field in Config.model_fields.items() if field.json_schema_extra["group"] in (DATA, FEDERATION)}  # type: ignore[index]
+_FIELDS: dict[str, Any] = Config.model_fields
+_SHAPES_THE_DATA = {name for name, field in _FIELDS.items() if field.json_schema_extra["group"] in (DATA, FEDERATION)}
 
 _APP_SETTINGS: dict[str, Any] = {
-    "add_completion": False, "pretty_exceptions_enable": False, "context_settings": {"help_option_names": ["-h", "--help"]},
-}  # fmt: skip
+    "add_completion": False,
+    "pretty_exceptions_enable": False,
+    "context_settings": {"help_option_names": ["-h", "--help"]},
+}
 app = typer.Typer(help="Simulate federated learning on IoT tables.", no_args_is_help=True, **_APP_SETTINGS)
 
 
 def _option(name: str) -> inspect.Parameter:
     """Make a flag of a setting. It is None unless given, so that it overrides `--config` only then."""
-    field: Any = Config.model_fields[name]
+    field = _FIELDS[name]
     union = typing.get_origin(field.annotation) in (typing.Union, types.UnionType)
     kind = typing.get_args(field.annotation)[0] if union else field.annotation
     choices = typing.get_args(kind) if typing.get_origin(kind) is Literal else None
-    shown = field.json_schema_extra["shown"] or (str(field.default) if field.default not in (None, False) or field.default == 0 and kind is not bool else False)
+    plain = False if field.default is None or kind is bool else str(field.default)
+    shown = field.json_schema_extra["shown"] or plain
     option = typer.Option(
         None,
         f"{flag(name)}/{flag('no_' + name)}" if kind is bool and field.default is None else flag(name),
@@ -73,7 +77,10 @@ def _given(flags: dict[str, Any], config_file: Path | None, hetero: bool) -> dic
 
 
 Hetero = Annotated[bool, typer.Option("--hetero", help="The same as --partition hetero.", rich_help_panel=FEDERATION)]
-ConfigFile = Annotated[Path | None, typer.Option("--config", help="A TOML file of settings, which flags override.", rich_help_panel="Running")]
+ConfigFile = Annotated[
+    Path | None,
+    typer.Option("--config", help="A TOML file of settings, which flags override.", rich_help_panel="Running"),
+]
 Resume = Annotated[Path | None, typer.Option(help="Carry on the run in this folder.", rich_help_panel="Running")]
 RunFolder = Annotated[Path, typer.Argument(help="A finished run's folder.")]
 
@@ -98,7 +105,9 @@ def run(hetero: Hetero = False, config_file: ConfigFile = None, resume: Resume =
     terminal.show_results(results)
 
 
-@app.command("inspect", epilog="Example: flwr-iot inspect sensors.csv --target fault --clients 10 --partition dirichlet")
+@app.command(
+    "inspect", epilog="Example: flwr-iot inspect sensors.csv --target fault --clients 10 --partition dirichlet"
+)
 @_with_settings(_SHAPES_THE_DATA - {"rounds", "fraction", "exchange"} | {"seed", "out"})
 def inspect_command(
     table: Annotated[str | None, typer.Argument(help="The same as --data.")] = None,
@@ -150,7 +159,9 @@ def predict(
 @app.command(epilog="Example: flwr-iot export runs/earlier --out detector.onnx")
 def export(
     run_dir: RunFolder,
-    out: Annotated[Path | None, typer.Option(help="A new ONNX file.", show_default="model.onnx in the run's folder")] = None,
+    out: Annotated[
+        Path | None, typer.Option(help="A new ONNX file.", show_default="model.onnx in the run's folder")
+    ] = None,
 ) -> None:
     """Write a run's model as one ONNX file that takes the raw columns."""
     from . import onnx_export

@@ -43,7 +43,9 @@ def expected_rows(config: Config, shard: Shard) -> float:
         return len(shard.y) + (config.batch_size or 0)
     counts = np.bincount(shard.y)
     counts = counts[counts > 0]
-    return int(len(counts) * (counts.min() if config.rebalance == "undersample" else counts.max())) + (config.batch_size or 0)
+    return int(len(counts) * (counts.min() if config.rebalance == "undersample" else counts.max())) + (
+        config.batch_size or 0
+    )
 
 
 class Device:
@@ -64,7 +66,9 @@ class Device:
         self.reported: dict[str, Any] = {}
         if config.strategy == "bounds-fusion":
             known = np.where(encoder.continuous, shard.values, 0)
-            self.reported |= {name: np.nan_to_num(edge.reduce(known)).tolist() for name, edge in (("low", np.fmin), ("high", np.fmax))}
+            self.reported |= {
+                name: np.nan_to_num(edge.reduce(known)).tolist() for name, edge in (("low", np.fmin), ("high", np.fmax))
+            }
         if config.dp_noise is not None:  # Flower sizes the noise for clients that count equally
             self.reported["num-examples"] = 1
 

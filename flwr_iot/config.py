@@ -47,56 +47,115 @@ class Config(BaseModel):
     )  # fmt: skip
     target: Label | None = _flag(DATA, None, "The column to predict.", "the task's")
     features: Names | None = _flag(DATA, None, "The columns to learn from, as A,B.", "every reading")
-    kind: Literal["binary", "multiclass", "regression"] | None = _flag(DATA, None, "The kind of problem.", "from the target")
-    anomaly: Label | None = _flag(DATA, None, "The label that means an anomaly.", "1, true, an alarming word, or the rarer")
+    kind: Literal["binary", "multiclass", "regression"] | None = _flag(
+        DATA, None, "The kind of problem.", "from the target"
+    )
+    anomaly: Label | None = _flag(
+        DATA, None, "The label that means an anomaly.", "1, true, an alarming word, or the rarer"
+    )
     decimal: Literal[".", ","] | None = _flag(DATA, None, "The decimal mark.", "from the cells")
-    bin_size: int | None = _flag(DATA, None, "One-hot numbers in bins of this size; 0 standardises them.", "1000 for modbus, else 0", ge=0, le=65_536)
-    quantiles: bool | None = _flag(DATA, None, "Add inputs at the quantiles of standardised numbers.", "on in the recipe")
+    bin_size: int | None = _flag(
+        DATA,
+        None,
+        "One-hot numbers in bins of this size; 0 standardises them.",
+        "1000 for modbus, else 0",
+        ge=0,
+        le=65_536,
+    )
+    quantiles: bool | None = _flag(
+        DATA, None, "Add inputs at the quantiles of standardised numbers.", "on in the recipe"
+    )
     split: str = _flag(DATA, "random", "random, time, client, or grouped, which keeps equal rows together.")
     time_column: str | None = _flag(DATA, None, "The column that --split time sorts by.", "the table's timestamp")
-    global_test: float | None = _flag(DATA, None, "The share of rows that the server chooses on.", "0.1; 0.2 with no hold-out", gt=0, lt=0.5)
+    global_test: float | None = _flag(
+        DATA, None, "The share of rows that the server chooses on.", "0.1; 0.2 with no hold-out", gt=0, lt=0.5
+    )
     holdout: float = _flag(DATA, 0.1, "The share of rows kept for the final scores.", ge=0, lt=0.5)
 
-    clients: int | None = _flag(FEDERATION, None, "The number of clients; 1 is centralised training.", "35; 4 for regression", ge=1, le=MOST_CLIENTS)
+    clients: int | None = _flag(
+        FEDERATION,
+        None,
+        "The number of clients; 1 is centralised training.",
+        "35; 4 for regression",
+        ge=1,
+        le=MOST_CLIENTS,
+    )
     rounds: int | None = _flag(FEDERATION, None, "The number of rounds.", "100; 50 for regression", ge=1, le=1_000_000)
     fraction: float = _flag(FEDERATION, 1.0, "The share of clients that take part in a round.", gt=0, le=1)
-    partition: str | None = _flag(FEDERATION, None, "iid, hetero, skewed, dirichlet, quantity, shards, sorted, clusters or column.", "iid")
-    alpha: float = _flag(FEDERATION, 0.5, "The concentration of dirichlet and quantity; less is more uneven.", ge=0.001, le=1e6)
+    partition: str | None = _flag(
+        FEDERATION, None, "iid, hetero, skewed, dirichlet, quantity, shards, sorted, clusters or column.", "iid"
+    )
+    alpha: float = _flag(
+        FEDERATION, 0.5, "The concentration of dirichlet and quantity; less is more uneven.", ge=0.001, le=1e6
+    )
     shards: int = _flag(FEDERATION, 2, "How many shards each client draws.", ge=1)
     sort_by: str | None = _flag(FEDERATION, None, "The feature that --partition sorted cuts into ranges.", "the target")
     client_column: str | None = _flag(FEDERATION, None, "Make one client for each value of this column.")
     client_per_file: bool = _flag(FEDERATION, False, "Make one client for each file of the folder.")
-    exchange: int = _flag(FEDERATION, 0, "Rows at its edges that each client shares. This gives up privacy.", ge=0, le=1000)
+    exchange: int = _flag(
+        FEDERATION, 0, "Rows at its edges that each client shares. This gives up privacy.", ge=0, le=1000
+    )
 
-    strategy: str = _flag(SERVER, "recipe", "recipe, fedavg, best-local, fedprox, median, trimmed-mean, krum, bounds-fusion, or pkg.module:name.")
+    strategy: str = _flag(
+        SERVER,
+        "recipe",
+        "recipe, fedavg, best-local, fedprox, median, trimmed-mean, krum, bounds-fusion, or pkg.module:name.",
+    )
     select_by: str | None = _flag(
         SERVER, None, "The metric that chooses models: accuracy, precision, recall, f1, roc_auc, average_precision, "
         "mae, rmse, r2 or loss.", "f1 or mae; accuracy for best-local",
     )  # fmt: skip
     top_k: int = _flag(SERVER, 1, "How many of the best local models best-local averages.", ge=1)
-    server_optimizer: Literal["plain", "momentum", "adam", "yogi"] | None = _flag(SERVER, None, "The server's step.", "plain; adam in the recipe")
+    server_optimizer: Literal["plain", "momentum", "adam", "yogi"] | None = _flag(
+        SERVER, None, "The server's step.", "plain; adam in the recipe"
+    )
     server_lr: float | None = _flag(SERVER, None, "The rate of the server's step.", "the optimiser's", gt=0, le=1000)
-    server_momentum: float | None = _flag(SERVER, None, "The momentum of the server's step.", "the optimiser's", ge=0, lt=1)
-    smoothing: float | None = _flag(SERVER, None, "Predict with a running mean of the rounds' models, which keeps this share a round.", "0; the recipe's", ge=0, lt=1)
+    server_momentum: float | None = _flag(
+        SERVER, None, "The momentum of the server's step.", "the optimiser's", ge=0, lt=1
+    )
+    smoothing: float | None = _flag(
+        SERVER,
+        None,
+        "Predict with a running mean of the rounds' models, which keeps this share a round.",
+        "0; the recipe's",
+        ge=0,
+        lt=1,
+    )
     proximal_mu: float = _flag(SERVER, 0.1, "How hard fedprox pulls clients towards the global model.", gt=0)
-    distrust: float = _flag(SERVER, 0.2, "The share of clients that krum and trimmed-mean take to be bad.", ge=0, lt=0.5)
+    distrust: float = _flag(
+        SERVER, 0.2, "The share of clients that krum and trimmed-mean take to be bad.", ge=0, lt=0.5
+    )
     dp_noise: float | None = _flag(SERVER, None, "Differential privacy: the noise multiplier.", ge=0)
     dp_clip: float = _flag(SERVER, 1.0, "Differential privacy: the longest update.", gt=0)
     dp_side: Literal["server", "client"] = _flag(SERVER, "server", "Differential privacy: who clips the updates.")
     min_updates: int = _flag(SERVER, 1, "With fewer sound updates, a round leaves the model as it was.", ge=1)
-    tune_threshold: bool | None = _flag(SERVER, None, "Choose the alarm threshold on the global test set.", "on in the recipe")
-    keep_best: bool | None = _flag(SERVER, None, "End with the best round's model, not the last.", "on in the recipe and with --patience")
+    tune_threshold: bool | None = _flag(
+        SERVER, None, "Choose the alarm threshold on the global test set.", "on in the recipe"
+    )
+    keep_best: bool | None = _flag(
+        SERVER, None, "End with the best round's model, not the last.", "on in the recipe and with --patience"
+    )
     patience: int | None = _flag(SERVER, None, "Stop after this many rounds with no better model.", ge=1)
     score_clients: bool = _flag(SERVER, False, "Record every local model's score, as best-local does.")
 
-    rebalance: str | None = _flag(CLIENTS, None, "none, random, smote, adasyn, undersample, density or gan.", "random for anomalies")
-    local_epochs: int | None = _flag(CLIENTS, None, "Epochs a round.", "10; 1 for regression; the recipe's", ge=1, le=100_000)
-    batch_size: int | None = _flag(CLIENTS, None, "Rows a step.", "100; 32 for regression; the recipe's", ge=1, le=65_536)
-    optimizer: Literal["rmsprop", "adam", "sgd"] | None = _flag(CLIENTS, None, "The local optimiser.", "rmsprop; the recipe's")
+    rebalance: str | None = _flag(
+        CLIENTS, None, "none, random, smote, adasyn, undersample, density or gan.", "random for anomalies"
+    )
+    local_epochs: int | None = _flag(
+        CLIENTS, None, "Epochs a round.", "10; 1 for regression; the recipe's", ge=1, le=100_000
+    )
+    batch_size: int | None = _flag(
+        CLIENTS, None, "Rows a step.", "100; 32 for regression; the recipe's", ge=1, le=65_536
+    )
+    optimizer: Literal["rmsprop", "adam", "sgd"] | None = _flag(
+        CLIENTS, None, "The local optimiser.", "rmsprop; the recipe's"
+    )
     lr: float | None = _flag(CLIENTS, None, "The local learning rate.", "0.001; the recipe's", gt=0, le=1e6)
     clip_norm: float | None = _flag(CLIENTS, None, "The longest gradient; 0 for no limit.", "0; the recipe's", ge=0)
     loss: Literal["mse", "mae"] | None = _flag(CLIENTS, None, "The regression's loss.", "mse; mae in the recipe")
-    hidden: Widths | None = _flag(CLIENTS, None, "Hidden widths, as 64,64.", "two of half the inputs, 64 at least", max_length=16)
+    hidden: Widths | None = _flag(
+        CLIENTS, None, "Hidden widths, as 64,64.", "two of half the inputs, 64 at least", max_length=16
+    )
     autoencoder: bool = _flag(CLIENTS, False, "Train on normal rows alone, and alarm on those badly reconstructed.")
     model: str | None = _flag(CLIENTS, None, "pkg.module:factory, where factory(inputs, outputs) returns an nn.Module.")
     mods: Names | None = _flag(CLIENTS, None, "Flower mods for every client, as pkg.module:mod.")
@@ -116,7 +175,9 @@ class Config(BaseModel):
     engine: Literal["ray", "flower", "local"] = _flag(RUNNING, "ray", "Where clients run. All give the same model.")
     workers: int | None = _flag(RUNNING, None, "Worker processes.", "one a core", ge=1, le=4096)
     ray_address: str | None = _flag(RUNNING, None, "Run on the Ray cluster at this address.")
-    client_timeout: float = _flag(RUNNING, 3600.0, "Real seconds to wait for a worker before the run fails.", gt=0, le=1e7)
+    client_timeout: float = _flag(
+        RUNNING, 3600.0, "Real seconds to wait for a worker before the run fails.", gt=0, le=1e7
+    )
     seed: int = _flag(RUNNING, 0, "Decides every random draw.", ge=0, lt=1 << 63)
     out: Path | None = _flag(RUNNING, None, "A new or empty folder for the results.", "a new folder in runs/")
 
@@ -148,7 +209,9 @@ class Config(BaseModel):
 
     def user_code(self) -> list[str]:
         """Return every `pkg.module:name` among the settings."""
-        return [reference for reference in (self.strategy, self.model, *(self.mods or ())) if reference and ":" in reference]
+        return [
+            reference for reference in (self.strategy, self.model, *(self.mods or ())) if reference and ":" in reference
+        ]
 
     def stored(self) -> dict[str, Any]:
         """Return the settings as `config.toml` holds them. A repeated run needs a folder of its own."""

@@ -37,7 +37,7 @@ class Faults:
 
 def flipped(y: NDArray[Any], classes: int, centre: float) -> NDArray[Any]:
     """Reverse the order of the classes, or mirror a regression's values about their mean."""
-    return (classes - 1 if classes else 2 * centre) - y
+    return np.asarray((classes - 1 if classes else 2 * centre) - y)
 
 
 def poison_mod(poisoners: frozenset[int]) -> Mod:
@@ -48,7 +48,9 @@ def poison_mod(poisoners: frozenset[int]) -> Mod:
         before = to_weights(record)
         reply = call_next(message, context)
         after = to_weights(reply.content.array_records[key])
-        reply.content[key] = to_record({name: like(old, old + POISON_FACTOR * (after[name] - old)) for name, old in before.items()})
+        reply.content[key] = to_record(
+            {name: like(old, old + POISON_FACTOR * (after[name] - old)) for name, old in before.items()}
+        )
         return reply
 
     return mod

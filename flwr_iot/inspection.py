@@ -40,7 +40,9 @@ def _feature_table(data: Dataset) -> Table:
             kind = "boolean" if distinct <= 2 and np.isin(column.dropna().unique(), (0, 1)).all() else "number"
             figures = [tables.number(figure) for figure in (column.min(), column.mean(), column.max())]
         rows.append([name, kind, f"{distinct:,}", f"{column.isna().sum():,}", *figures])
-    return Table("features", "Features", ["Feature", "Type", "Distinct", "Missing", "Lowest", "Mean", "Highest"], rows, 2)
+    return Table(
+        "features", "Features", ["Feature", "Type", "Distinct", "Missing", "Lowest", "Mean", "Highest"], rows, 2
+    )
 
 
 def inspect(config: Config) -> Inspection:
@@ -49,7 +51,7 @@ def inspect(config: Config) -> Inspection:
         refuse_used(config.out)
     job = prepare(config.but(quantiles=bool(config.quantiles)))
     audit = full_audit(job.data, job.split, generator(config.seed, "audit"))
-    summary = describe_data(job) | {"audit": asdict(audit), "findings": audit.findings}
+    summary: dict[str, Any] = describe_data(job) | {"audit": asdict(audit), "findings": audit.findings}
     features, clients = _feature_table(job.data), tables.client_table(summary)
     checks, gallery = tables.audit_table(summary["audit"], summary["kind"]), Gallery(job.data.synthetic)
     shown = [features]
@@ -57,11 +59,15 @@ def inspect(config: Config) -> Inspection:
         rows = [[label, f"{count:,}", f"{count / len(job.data.y):.1%}"] for label, count in summary["classes"].items()]
         shown.append(Table("classes", "Classes", ["Class", "Rows", "Share"], rows))
 
-    sections = [Section("Audit", [] if audit.findings else ["The audit passed: it found no leak."], audit.findings, [checks])]
+    sections = [
+        Section("Audit", [] if audit.findings else ["The audit passed: it found no leak."], audit.findings, [checks])
+    ]
     draw_features(gallery, job.data, _MOST_DRAWN_FEATURES)
     sections.append(Section("Data", tables.data_lines(summary), tables=shown, drawings=gallery.take()))
     draw_clients(gallery, summary)
-    sections.append(Section(f"{len(job.parts):,} clients ({job.config.partition})", drawings=gallery.take(), folded=[clients]))
+    sections.append(
+        Section(f"{len(job.parts):,} clients ({job.config.partition})", drawings=gallery.take(), folded=[clients])
+    )
     title = Path(config.data).name if isinstance(config.data, str) else job.data.task or "The DataFrame"
     files = page_files(title, "Inspected before any training", [summary["synthetic_notice"]], sections)
 

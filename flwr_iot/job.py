@@ -73,11 +73,21 @@ def draw_blueprint(config: Config, data: Dataset, features: Statistics, y: Numbe
     config = with_hidden(config, encoder.width)
     scaling = {"centre": y.mean, "spread": y.variance**0.5 or 1.0} if data.target.kind == "regression" else {}
     blueprint = Blueprint(
-        encoder=encoder, target=data.target, worded=data.worded, hidden=config.hidden or (), module=config.model, autoencoder=config.autoencoder,
+        encoder=encoder,
+        target=data.target,
+        worded=data.worded,
+        hidden=config.hidden or (),
+        module=config.model,
+        autoencoder=config.autoencoder,
         **scaling,
-    )  # fmt: skip
-    if not config.model and (weights := sum(fan_in * fan_out for fan_in, fan_out in pairwise(blueprint.widths))) > MOST_WEIGHTS:
-        raise SettingsError(f"The network would have {weights:,} weights, and the limit is {MOST_WEIGHTS:,}. Narrow --hidden.")
+    )
+    if (
+        not config.model
+        and (weights := sum(fan_in * fan_out for fan_in, fan_out in pairwise(blueprint.widths))) > MOST_WEIGHTS
+    ):
+        raise SettingsError(
+            f"The network would have {weights:,} weights, and the limit is {MOST_WEIGHTS:,}. Narrow --hidden."
+        )
     return config, blueprint
 
 
@@ -114,6 +124,8 @@ def _try_module(job: Job) -> None:
         raise
     except Exception as error:  # the user's code
         call = f"{name}({blueprint.widths[0]}, {blueprint.widths[-1]})"
-        raise SettingsError(f"{call} gives no module that runs on a batch of rows: {type(error).__name__}: {error}") from None
+        raise SettingsError(
+            f"{call} gives no module that runs on a batch of rows: {type(error).__name__}: {error}"
+        ) from None
     if outputs.shape[1] != blueprint.widths[-1]:
         raise SettingsError(f"{name} has {outputs.shape[1]} outputs, and this target needs {blueprint.widths[-1]}.")

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import metrics
-from .clients.scoring import mean_loss
 from .client_app import training_loss
+from .clients.scoring import mean_loss
 from .config import Config
 from .model import Blueprint, Scorer
 from .strategies.updates import Weights

@@ -24,7 +24,12 @@ RECIPE_SETTINGS = {
 RECIPE_FOR_REGRESSION = {"lr": 0.03, "local_epochs": 1, "batch_size": 32}
 RECIPE_OPTIMIZER = Adam(lr=0.05, momentum=0.8, tau=1e-4)
 
-_SERVER_OPTIMIZERS: dict[str, Momentum | Adam] = {"plain": Momentum(momentum=0), "momentum": Momentum(), "adam": Adam(), "yogi": Yogi()}
+_SERVER_OPTIMIZERS: dict[str, Momentum | Adam] = {
+    "plain": Momentum(momentum=0),
+    "momentum": Momentum(),
+    "adam": Adam(),
+    "yogi": Yogi(),
+}
 
 
 def asked_a_round(config: Config, nodes: int) -> int:
@@ -56,7 +61,10 @@ def _averaging(needs: Needs) -> flower.Strategy:
     config = needs.config
     optimizers = _SERVER_OPTIMIZERS | ({"adam": RECIPE_OPTIMIZER} if config.strategy == "recipe" else {})
     given: dict[str, Any] = {"lr": config.server_lr, "momentum": config.server_momentum}
-    optimizer = replace(optimizers[config.server_optimizer or "plain"], **{name: value for name, value in given.items() if value is not None})
+    optimizer = replace(
+        optimizers[config.server_optimizer or "plain"],
+        **{name: value for name, value in given.items() if value is not None},
+    )
     rule = Average(None if optimizer == optimizers["plain"] else optimizer)
     return RuleStrategy(Smoothed(rule, config.smoothing) if config.smoothing else rule, **needs.sampling)
 
@@ -90,7 +98,9 @@ def _users_own(needs: Needs) -> flower.Strategy:
         raise SettingsError(f"{reference} gives a {type(found).__name__}, not a flwr.serverapp.strategy.Strategy.")
     for name in ("min_available_nodes", "min_train_nodes", "min_evaluate_nodes"):
         if getattr(found, name, 0) > needs.nodes:
-            raise SettingsError(f"{reference} would wait for ever: its {name} is {getattr(found, name)}, with {needs.nodes} clients.")
+            raise SettingsError(
+                f"{reference} would wait for ever: its {name} is {getattr(found, name)}, with {needs.nodes} clients."
+            )
     return found
 
 

@@ -54,7 +54,9 @@ def from_counts(kind: Kind, counts: NDArray[Any]) -> Metrics:
     counted = (counts.sum(axis=0) + counts.sum(axis=1)) > 0
     counted[0] &= kind != "binary"
     metrics: Metrics = {"accuracy": float(counts.trace() / counts.sum())}
-    metrics |= {name: float(each[counted].mean()) if counted.any() else None for name, each in per_class(counts).items()}
+    metrics |= {
+        name: float(each[counted].mean()) if counted.any() else None for name, each in per_class(counts).items()
+    }
     if kind == "binary" and not counts[1].any():
         metrics["recall"] = None
     return metrics
@@ -76,7 +78,9 @@ def _areas(anomalous: NDArray[np.bool_], scores: NDArray[Any]) -> tuple[float, f
 
 def _ranked(y: NDArray[Any], scores: NDArray[Any]) -> Metrics:
     columns = {1: scores} if scores.ndim == 1 else dict(enumerate(probabilities(scores).T))
-    areas = [_areas(y == label, column) for label, column in columns.items() if 0 < np.count_nonzero(y == label) < len(y)]
+    areas = [
+        _areas(y == label, column) for label, column in columns.items() if 0 < np.count_nonzero(y == label) < len(y)
+    ]
     return dict(zip(RANKED, np.mean(areas, axis=0).tolist(), strict=True)) if areas else dict.fromkeys(RANKED)
 
 
@@ -85,7 +89,9 @@ def probabilities(logits: NDArray[Any]) -> NDArray[np.float64]:
     return np.asarray(odds / odds.sum(axis=1, keepdims=True))
 
 
-def measure(kind: Kind, y: NDArray[Any], scores: NDArray[Any], threshold: float = 0.0, wanted: Collection[str] = RANKED) -> Metrics:
+def measure(
+    kind: Kind, y: NDArray[Any], scores: NDArray[Any], threshold: float = 0.0, wanted: Collection[str] = RANKED
+) -> Metrics:
     """Return every metric of this kind of problem, but the slow ranked ones only if one is `wanted`."""
     if not len(y):
         return dict.fromkeys(names(kind))

@@ -69,7 +69,9 @@ class Blueprint(BaseModel):
 
     def read(self, table: Table) -> NDArray[np.float64]:
         """Take the features from any table by name, as `Encoder.compact` gives them."""
-        return self.encoder.compact(read_columns(table, {each.name: each.kind != "categories" for each in self.encoder.features}))
+        return self.encoder.compact(
+            read_columns(table, {each.name: each.kind != "categories" for each in self.encoder.features})
+        )
 
     def training_targets(self, x: Rows, y: NDArray[Any]) -> NDArray[Any]:
         if self.autoencoder:
@@ -87,7 +89,9 @@ class Scorer:
         if not (models := local_models(weights)):
             return self.trainer.predict(list(weights.values()), x)
         shares = fusion_shares(weights, values).astype(np.float32)
-        return np.asarray(sum(shares[:, [index]] * self.trainer.predict(model, x) for index, model in enumerate(models)))
+        return np.asarray(
+            sum(shares[:, [index]] * self.trainer.predict(model, x) for index, model in enumerate(models))
+        )
 
     def scores(self, outputs: NDArray[np.float32], x: Rows) -> NDArray[Any]:
         blueprint = self.blueprint
@@ -123,7 +127,10 @@ class Model:
             "format": FORMAT, "threshold": self.threshold, "weights": list(self.weights),
             **self.blueprint.model_dump(mode="json"),
         }  # fmt: skip
-        return {WEIGHTS_FILE: tensor_bytes(self.weights, "format", str(FORMAT)), DESCRIPTION_FILE: json.dumps(description).encode()}
+        return {
+            WEIGHTS_FILE: tensor_bytes(self.weights, "format", str(FORMAT)),
+            DESCRIPTION_FILE: json.dumps(description).encode(),
+        }
 
     @classmethod
     def load(cls, folder: str | Path) -> "Model":
@@ -144,4 +151,6 @@ class Model:
 
 def tensor_bytes(arrays: Weights, key: str, note: str) -> bytes:
     """Serialise arrays with one note. safetensors would write several in a different order each time."""
-    return safetensors.numpy.save({name: np.require(array, requirements="C") for name, array in arrays.items()}, {key: note})
+    return safetensors.numpy.save(
+        {name: np.require(array, requirements="C") for name, array in arrays.items()}, {key: note}
+    )

@@ -58,7 +58,10 @@ def _number(graph: _Graph, name: str, worded: bool) -> str:
         value = graph.column(name, TensorProto.DOUBLE)
         return graph("Where", graph("IsInf", value), np.nan, value)
     cells = graph.column(name, TensorProto.STRING)
-    false, true = (graph.is_any(cells, [digit, f"{digit}.0", *(word for word, value in BOOLEANS.items() if value == digit)]) for digit in "01")
+    false, true = (
+        graph.is_any(cells, [digit, f"{digit}.0", *(word for word, value in BOOLEANS.items() if value == digit)])
+        for digit in "01"
+    )
     return graph("Where", true, 1.0, graph("Where", false, 0.0, np.nan))
 
 
@@ -66,9 +69,18 @@ def _encode_number(graph: _Graph, feature: Standard | Bins, value: str) -> list[
     missing = graph("IsNaN", value)
     if isinstance(feature, Bins):
         place = graph("Floor", graph("Clip", graph("Div", value, float(feature.size)), 0.0, feature.width - 1.0))
-        return [graph.double(graph("Equal", graph("Where", missing, -1.0, place), np.arange(feature.width, dtype=float)))]
+        return [
+            graph.double(graph("Equal", graph("Where", missing, -1.0, place), np.arange(feature.width, dtype=float)))
+        ]
     value = graph("Where", missing, feature.mean, value)
-    inputs = [graph("Clip", graph("Div", graph("Sub", value, feature.mean), feature.scale), -FURTHEST_DEVIATIONS, FURTHEST_DEVIATIONS)]
+    inputs = [
+        graph(
+            "Clip",
+            graph("Div", graph("Sub", value, feature.mean), feature.scale),
+            -FURTHEST_DEVIATIONS,
+            FURTHEST_DEVIATIONS,
+        )
+    ]
     if knots := feature.knots:
         passed = graph("Clip", graph("Div", graph("Sub", value, knots[:-1]), np.diff(knots)), 0.0, 1.0)
         distance = graph("Abs", graph("Sub", graph("ReduceSum", passed, [1]), np.arange(len(knots), dtype=float)))
@@ -85,12 +97,15 @@ def _dense_layers(graph: _Graph, arrays: list[Any], x: str) -> str:
 def _users_module(graph: _Graph, model: Model, arrays: list[Any], x: str) -> str:
     import torch
 
-    module, file = model.blueprint.build_module().eval(), io.BytesIO()
+    module = model.blueprint.build_module().eval()
+    file: Any = io.BytesIO()
     module.load_state_dict(dict(zip(module.state_dict(), map(torch.tensor, arrays), strict=True)))
     example = (torch.zeros(2, model.blueprint.widths[0]),)
     try:
         with warnings.catch_warnings(action="ignore"):
-            torch.onnx.export(module, example, file, input_names=["x"], dynamic_axes={"x": [0]}, opset_version=OPSET, dynamo=False)  # type: ignore[arg-type]
+            torch.onnx.export(
+                module, example, file, input_names=["x"], dynamic_axes={"x": [0]}, opset_version=OPSET, dynamo=False
+            )
     except Exception as error:  # the user's code
         raise SettingsError(f"torch cannot export {model.blueprint.module}: {str(error).splitlines()[0]}") from None
     inner = onnx.compose.add_prefix(onnx.load_from_string(file.getvalue()), f"/module{len(graph.nodes)}/").graph
@@ -106,26 +121,41 @@ def _network(graph: _Graph, model: Model, x: str, numbers: dict[int, str]) -> st
     weights = model.weights
     if not (models := local_models(weights)):
         return run(list(weights.values()))
-    logits = graph("Add", graph.double(graph("Mul", graph("Slice", x, [0], [1], [1]), np.float32(0))), np.log(weights[ROWS]))
+    logits = graph(
+        "Add", graph.double(graph("Mul", graph("Slice", x, [0], [1], [1]), np.float32(0))), np.log(weights[ROWS])
+    )
     for index, value in numbers.items():
-        outside = graph("Max", graph("Sub", weights[LOW][:, index], value), graph("Sub", value, weights[HIGH][:, index]), 0.0)
+        outside = graph(
+            "Max", graph("Sub", weights[LOW][:, index], value), graph("Sub", value, weights[HIGH][:, index]), 0.0
+        )
         outside = graph("Div", graph("Where", graph("IsNaN", value), 0.0, outside), weights[REACH][index])
         logits = graph("Sub", logits, graph("Mul", outside, outside))
     shares = graph.single(graph("Softmax", logits, axis=1))
-    return graph("Sum", *(graph("Mul", graph("Gather", shares, [index], axis=1), run(arrays)) for index, arrays in enumerate(models)))
+    return graph(
+        "Sum",
+        *(graph("Mul", graph("Gather", shares, [index], axis=1), run(arrays)) for index, arrays in enumerate(models)),
+    )
 
 
 def _decisions(graph: _Graph, model: Model, x: str, outputs: str) -> dict[str, tuple[str, int]]:
     blueprint, labels = model.blueprint, np.array(model.blueprint.target.classes, object)
     if blueprint.target.kind == "multiclass":
-        chosen, score = graph("ArgMax", outputs, axis=1, keepdims=0), graph("ReduceMax", graph("Softmax", outputs, axis=1), [1], keepdims=0)
+        chosen, score = (
+            graph("ArgMax", outputs, axis=1, keepdims=0),
+            graph("ReduceMax", graph("Softmax", outputs, axis=1), [1], keepdims=0),
+        )
     elif blueprint.autoencoder:
         errors = graph("Sub", outputs, x)
         score = graph("ReduceMean", graph("Mul", errors, errors), [1], keepdims=0)
     else:
         score = graph("Squeeze", outputs, [1])
     if blueprint.target.kind == "regression":
-        return {"prediction": (graph("Add", graph("Mul", graph.double(score), blueprint.spread), blueprint.centre), TensorProto.DOUBLE)}
+        return {
+            "prediction": (
+                graph("Add", graph("Mul", graph.double(score), blueprint.spread), blueprint.centre),
+                TensorProto.DOUBLE,
+            )
+        }
     if blueprint.target.kind == "binary":
         chosen = graph("Cast", graph("Greater", score, np.float32(model.threshold)), to=TensorProto.INT64)
     return {"prediction": (graph("Gather", labels, chosen), TensorProto.STRING), "score": (score, TensorProto.FLOAT)}
@@ -136,7 +166,9 @@ def to_onnx(model: Model) -> onnx.ModelProto:
     for index, feature in enumerate(model.blueprint.encoder.features):
         if isinstance(feature, Categories):
             cells = graph.column(feature.name, TensorProto.STRING)
-            encoded += [graph.double(graph.is_any(cells, [level] if level else MISSING_WORDS)) for level in feature.levels]
+            encoded += [
+                graph.double(graph.is_any(cells, [level] if level else MISSING_WORDS)) for level in feature.levels
+            ]
         else:
             numbers[index] = _number(graph, feature.name, feature.name in model.blueprint.worded)
             encoded += _encode_number(graph, feature, numbers[index])
@@ -147,7 +179,9 @@ def to_onnx(model: Model) -> onnx.ModelProto:
         graph.nodes.append(helper.make_node("Identity", [value], [name]))
         outputs.append(helper.make_tensor_value_info(name, kind, ["rows"]))
     whole = helper.make_graph(graph.nodes, "flwr-iot", graph.inputs, outputs, graph.constants)
-    return helper.make_model(whole, opset_imports=[helper.make_opsetid("", OPSET)], ir_version=IR_VERSION, producer_name="flwr-iot")
+    return helper.make_model(
+        whole, opset_imports=[helper.make_opsetid("", OPSET)], ir_version=IR_VERSION, producer_name="flwr-iot"
+    )
 
 
 def export(run: str | Path, out: str | Path | None = None) -> Path:

@@ -50,7 +50,10 @@ def _blocks(model: Model, source: Source, decimal: str | None, notes: list[str])
     for block in read_blocks(source, limited=False):
         table = Table([block], block.source, spelling)
         y, new = target.read(table) if target.name in table else (None, [])
-        found = [*table.notes, *(f"The model knows no label {label!r}, so such rows are not scored." for label in new[:5])]
+        found = [
+            *table.notes,
+            *(f"The model knows no label {label!r}, so such rows are not scored." for label in new[:5]),
+        ]
         notes += [note for note in found if note not in notes and len(notes) < 20]
         if table.size:
             yield model.blueprint.read(table), y
@@ -62,7 +65,12 @@ def _columns(model: Model, scores: NDArray[Any], for_spreadsheet: bool) -> Any:
         return pa.table({"prediction": scores})
     labels = pa.array([as_text(label) if for_spreadsheet else label for label in target.classes])
     prediction = labels.take(metrics.decide(target.kind, scores, model.threshold))
-    return pa.table({"prediction": prediction, "score": scores if target.kind == "binary" else metrics.probabilities(scores).max(axis=1)})
+    return pa.table(
+        {
+            "prediction": prediction,
+            "score": scores if target.kind == "binary" else metrics.probabilities(scores).max(axis=1),
+        }
+    )
 
 
 def predict(run: str | Path, table: Source, out: str | Path | None = None, *, decimal: str | None = None) -> Prediction:
@@ -87,13 +95,19 @@ def predict(run: str | Path, table: Source, out: str | Path | None = None, *, de
             if out is None:
                 kept.append(_columns(model, scores, for_spreadsheet=False))
             else:
-                pyarrow.csv.write_csv(_columns(model, scores, for_spreadsheet=True), file, pyarrow.csv.WriteOptions(include_header=False))
+                pyarrow.csv.write_csv(
+                    _columns(model, scores, for_spreadsheet=True), file, pyarrow.csv.WriteOptions(include_header=False)
+                )
             if y is not None and (known := ~np.isnan(y)).any():
                 labelled.append((y[known].astype(np.int16 if model.blueprint.target.classes else float), scores[known]))
         if not result.rows:
             raise DataError(f"{source_name(table)} has no rows of readings.")
     if out is None:
-        result.frame = pa.concat_tables(kept).to_pandas().set_axis(table.index if isinstance(table, pd.DataFrame) else range(result.rows))
+        result.frame = (
+            pa.concat_tables(kept)
+            .to_pandas()
+            .set_axis(table.index if isinstance(table, pd.DataFrame) else range(result.rows))
+        )
     if labelled:
         y, scores = map(np.concatenate, zip(*labelled, strict=True))
         result.scores = metrics.measure(model.blueprint.target.kind, y, scores, model.threshold)

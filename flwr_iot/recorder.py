@@ -42,14 +42,21 @@ class Recorder:
         self._next_checkpoint = 0.0
 
     def record(self, row: dict[str, Any], attendance: Attendance) -> None:
-        self.logs[CLIENTS_FILE].append([
-            {
-                "round": row["round"], "client": client, "status": visit.status, "score": visit.score, "steps": visit.steps,
-                "simulated_seconds": round(visit.simulated_seconds, 4), "rebalancing": visit.rebalancing.name.lower(),
-                "cause": visit.cause,
-            }
-            for client, visit in attendance.visits.items()
-        ])  # fmt: skip
+        self.logs[CLIENTS_FILE].append(
+            [
+                {
+                    "round": row["round"],
+                    "client": client,
+                    "status": visit.status,
+                    "score": visit.score,
+                    "steps": visit.steps,
+                    "simulated_seconds": round(visit.simulated_seconds, 4),
+                    "rebalancing": visit.rebalancing.name.lower(),
+                    "cause": visit.cause,
+                }
+                for client, visit in attendance.visits.items()
+            ]
+        )
         self.logs[ROUNDS_FILE].append([row])
         if time.monotonic() >= self._next_checkpoint or self.server.progress.is_over(self.server.config):
             self.save()
@@ -57,9 +64,11 @@ class Recorder:
     def save(self) -> None:
         began = time.monotonic()
         groups, progress = self.server.progress.pack()
-        state = getattr(self.server.stateful, "state_dict", dict)()
+        state: dict[str, Any] = getattr(self.server.stateful, "state_dict", dict)()
         groups["strategy"] = {key: np.asarray(array) for key, array in state.items()}
-        groups["clients"] = {str(node): np.frombuffer(state_to_bytes(state), np.uint8) for node, state in self.client_states.items()}
+        groups["clients"] = {
+            str(node): np.frombuffer(state_to_bytes(state), np.uint8) for node, state in self.client_states.items()
+        }
         values = {
             "progress": progress,
             "logs": {name: log.mark() for name, log in self.logs.items()},
@@ -81,19 +90,27 @@ class Recorder:
             raise SettingsError(f"The data has changed since the run in {self.folder} began, so it cannot carry on.")
         then, now = saved.values["settings"], self._fixed_settings
         if changed := sorted(name for name in then.keys() | now.keys() if then.get(name) != now.get(name)):
-            raise SettingsError(f"The run began with {flag(changed[0])} {then.get(changed[0])}, which cannot change on --resume.")
+            raise SettingsError(
+                f"The run began with {flag(changed[0])} {then.get(changed[0])}, which cannot change on --resume."
+            )
         progress, marks = Progress.unpack(saved.groups, saved.values["progress"]), saved.values["logs"]
         if progress.rounds > (config.rounds or 0):
-            raise SettingsError(f"The run has done {progress.rounds} rounds already, so it cannot end after {config.rounds}.")
+            raise SettingsError(
+                f"The run has done {progress.rounds} rounds already, so it cannot end after {config.rounds}."
+            )
         for name, log in self.logs.items():
             log.check(marks[name])
         if ":" in config.strategy and not hasattr(server.stateful, "load_state_dict"):
-            LOG.warning("%s has no state_dict and load_state_dict, so the run is replayed from round 1.", config.strategy)
+            LOG.warning(
+                "%s has no state_dict and load_state_dict, so the run is replayed from round 1.", config.strategy
+            )
             marks = {name: [0, 0] for name in marks}
             self.save()  # the logs are about to lose rounds that the old checkpoint counts on
         else:
             server.progress = progress
             getattr(server.stateful, "load_state_dict", dict)(saved.groups["strategy"])
-            self.client_states = {int(node): state_from_bytes(data.tobytes()) for node, data in saved.groups["clients"].items()}
+            self.client_states = {
+                int(node): state_from_bytes(data.tobytes()) for node, data in saved.groups["clients"].items()
+            }
         for name, log in self.logs.items():
             log.cut_back(marks[name])

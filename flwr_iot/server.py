@@ -21,7 +21,7 @@ from .progress import Progress
 from .seeds import generator, globals_restored, seed_globals
 from .strategies import RuleStrategy
 from .strategies.records import screen, to_record, to_weights
-from .strategies.rules import RoundReport, score
+from .strategies.rules import RoundReport
 from .strategies.updates import TooFewUpdatesError, Update, Updates, like
 
 RoundListener = Callable[[dict[str, Any], Attendance], None]
@@ -34,7 +34,9 @@ _MOST_REPORTED_CAUSES = 20
 class Server:
     def __init__(self, config: Config, blueprint: Blueprint, judge: Judge, nodes: int) -> None:
         self.config, self.judge, self.nodes, self.faults = config, judge, nodes, Faults(config)
-        self.progress = Progress.start(blueprint.initial_weights(generator(config.seed, "weights")), self.faults.clients)
+        self.progress = Progress.start(
+            blueprint.initial_weights(generator(config.seed, "weights")), self.faults.clients
+        )
         self.strategy, self.stateful = build_strategy(Needs(config, nodes, self._rank))
         self._reported: set[str] = set()
 
@@ -53,7 +55,8 @@ class Server:
                 listener(*self._round(grid, self.progress.rounds + 1))
         if self.progress.final is None:
             raise RunFailedError(
-                f"No round brought the {self.config.min_updates} updates in time that it needs, so nothing was learnt."
+                f"No round had enough sound updates in time (--min-updates {self.config.min_updates}), so nothing was "
+                "learnt. clients.csv says what became of each."
             )
 
     def _round(self, grid: VirtualGrid, number: int) -> tuple[dict[str, Any], Attendance]:
@@ -73,7 +76,9 @@ class Server:
             served = report.served or report.weights
             verdict = self.judge.verdict(served)
             if not verdict.loss < _DIVERGED_LOSS:
-                raise RunFailedError(f"The model diverged in round {number}: its loss is {verdict.loss:.3g}. Lower --lr or --server-lr.")
+                raise RunFailedError(
+                    f"The model diverged in round {number}: its loss is {verdict.loss:.3g}. Lower --lr or --server-lr."
+                )
             progress.accept(number, served, verdict, bool(self.config.keep_best))
         elif progress.final is None:
             progress.latest = self.judge.verdict(progress.weights).metrics
@@ -95,7 +100,10 @@ class Server:
 
     def _aggregate(self, number: int, updates: Updates) -> RoundReport:
         """Our rules fold updates as they arrive. Any other strategy gets a list of the sound replies."""
-        if isinstance(self.strategy, RuleStrategy) and type(self.strategy).aggregate_train is RuleStrategy.aggregate_train:
+        if (
+            isinstance(self.strategy, RuleStrategy)
+            and type(self.strategy).aggregate_train is RuleStrategy.aggregate_train
+        ):
             updates.min_updates = max(updates.min_updates, self.strategy.min_updates)
             return self.strategy.apply(number, updates)
         try:
@@ -118,7 +126,9 @@ class Server:
         if ":" not in self.config.strategy:
             return
         seed_globals(self.config.seed, "evaluate", number)
-        messages = list(self.strategy.configure_evaluate(number, to_record(self.progress.weights), ConfigRecord(), grid))
+        messages = list(
+            self.strategy.configure_evaluate(number, to_record(self.progress.weights), ConfigRecord(), grid)
+        )
         if messages:
             replies = Attendance(self.faults, number, 0).replies(grid, messages)
             self.strategy.aggregate_evaluate(number, list(replies))
@@ -150,6 +160,7 @@ class Server:
             raise RunFailedError(f"No client succeeded in round {number}: {cause.rstrip('.')}.{advice}")
         if report.weights is None and not self.progress.unchanged_rounds:
             LOG.warning(
-                "Round %s left the model as it was, with %s updates of the %s needed. rounds.csv marks every such round.",
+                "Round %s left the model as it was, with %s updates of the %s needed. rounds.csv marks every such "
+                "round.",
                 number, attendance.count(TOOK_PART), self.config.min_updates,
             )  # fmt: skip

@@ -80,9 +80,13 @@ class Run(AbstractContextManager["Run"]):
         settings = read_settings(folder / CONFIG_FILE)
         config, before = Config.checked(settings | changes), Config(**settings)
         for name in changes:
-            if name not in FREE_ON_RESUME and getattr(config, name) != (folder if name == "out" else getattr(before, name)):
+            if name not in FREE_ON_RESUME and getattr(config, name) != (
+                folder if name == "out" else getattr(before, name)
+            ):
                 free = ", ".join(map(flag, FREE_ON_RESUME))
-                raise SettingsError(f"--resume keeps the run's own settings, so {flag(name)} cannot change. These can: {free}.")
+                raise SettingsError(
+                    f"--resume keeps the run's own settings, so {flag(name)} cannot change. These can: {free}."
+                )
         return cls(prepare(config if config.engine == "ray" else config.but(ray_address=None)), folder, resuming=True)
 
     def finish(self, on_round: OnRound | None = None, report: bool = True) -> Results:
@@ -93,7 +97,9 @@ class Run(AbstractContextManager["Run"]):
         except OSError as error:
             if error.errno not in _DISK_ERRORS:
                 raise
-            raise RunFailedError(f"Cannot write: {error.strerror}. Make room, then carry on with --resume {self.folder}") from None
+            raise RunFailedError(
+                f"Cannot write: {error.strerror}. Make room, then carry on with --resume {self.folder}"
+            ) from None
         return Results(self.folder)
 
     def _train(self, on_round: OnRound | None) -> None:

@@ -81,7 +81,12 @@ class Assessment:
 
     def holdout_file(self) -> bytes:
         kept = self.job.data.kept
-        columns = {"row": self.rows if kept is None else kept[self.rows], "unseen": self.unseen, "actual": self.y, "predicted": self.predicted}
+        columns = {
+            "row": self.rows if kept is None else kept[self.rows],
+            "unseen": self.unseen,
+            "actual": self.y,
+            "predicted": self.predicted,
+        }
         file = io.BytesIO()
         pyarrow.csv.write_csv(pa.table(columns | ({"score": self.scores} if self.kind == "binary" else {})), file)
         return file.getvalue()
@@ -90,9 +95,10 @@ class Assessment:
         job, kind, threshold = self.job, self.kind, self.model.threshold
         data, unseen = job.data, self.unseen
         baseline, baseline_scores = metrics.trivial(kind, len(data.target.classes), data.y[job.split.train], self.y)
-        summary = describe_data(job) | {
+        summary: dict[str, Any] = describe_data(job) | {
             "holdout": metrics.measure(kind, self.y, self.scores, threshold),
-            "unseen": metrics.measure(kind, self.y[unseen], self.scores[unseen], threshold) | {"rows": int(unseen.sum())},
+            "unseen": metrics.measure(kind, self.y[unseen], self.scores[unseen], threshold)
+            | {"rows": int(unseen.sum())},
             "baseline": baseline_scores | {"name": baseline},
             "selected_on": not len(job.split.holdout),
             "threshold": threshold if kind == "binary" else None,
@@ -116,17 +122,24 @@ class Assessment:
             summary["unseen"]["classes"] = class_rows(data, self.y[unseen])
             summary["confusion"] = counts.tolist()
             summary["per_class"] = {
-                label: {name: float(each[index]) for name, each in metrics.per_class(counts).items()} | {"rows": int(counts[index].sum())}
+                label: {name: float(each[index]) for name, each in metrics.per_class(counts).items()}
+                | {"rows": int(counts[index].sum())}
                 for index, label in enumerate(classes)
             }
-        return summary | {"findings": [*self._findings(summary, rounds), *summary["audit"]["findings"]], "events": self._events(summary)}
+        return summary | {
+            "findings": [*self._findings(summary, rounds), *summary["audit"]["findings"]],
+            "events": self._events(summary),
+        }
 
     def _client_scores(self) -> list[float | None]:
         """Score the final model on each client's own rows."""
         job, name = self.job, metrics.headline(self.kind)
         scores = self.model.scores(job.values[np.concatenate(job.parts)])
         each = zip(job.parts, np.split(scores, np.cumsum(list(map(len, job.parts)))[:-1]), strict=True)
-        return [metrics.measure(self.kind, job.data.y[rows], own, self.model.threshold, wanted=())[name] for rows, own in each]
+        return [
+            metrics.measure(self.kind, job.data.y[rows], own, self.model.threshold, wanted=())[name]
+            for rows, own in each
+        ]
 
     def _findings(self, summary: dict[str, Any], rounds: pd.DataFrame) -> list[str]:
         config, findings = self.job.config, []
@@ -135,7 +148,8 @@ class Assessment:
             findings.append("There is no hold-out: the score was selected on these same rows, so it is optimistic.")
         if final.get("roc_auc") and unseen.get("roc_auc") is not None and final["roc_auc"] - unseen["roc_auc"] > 0.1:
             findings.append(
-                f"The score on unseen rows is far lower: ROC AUC {unseen['roc_auc']:.2f} on the {unseen['rows']:,} rows that "
+                f"The score on unseen rows is far lower: ROC AUC {unseen['roc_auc']:.2f} on the {unseen['rows']:,} "
+                "rows that "
                 f"stand in no training row, against {final['roc_auc']:.2f} on all. Chance is 0.50."
             )
         sign = -1 if name in metrics.LOWER_IS_BETTER else 1
@@ -144,12 +158,15 @@ class Assessment:
         if self.kind == "binary":
             test = self.job.data.y[self.job.split.global_test]
             if not test.any() or not self.y.any():
-                findings.append(f"The {'hold-out' if test.any() else 'global test set'} holds no anomaly, so its scores say little.")
+                findings.append(
+                    f"The {'hold-out' if test.any() else 'global test set'} holds no anomaly, so its scores say little."
+                )
             elif config.select_by == "accuracy" and (config.strategy == "best-local" or config.keep_best):
                 idle = 1 - test.mean()
                 if rewarded := int(((rounds["accuracy"] <= idle) | (rounds["recall"] == 0)).sum()):
                     findings.append(
-                        f"Accuracy rewards a model that finds no anomaly: it scores {idle:.1%} here, which the chosen model "
+                        f"Accuracy rewards a model that finds no anomaly: it scores {idle:.1%} here, which the "
+                        "chosen model "
                         f"did not beat in {rewarded} of {len(rounds)} rounds. Try --select-by f1."
                     )
         return findings
@@ -157,12 +174,16 @@ class Assessment:
     def _events(self, summary: dict[str, Any]) -> list[str]:
         config, events = self.job.config, []
         if summary["clients_without_rows"]:
-            events.append(f"{summary['clients_without_rows']} of the clients had no rows to train on, and sat the run out.")
+            events.append(
+                f"{summary['clients_without_rows']} of the clients had no rows to train on, and sat the run out."
+            )
         for outcome in list(Outcome)[1:]:
             if clients := summary["rebalancing"][outcome.name.lower()]["clients"]:
                 events.append(f"--rebalance {config.rebalance}: {clients} of the clients {outcome.description}.")
         asked = sum(map(sum, summary["attendance"].values()))
-        if missed := [f"{status}: {sum(counts):,}" for status, counts in list(summary["attendance"].items())[1:] if any(counts)]:
+        if missed := [
+            f"{status}: {sum(counts):,}" for status, counts in list(summary["attendance"].items())[1:] if any(counts)
+        ]:
             events.append(f"Of {asked:,} updates asked for, {', '.join(missed)}. clients.csv says whose.")
         if summary["unchanged_rounds"]:
             events.append(f"{summary['unchanged_rounds']} rounds had too few updates, and left the model as it was.")

@@ -39,7 +39,9 @@ def _say(lines: Iterable[str | None], style: str = "") -> None:
 def _show(table: tables.Table) -> None:
     drawn = RichTable(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
     for index, name in enumerate(table.header):
-        drawn.add_column(_CONTROL.sub("", name), justify="left" if index < table.text_columns else "right", overflow="fold")
+        drawn.add_column(
+            _CONTROL.sub("", name), justify="left" if index < table.text_columns else "right", overflow="fold"
+        )
     for row in table.rows[:_MOST_ROWS]:
         drawn.add_row(*(_CONTROL.sub("", cell) for cell in row))
     console.print()
@@ -60,7 +62,8 @@ def show_job(job: "Job") -> None:
     config, sizes = job.config, list(map(len, job.parts))
     _show_data(describe_data(job))
     _say([
-        f"Clients: {len(sizes):,} ({config.partition}), with {min(sizes):,} to {max(sizes):,} rows. Strategy: {config.strategy}. "
+        f"Clients: {len(sizes):,} ({config.partition}), with {min(sizes):,} to {max(sizes):,} rows. Strategy: "
+        f"{config.strategy}. "
         f"Rebalancing: {config.rebalance}. Engine: {config.engine}. Trainer: {config.trainer}."
     ])  # fmt: skip
 
@@ -72,7 +75,9 @@ def _bar(unit: str, done: int, total: int | None) -> Iterator[Callable[[int, int
         progress.TextColumn(unit), progress.MofNCompleteColumn(), progress.BarColumn(),
         progress.TextColumn("{task.description}"), progress.TimeRemainingColumn(), progress.TextColumn("left"),
     )  # fmt: skip
-    with progress.Progress(*columns, console=console, disable=not console.is_terminal, refresh_per_second=4, transient=True) as bar:
+    with progress.Progress(
+        *columns, console=console, disable=not console.is_terminal, refresh_per_second=4, transient=True
+    ) as bar:
         task, printed = bar.add_task("starting", total=total, completed=done), -float(_SECONDS_A_LINE)
 
         def update(done: int, total: int, status: str) -> None:
@@ -116,7 +121,12 @@ def show_inspection(inspection: "Inspection") -> None:
         _show(table)
     console.print()
     _say((f"! {finding}" for finding in summary["findings"]), "yellow")
-    _say([None if summary["findings"] else "The audit passed: it found no leak.", f"Report: {inspection.folder / 'report.html'}"])
+    _say(
+        [
+            None if summary["findings"] else "The audit passed: it found no leak.",
+            f"Report: {inspection.folder / 'report.html'}",
+        ]
+    )
 
 
 def show_study(outcome: "Outcome") -> None:

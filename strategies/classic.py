@@ -44,7 +44,9 @@ class RuleStrategy(RuleHolder, FlowerFedAvg):
     def __repr__(self) -> str:
         return f"{type(self).__name__}(min_updates={self.min_updates})"
 
-    def configure_fit(self, server_round: int, parameters: Parameters, client_manager: ClientManager) -> list[tuple[ClientProxy, FitIns]]:
+    def configure_fit(
+        self, server_round: int, parameters: Parameters, client_manager: ClientManager
+    ) -> list[tuple[ClientProxy, FitIns]]:
         self.current = _to_weights(parameters)
         return super().configure_fit(server_round, parameters, client_manager)
 
@@ -68,7 +70,10 @@ class RuleStrategy(RuleHolder, FlowerFedAvg):
         metrics = dict(self.fit_metrics_aggregation_fn(sound)) if self.fit_metrics_aggregation_fn and sound else {}
         metrics |= {"accepted": len(updates.accepted), "rejected": len(report.rejected)}
         if report.winners:
-            metrics |= {"winner": report.winners[0], **{f"score/{cid}": score[0] for cid, score in report.scores.items()}}
+            metrics |= {
+                "winner": report.winners[0],
+                **{f"score/{cid}": score[0] for cid, score in report.scores.items()},
+            }
         return None if report.weights is None else ndarrays_to_parameters(list(report.weights.values())), metrics
 
     def aggregate_evaluate(

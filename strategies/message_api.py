@@ -32,25 +32,37 @@ class RuleStrategy(RuleHolder, FlowerFedAvg):
         self._asked: set[int] = set()
 
     def start(
-        self, grid: Grid, initial_arrays: ArrayRecord, num_rounds: int = 3, timeout: float = 3600, *args: Any, **kwargs: Any
+        self,
+        grid: Grid,
+        initial_arrays: ArrayRecord,
+        num_rounds: int = 3,
+        timeout: float = 3600,
+        *args: Any,
+        **kwargs: Any,
     ) -> Result:
         result = super().start(grid, initial_arrays, num_rounds, self.round_timeout or timeout, *args, **kwargs)
         result.arrays = result.arrays or initial_arrays  # Flower returns no model if no round changed it
         return result
 
-    def configure_train(self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid) -> Iterable[Message]:
+    def configure_train(
+        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
+    ) -> Iterable[Message]:
         self.current = to_weights(arrays)
         messages = list(super().configure_train(server_round, arrays, config, grid))
         self._asked = {message.metadata.dst_node_id for message in messages}
         return messages
 
-    def aggregate_train(self, server_round: int, replies: Iterable[Message]) -> tuple[ArrayRecord | None, MetricRecord | None]:
+    def aggregate_train(
+        self, server_round: int, replies: Iterable[Message]
+    ) -> tuple[ArrayRecord | None, MetricRecord | None]:
         replies = in_client_order(replies)
         updates = screen(replies, self.current, self.weighted_by_key, self.min_updates)
         for node in sorted(self._asked - {reply.metadata.src_node_id for reply in replies}):
             updates.reject(node, "it did not reply in time")
         report = self.apply(server_round, updates)
-        sound = [reply.content for reply in replies if reply.has_content() and reply.metadata.src_node_id in updates.accepted]
+        sound = [
+            reply.content for reply in replies if reply.has_content() and reply.metadata.src_node_id in updates.accepted
+        ]
         metrics = self._pooled(self.train_metrics_aggr_fn, sound) or MetricRecord()
         metrics["accepted"], metrics["rejected"] = len(updates.accepted), len(report.rejected)
         if report.winners:

@@ -64,7 +64,11 @@ def weighted_mean(updates: Iterable[Update]) -> tuple[Weights, Weights]:
 
 def trainable(weights: Weights) -> list[str]:
     """Return the arrays that a server step may move. A step past the mean could make a variance negative."""
-    return [key for key, array in weights.items() if array.dtype.kind == "f" and not key.endswith(("running_mean", "running_var"))]
+    return [
+        key
+        for key, array in weights.items()
+        if array.dtype.kind == "f" and not key.endswith(("running_mean", "running_var"))
+    ]
 
 
 class Average:

@@ -8,7 +8,9 @@ from flwr_iot import Config
 from flwr_iot.engines.private import flower_session
 from flwr_iot.simulation import Run
 
-settings.register_profile("seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck))
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
 settings.load_profile("seeded")
 
 

@@ -29,7 +29,9 @@ def environment(**extra):
 
 
 def cli(*arguments, status=0, cwd=None, **extra):
-    done = subprocess.run([*COMMAND, *map(str, arguments)], capture_output=True, text=True, cwd=cwd, env=environment(**extra), timeout=300)
+    done = subprocess.run(
+        [*COMMAND, *map(str, arguments)], capture_output=True, text=True, cwd=cwd, env=environment(**extra), timeout=300
+    )
     assert done.returncode == status, done.stdout + done.stderr
     return done
 
@@ -37,7 +39,15 @@ def cli(*arguments, status=0, cwd=None, **extra):
 @cache
 def _namespace():
     # The process namespace ends whatever the command leaves running.
-    command = ["unshare", *["--map-root-user"] * (os.geteuid() != 0), "--net", "--pid", "--fork", "--kill-child", "--mount-proc"]
+    command = [
+        "unshare",
+        *["--map-root-user"] * (os.geteuid() != 0),
+        "--net",
+        "--pid",
+        "--fork",
+        "--kill-child",
+        "--mount-proc",
+    ]
     command += ["sh", "-c", 'ip link set lo up && "$@"', "sh"]
     try:
         subprocess.run([*command, "true"], check=True, capture_output=True)
@@ -51,7 +61,15 @@ def isolated(command, cwd=None, env=None):
     if _namespace() is None:
         pytest.skip("this system gives no network namespaces")
     env = env or environment(**NO_TELEMETRY)
-    done = subprocess.run([*_namespace(), *map(str, command)], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, cwd=cwd, env=env, timeout=400)
+    done = subprocess.run(
+        [*_namespace(), *map(str, command)],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        cwd=cwd,
+        env=env,
+        timeout=400,
+    )
     assert done.returncode == 0, done.stdout[-6000:]
     return done.stdout
 
@@ -59,14 +77,24 @@ def isolated(command, cwd=None, env=None):
 def sensors(rows=900, seed=0):
     """A small synthetic table with a target of each kind. Tests name their features, so the others do not leak."""
     rng = np.random.default_rng(seed)
-    heat, load, mode = rng.normal(40, 8, rows).round(2), rng.uniform(0, 100, rows).round(1), rng.choice(["eco", "full power"], rows)
+    heat, load, mode = (
+        rng.normal(40, 8, rows).round(2),
+        rng.uniform(0, 100, rows).round(1),
+        rng.choice(["eco", "full power"], rows),
+    )
     strain = (heat - 40) / 8 + (load - 50) / 30 + (mode == "eco") * 0.5
-    return pd.DataFrame({
-        "heat": heat, "load": load, "mode": mode, "fan": rng.choice(["on", "off"], rows), "site": rng.choice(["north", "south", "west"], rows),
-        "state": np.where(strain + rng.normal(0, 0.2, rows) > 1.5, "Fault", "ok"),
-        "level": np.array(["low", "middle", "high"])[np.digitize(strain, [-0.5, 1])],
-        "watts": (200 + 30 * strain + rng.normal(0, 2, rows)).round(1),
-    })  # fmt: skip
+    return pd.DataFrame(
+        {
+            "heat": heat,
+            "load": load,
+            "mode": mode,
+            "fan": rng.choice(["on", "off"], rows),
+            "site": rng.choice(["north", "south", "west"], rows),
+            "state": np.where(strain + rng.normal(0, 0.2, rows) > 1.5, "Fault", "ok"),
+            "level": np.array(["low", "middle", "high"])[np.digitize(strain, [-0.5, 1])],
+            "watts": (200 + 30 * strain + rng.normal(0, 2, rows)).round(1),
+        }
+    )
 
 
 SMALL = {"target": "state", "features": ("heat", "load", "mode", "fan"), "clients": 4, "rounds": 3, "engine": "local"}
@@ -75,7 +103,10 @@ SMALL = {"target": "state", "features": ("heat", "load", "mode", "fan"), "client
 def flags(settings):
     words = []
     for name, value in settings.items():
-        words += ["--" + name.replace("_", "-"), *([] if value is True else [",".join(value) if isinstance(value, tuple) else value])]
+        words += [
+            "--" + name.replace("_", "-"),
+            *([] if value is True else [",".join(value) if isinstance(value, tuple) else value]),
+        ]
     return words
 
 

@@ -27,7 +27,8 @@ def counting(message, context, call_next):
     reply = call_next(message, context)
     shift = np.float32(1e-3 * (count["count"] + np.random.random()))
     for key, array in reply.content["arrays"].items():
-        reply.content["arrays"][key] = type(array)(array.numpy() + shift)
+        if array.dtype == "float32":
+            reply.content["arrays"][key] = type(array)(array.numpy() + shift)
     return reply
 
 
@@ -70,7 +71,10 @@ class Halving(FedAvg):
     def aggregate_train(self, server_round, replies):
         mean, metrics = super().aggregate_train(server_round, replies)
         self.rate /= 2
-        stepped = {key: type(old)(old.numpy() + self.rate * (mean[key].numpy() - old.numpy())) for key, old in self.before.items()}
+        stepped = {
+            key: type(old)(old.numpy() + self.rate * (mean[key].numpy() - old.numpy()))
+            for key, old in self.before.items()
+        }
         return ArrayRecord(stepped), metrics
 
     def state_dict(self):

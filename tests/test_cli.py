@@ -11,9 +11,22 @@ from flwr_iot.methods import STRATEGIES
 
 
 def test_the_headline_command(tmp_path):
-    command = [sys.executable, ROOT / "run_sim.py", "--strategy", "best-local", "--clients", "35", "--hetero", "--rounds", "3"]
+    command = [
+        sys.executable,
+        ROOT / "run_sim.py",
+        "--strategy",
+        "best-local",
+        "--clients",
+        "35",
+        "--hetero",
+        "--rounds",
+        "3",
+    ]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, env=environment(), check=True)
-    assert all(words in done.stdout for words in ("SYNTHETIC", "Round 3/3", "Average precision", "Unseen rows", "always anomalous"))
+    assert all(
+        words in done.stdout
+        for words in ("SYNTHETIC", "Round 3/3", "Average precision", "Unseen rows", "always anomalous")
+    )
     assert not [line for line in done.stderr.splitlines() if not line.startswith("Compiling")]
     assert len(list(tmp_path.glob("runs/*/report.html"))) == 1
 
@@ -21,10 +34,25 @@ def test_the_headline_command(tmp_path):
 def test_help_loads_no_heavy_library_and_shows_groups_defaults_and_examples():
     done = cli("run", "--help", PYTHONPROFILEIMPORTTIME="1")
     assert all(words in done.stdout for words in ("Federation", "Faults", "default", "Examples", "best-local"))
-    assert not {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()} & {"numpy", "flwr", "ray", "torch", "pandas"}
+    assert not {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()} & {
+        "numpy",
+        "flwr",
+        "ray",
+        "torch",
+        "pandas",
+    }
 
 
-@pytest.mark.parametrize(("name", "table"), [("task", TASKS), ("split", SPLITS), ("partition", PARTITIONS), ("rebalance", REBALANCERS), ("strategy", STRATEGIES)])
+@pytest.mark.parametrize(
+    ("name", "table"),
+    [
+        ("task", TASKS),
+        ("split", SPLITS),
+        ("partition", PARTITIONS),
+        ("rebalance", REBALANCERS),
+        ("strategy", STRATEGIES),
+    ],
+)
 def test_help_names_every_choice(name, table):
     assert [choice for choice in table if choice not in Config.model_fields[name].description] == []
 

@@ -25,7 +25,8 @@ def draw(rebalancer, seed=0):
 
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_matrix])
 @pytest.mark.parametrize(
-    ("name", "sampler"), [("random", RandomOverSampler), ("undersample", RandomUnderSampler), ("smote", SMOTE), ("adasyn", ADASYN)]
+    ("name", "sampler"),
+    [("random", RandomOverSampler), ("undersample", RandomUnderSampler), ("smote", SMOTE), ("adasyn", ADASYN)],
 )
 def test_every_round_equals_imbalanced_learn(name, sampler, form):
     x, y = rows()
@@ -108,8 +109,12 @@ def test_any_module_and_sampler_on_windows_of_integers():
     x, y = rows(apart=3)
     windows = (10 * x).astype(int).reshape(-1, 1, 3)
     torch.manual_seed(0)
-    module = torch.nn.Sequential(torch.nn.Conv1d(1, 4, 2), torch.nn.Flatten(), torch.nn.BatchNorm1d(8), torch.nn.Linear(8, 1))
-    client = RebalancingClient(module, windows, y, sampler=SMOTEENN(), training=Training(lr=0.02, batch_size=7, epochs=3))
+    module = torch.nn.Sequential(
+        torch.nn.Conv1d(1, 4, 2), torch.nn.Flatten(), torch.nn.BatchNorm1d(8), torch.nn.Linear(8, 1)
+    )
+    client = RebalancingClient(
+        module, windows, y, sampler=SMOTEENN(), training=Training(lr=0.02, batch_size=7, epochs=3)
+    )
     assert (draw(client.rebalancer)[0] % 1).any()
     weights, count, metrics = client.fit(client.get_parameters({}), {})
     _, _, counts = client.evaluate(weights, {})

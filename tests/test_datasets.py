@@ -15,7 +15,10 @@ from flwr_iot.datasets.audit import audit, full_audit
 from flwr_iot.datasets.exchange import exchange
 
 FEATURES = ["heat", "load", "mode"]
-DATA = {target: load(sensors(), target=target, features=FEATURES, client_column="site", timed=True) for target in ("state", "level", "watts")}
+DATA = {
+    target: load(sensors(), target=target, features=FEATURES, client_column="site", timed=True)
+    for target in ("state", "level", "watts")
+}
 ALL = np.arange(900)
 
 
@@ -50,7 +53,9 @@ def test_hetero_follows_the_papers_shares_and_leaves_enough_for_smote():
     for tail in stats.norm.sf(np.abs(rng().standard_normal(35))):
         shares.append(left * tail)
         left -= shares[-1]
-    np.testing.assert_allclose([len(part) for part in parts], 18 + np.array(shares) / sum(shares) * (len(data.y) - 35 * 18), atol=2)
+    np.testing.assert_allclose(
+        [len(part) for part in parts], 18 + np.array(shares) / sum(shares) * (len(data.y) - 35 * 18), atol=2
+    )
 
 
 def test_skewed_has_two_plain_clients_and_two_ranges():
@@ -77,7 +82,11 @@ def test_the_other_partitions_are_as_uneven_as_they_claim():
     assert spread("clusters", lambda part: heat[part].mean()) > 3 * spread("iid", lambda part: heat[part].mean())
     ranges = [heat[part] for part in partition(data, ALL, 5, "sorted", rng=rng(), column="Heat")]
     assert np.all(np.diff(np.concatenate(list(map(np.sort, ranges)))) >= 0)
-    assert [set(data.owners[part]) for part in partition(data, ALL, 3, "column", rng=rng())] == [{"north"}, {"south"}, {"west"}]
+    assert [set(data.owners[part]) for part in partition(data, ALL, 3, "column", rng=rng())] == [
+        {"north"},
+        {"south"},
+        {"west"},
+    ]
 
 
 @pytest.mark.parametrize("method", SPLITS)
@@ -97,10 +106,17 @@ def test_splits_use_each_row_once_and_keep_their_promise(method):
 
 def test_the_encoding_is_scikit_learns():
     features = DATA["state"].features
-    expected = np.hstack([StandardScaler().fit_transform(features[["heat", "load"]]), OneHotEncoder(sparse_output=False).fit_transform(features[["mode"]])])
+    expected = np.hstack(
+        [
+            StandardScaler().fit_transform(features[["heat", "load"]]),
+            OneHotEncoder(sparse_output=False).fit_transform(features[["mode"]]),
+        ]
+    )
     np.testing.assert_allclose(encoded(fit_encoder(describe(features)), features), expected, atol=1e-5)
     encoder = fit_encoder(describe(features[["heat"]], ALL[:800]), quantiles=True)
-    splines = SplineTransformer(degree=1, knots=np.array(encoder.features[0].knots)[:, None]).fit_transform(features[["heat"]])
+    splines = SplineTransformer(degree=1, knots=np.array(encoder.features[0].knots)[:, None]).fit_transform(
+        features[["heat"]]
+    )
     np.testing.assert_allclose(encoded(encoder, features)[:, 1:], splines, atol=1e-5)
 
 
@@ -126,7 +142,9 @@ def test_clients_statistics_add_up_to_the_pooled_ones():
     parts = np.split(np.argsort(features["load"].to_numpy()), [100, 500])
     merged, pooled = merge([describe(features, part) for part in parts]), describe(features)
     assert merged["mode"] == pooled["mode"]
-    assert (merged["load"].mean, merged["load"].variance) == pytest.approx((pooled["load"].mean, pooled["load"].variance))
+    assert (merged["load"].mean, merged["load"].variance) == pytest.approx(
+        (pooled["load"].mean, pooled["load"].variance)
+    )
     np.testing.assert_allclose(merged["load"].quantiles, pooled["load"].quantiles, atol=1.5)
 
 
@@ -148,7 +166,10 @@ def test_the_audit_finds_what_was_planted():
     assert not full_audit(DATA["state"], split(DATA["state"], rng=rng()), rng()).findings
 
 
-@pytest.mark.parametrize(("device", "verdict"), [("Modbus", "Memorised"), ("GPS_Tracker", None), ("Fridge", "Near chance"), ("Garage_Door", "Near chance")])
+@pytest.mark.parametrize(
+    ("device", "verdict"),
+    [("Modbus", "Memorised"), ("GPS_Tracker", None), ("Fridge", "Near chance"), ("Garage_Door", "Near chance")],
+)
 def test_the_audit_of_real_tables(device, verdict):
     data = load(real(f"ton_iot/Train_Test_IoT_{device}.csv"))
     findings = full_audit(data, split(data, rng=rng()), rng()).findings

@@ -19,11 +19,16 @@ from flwr_iot.engines.ray_pool import balance
 HARD = {"partition": "hetero", "clients": 7, "fraction": 0.8, "rebalance": "smote", "mods": ("plugs:counting",)}
 
 
-@pytest.mark.parametrize("more", [{"strategy": "best-local"}, {"model": "plugs:normalised", "strategy": "median"}], ids=["fused", "torch"])
+@pytest.mark.parametrize(
+    "more", [{"strategy": "best-local"}, {"model": "plugs:normalised", "strategy": "median"}], ids=["fused", "torch"]
+)
 def test_engines_and_worker_counts_give_the_same_bytes_and_leave_no_process(run, more):
     before = set(psutil.Process().children(recursive=True))
     places = [("local", None), ("ray", 2), ("flower", 2), *([("ray", 1)] if "model" not in more else [])]
-    assert len({model_bytes(run(**HARD, **more, engine=engine, workers=workers).folder) for engine, workers in places}) == 1
+    assert (
+        len({model_bytes(run(**HARD, **more, engine=engine, workers=workers).folder) for engine, workers in places})
+        == 1
+    )
     assert set(psutil.Process().children(recursive=True)) <= before
 
 
@@ -63,7 +68,10 @@ def test_two_runs_at_once(run, table, tmp_path):
 
 
 def test_a_third_party_app_runs_as_on_flowers_own_engine():
-    results = [json.loads(re.search("RESULT (.*)", isolated([sys.executable, ROOT / "tests/third_party.py", engine]))[1]) for engine in ("stock", "ray", "local")]
+    results = [
+        json.loads(re.search("RESULT (.*)", isolated([sys.executable, ROOT / "tests/third_party.py", engine]))[1])
+        for engine in ("stock", "ray", "local")
+    ]
     assert results == [pytest.approx([2 * (1 + 4 + 9) / 6 * (1 + 2 + 3), 3])] * 3
 
 
@@ -102,29 +110,56 @@ flwr_iot.simulate(flwr_iot.Config(**{settings!r}), check)
 assert "RAY_AUTH_TOKEN" not in os.environ and not ray.is_initialized()
 """
     bare = {name: value for name, value in environment().items() if not name.startswith(("RAY_", "FLWR_"))}
-    trace = ["strace", "-f", "--seccomp-bpf", "-qq", "-e", "trace=connect,bind,sendto,sendmsg,sendmmsg,listen", "-o", tmp_path / "trace"]
+    trace = [
+        "strace",
+        "-f",
+        "--seccomp-bpf",
+        "-qq",
+        "-e",
+        "trace=connect,bind,sendto,sendmsg,sendmmsg,listen",
+        "-o",
+        tmp_path / "trace",
+    ]
     isolated([*trace, sys.executable, "-c", script], env=bare)
     calls = [line for line in (tmp_path / "trace").read_text().splitlines() if "sa_family=AF_INET" in line]
     addresses = {address for line in calls for address in re.findall(r'(?:inet_addr\(|AF_INET6, )"([^"]+)"', line)}
-    assert addresses <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}, [line for line in calls if "127.0.0.1" not in line][:5]
+    assert addresses <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}, [line for line in calls if "127.0.0.1" not in line][
+        :5
+    ]
     assert not [line for line in calls if "htons(53)" in line]
     assert calls or engine == "local"
 
 
 def test_a_cluster_of_two_nodes_that_see_none_of_our_files(run, table, tmp_path):
-    """The nodes start where neither the table, the user's code nor this package can be found."""
-    shutil.copy(ROOT / "tests/plugs.py", tmp_path)
-    (tmp_path / "where.py").write_text(
-        "import flwr_iot, ray\n"
+    """To the nodes, the folder with the table and the user's code is empty."""
+    (project := tmp_path / "project").mkdir()
+    for path in (ROOT / "tests/plugs.py", table):
+        shutil.copy(path, project)
+    (project / "where.py").write_text(
+        "import flwr_iot, os, ray\n"
         "def mod(message, context, call_next):\n"
-        "    assert 'runtime_resources' in flwr_iot.__file__ and 'runtime_resources' in __file__\n"
+        f"    assert 'runtime_resources' in flwr_iot.__file__ and not os.listdir({str(project)!r})\n"
         f"    open({str(tmp_path)!r} + '/node-' + ray.get_runtime_context().get_node_id(), 'w').close()\n"
         "    return call_next(message, context)\n"
     )
-    settings = SMALL | HARD | {"data": table, "engine": "ray", "ray_address": "127.0.0.1:6400", "out": "run", "mods": ("plugs:counting", "where:mod")}
-    node = f"(cd / && ray start --num-cpus 1 --object-store-memory 100000000 --node-ip-address 127.0.0.1 {{}})"
+    remote = {
+        "data": table.name,
+        "engine": "ray",
+        "ray_address": "127.0.0.1:6400",
+        "out": "run",
+        "mods": ("plugs:counting", "where:mod"),
+    }
+    start = "ray start --num-cpus 1 --object-store-memory 100000000 {}"
+    node = f"unshare -m sh -c 'cd / && mount -t tmpfs none {project} && {start}'"
     with temporary_folder() as folder:
-        script = " && ".join([node.format(f"--head --port 6400 --include-dashboard false --temp-dir {folder}"), node.format("--address 127.0.0.1:6400"), '"$@"'])
-        isolated(["sh", "-c", script, "sh", *COMMAND, "run", *flags(settings)], tmp_path, environment(**NO_TELEMETRY, PYTHONPATH=""))
+        script = " && ".join(
+            [
+                node.format(f"--head --port 6400 --include-dashboard false --temp-dir {folder}"),
+                node.format("--address 127.0.0.1:6400"),
+                '"$@"',
+            ]
+        )
+        env = environment(**NO_TELEMETRY, PYTHONPATH="")
+        isolated(["sh", "-c", script, "sh", *COMMAND, "run", *flags(SMALL | HARD | remote)], project, env)
     assert len(list(tmp_path.glob("node-*"))) == 2
-    assert model_bytes(tmp_path / "run") == model_bytes(run(**HARD).folder)
+    assert model_bytes(project / "run") == model_bytes(run(**HARD).folder)

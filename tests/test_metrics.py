@@ -22,8 +22,12 @@ def test_detector_with_ties(seed, digits):
     y, scores = detector(seed, digits)
     counted = reference.precision_recall_fscore_support(y, scores > 0.5, average="binary", zero_division=0)[:3]
     ranked = reference.roc_auc_score(y, scores), reference.average_precision_score(y, scores)
-    assert list(metrics.measure("binary", y, scores, 0.5).values()) == pytest.approx([reference.accuracy_score(y, scores > 0.5), *counted, *ranked])
-    assert mean_loss(scores[:, None], y, "binary") == pytest.approx(reference.log_loss(y, 1 / (1 + np.exp(-scores.astype(float)))), rel=1e-5)
+    assert list(metrics.measure("binary", y, scores, 0.5).values()) == pytest.approx(
+        [reference.accuracy_score(y, scores > 0.5), *counted, *ranked]
+    )
+    assert mean_loss(scores[:, None], y, "binary") == pytest.approx(
+        reference.log_loss(y, 1 / (1 + np.exp(-scores.astype(float)))), rel=1e-5
+    )
 
 
 @given(st.integers(0, 999), st.integers(0, 3))
@@ -47,7 +51,11 @@ def test_many_classes():
 
 def test_regression():
     y, guess = np.random.default_rng(0).normal(size=(2, 50))
-    expected = [reference.mean_absolute_error(y, guess), reference.root_mean_squared_error(y, guess), reference.r2_score(y, guess)]
+    expected = [
+        reference.mean_absolute_error(y, guess),
+        reference.root_mean_squared_error(y, guess),
+        reference.r2_score(y, guess),
+    ]
     assert list(metrics.measure("regression", y, guess).values()) == pytest.approx(expected)
 
 

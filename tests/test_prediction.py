@@ -14,7 +14,11 @@ from flwr_iot.clients import mlp
 from flwr_iot.clients.training import dense
 from flwr_iot.datasets import TASKS, delimited
 
-GAPPY = sensors(1500).pipe(lambda frame: frame.assign(heat=frame["heat"].mask(frame.index % 11 == 0), mode=frame["mode"].mask(frame.index % 13 == 0)))
+GAPPY = sensors(1500).pipe(
+    lambda frame: frame.assign(
+        heat=frame["heat"].mask(frame.index % 11 == 0), mode=frame["mode"].mask(frame.index % 13 == 0)
+    )
+)
 MODBUS = TASKS["modbus"].stand_in(np.random.default_rng(0))[:1500]
 KINDS = {
     "binary": {},
@@ -42,15 +46,25 @@ def test_the_hold_out_gives_the_summarys_scores_exactly(trained, tmp_path):
 def test_onnx_runtime_agrees_with_predict(trained):
     results, frame = trained
     if "mode" in frame:
-        frame = frame.assign(mode=frame["mode"].replace({"eco": " ECO"}).mask(frame.index % 17 == 0, "turbo"), load=frame["load"] * 1.3 - 15)
+        frame = frame.assign(
+            mode=frame["mode"].replace({"eco": " ECO"}).mask(frame.index % 17 == 0, "turbo"),
+            load=frame["load"] * 1.3 - 15,
+        )
     path = export(results.folder)
     onnx.checker.check_model(path, full_check=True)
     session = onnxruntime.InferenceSession(path)
     assert {column.name for column in session.get_inputs()} == set(results.summary["features"])
-    raw = {column.name: frame[column.name].fillna("").to_numpy(object) if column.type == "tensor(string)" else frame[column.name].to_numpy(float) for column in session.get_inputs()}
+    raw = {
+        column.name: frame[column.name].fillna("").to_numpy(object)
+        if column.type == "tensor(string)"
+        else frame[column.name].to_numpy(float)
+        for column in session.get_inputs()
+    }
     expected = predict(results.folder, frame).frame
     for got, (_, column) in zip(session.run(list(expected), raw), expected.items(), strict=True):
-        assert got.tolist() == (column.tolist() if got.dtype == object else pytest.approx(column.tolist(), rel=1e-4, abs=1e-4))
+        assert got.tolist() == (
+            column.tolist() if got.dtype == object else pytest.approx(column.tolist(), rel=1e-4, abs=1e-4)
+        )
 
 
 def test_the_weights_load_into_the_plain_module(run):
@@ -60,13 +74,17 @@ def test_the_weights_load_into_the_plain_module(run):
     module.load_state_dict(load_file(results.folder / "model.safetensors"))
     frame = sensors(20).assign(fan=1.0)
     x = dense(blueprint.encoder.expand(blueprint.encoder.compact(frame)))
-    np.testing.assert_allclose(module(torch.tensor(x)).detach()[:, 0], predict(results.folder, frame).frame["score"], atol=1e-5)
+    np.testing.assert_allclose(
+        module(torch.tensor(x)).detach()[:, 0], predict(results.folder, frame).frame["score"], atol=1e-5
+    )
 
 
 def test_columns_match_by_name_and_rows_keep_their_order(run, tmp_path, monkeypatch):
     monkeypatch.setattr(delimited, "_BLOCK_BYTES", 2000)
     folder, frame = run().folder, sensors(400, seed=5)
-    frame.drop(columns="state").iloc[:, ::-1].rename(columns=str.upper).to_csv(tmp_path / "new.csv", sep=";", decimal=",", index=False)
+    frame.drop(columns="state").iloc[:, ::-1].rename(columns=str.upper).to_csv(
+        tmp_path / "new.csv", sep=";", decimal=",", index=False
+    )
     result = predict(folder, tmp_path / "new.csv", tmp_path / "out.csv")
     written = pd.read_csv(tmp_path / "out.csv")["prediction"]
     assert (result.rows, result.scores, set(written)) == (400, None, {"ok", "Fault"})

@@ -16,7 +16,11 @@ from helpers import real, sensors
 
 from flwr_iot.datasets import TASKS, DataError, delimited, fetch, load, sources
 
-CLEAN = sensors(150)[["heat", "load", "mode", "fan", "state"]].assign(bytes=np.arange(150) ** 2 * 137 % 99_991).rename(columns={"heat": "heat °C"})
+CLEAN = (
+    sensors(150)[["heat", "load", "mode", "fan", "state"]]
+    .assign(bytes=np.arange(150) ** 2 * 137 % 99_991)
+    .rename(columns={"heat": "heat °C"})
+)
 TEXT = CLEAN.to_csv(index=False)
 HEADER, *LINES = TEXT.splitlines()
 
@@ -87,7 +91,8 @@ def test_other_formats(tmp_path):
         archive.writestr("2.csv", CLEAN[50:].to_csv(index=False))
     saved(tmp_path, gzip.compress(TEXT.encode()), "a [1].CSV.GZ")
     saved(tmp_path, lzma.compress(TEXT.encode()), "a.csv.xz")
-    assert len(paths := list(tmp_path.iterdir())) == 5
+    paths = list(tmp_path.iterdir())
+    assert len(paths) == 5
     for path in paths:
         assert_clean(load(path, target="State"))
 
@@ -196,7 +201,9 @@ def test_the_kind_and_the_anomaly(labels, arguments, kind, classes):
     assert (target.kind, target.classes) == (kind, classes)
 
 
-@pytest.mark.parametrize("form", ["%Y-%m-%d %H:%M", "%d/%m/%Y %H:%M", "%m/%d/%Y %I:%M %p", "%d-%b-%y %H:%M", "%d.%m.%Y %H:%M"])
+@pytest.mark.parametrize(
+    "form", ["%Y-%m-%d %H:%M", "%d/%m/%Y %H:%M", "%m/%d/%Y %I:%M %p", "%d-%b-%y %H:%M", "%d.%m.%Y %H:%M"]
+)
 def test_dates_in_any_spelling_give_the_same_order(form):
     moments = pd.Series(pd.date_range("2024-01-01", periods=len(CLEAN), freq="11h")).sample(frac=1, random_state=0)
     data = load(CLEAN.assign(seen=moments.dt.strftime(form).to_numpy()), target="state", timed=True)
@@ -209,7 +216,10 @@ def test_ambiguous_dates_are_refused():
 
 
 @pytest.mark.parametrize("task", TASKS)
-@pytest.mark.parametrize("stamps", [{}, {"date": "25-Apr-19", "time": " 09:14:00 "}, {"ts": 1556208840, "date": "25-Apr-19", "time": "9:14:00"}])
+@pytest.mark.parametrize(
+    "stamps",
+    [{}, {"date": "25-Apr-19", "time": " 09:14:00 "}, {"ts": 1556208840, "date": "25-Apr-19", "time": "9:14:00"}],
+)
 def test_known_tables_are_recognised_in_each_layout(task, stamps):
     data = load(TASKS[task].stand_in(np.random.default_rng(0))[:300].assign(**stamps).rename(columns=str.upper))
     assert (data.task, tuple(data.features), data.synthetic) == (task, TASKS[task].features, False)
@@ -231,7 +241,9 @@ def test_real_spellings_are_one_value():
 def test_fetch_from_a_local_server(tmp_path, monkeypatch):
     content = b"cpu_idle,bytes_in,bytes_out,powerWatts\n90,1,2,100\n"
     saved(tmp_path, content, "raw.csv")
-    with http.server.HTTPServer(("127.0.0.1", 0), partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)) as server:
+    with http.server.HTTPServer(
+        ("127.0.0.1", 0), partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
+    ) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         local = replace(fetch.DOWNLOADS["power"], url=f"http://127.0.0.1:{server.server_port}/")
@@ -239,7 +251,9 @@ def test_fetch_from_a_local_server(tmp_path, monkeypatch):
         with pytest.raises(ConnectionError, match="does not match"):
             fetch.fetch("power", tmp_path / "out")
         assert not list((tmp_path / "out").rglob("*.csv"))
-        monkeypatch.setitem(fetch.DOWNLOADS, "power", replace(local, checksums={"raw.csv": hashlib.sha256(content).hexdigest()}))
+        monkeypatch.setitem(
+            fetch.DOWNLOADS, "power", replace(local, checksums={"raw.csv": hashlib.sha256(content).hexdigest()})
+        )
         assert "Apache-2.0" in fetch.fetch("power", tmp_path / "out")
         server.shutdown()
     assert (tmp_path / "out/power.csv").read_text() == "cpu,network,power\n10,3,100\n"

@@ -12,8 +12,18 @@ from flwr_iot import Config, inspect, simulate, study
 from flwr_iot.reports.tables import Table
 
 SCRIPT, FORMULA, MATH = "</text><script>alert(1)</script>", "=HYPERLINK(1)", r"_$\bad{$ 50%"
-FRAME = sensors(1500).drop(columns=["level", "watts"]).replace({"Fault": SCRIPT, "ok": MATH, "north": FORMULA}).rename(columns={"heat": "<img src=x>", "state": "<b>"})
-QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--host-resolver-rules=MAP * ~NOTFOUND"]
+FRAME = (
+    sensors(1500)
+    .drop(columns=["level", "watts"])
+    .replace({"Fault": SCRIPT, "ok": MATH, "north": FORMULA})
+    .rename(columns={"heat": "<img src=x>", "state": "<b>"})
+)
+QUIET = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+    "--host-resolver-rules=MAP * ~NOTFOUND",
+]
 
 
 @pytest.fixture(scope="module")
@@ -32,20 +42,43 @@ def opened(browser, folder):
     page.goto(address)
     assert [event for event in events if not str(event).startswith("data:")] == [address]
     assert page.locator("script, img, b").count() == 0
-    figures = {figure.get_attribute("id"): figure.locator("svg").bounding_box() for figure in page.locator("figure").all()}
+    figures = {
+        figure.get_attribute("id"): figure.locator("svg").bounding_box() for figure in page.locator("figure").all()
+    }
     for name, box in figures.items():
         assert min(box["width"], box["height"]) > 100
         assert ElementTree.parse(folder / f"figures/{name}.svg").getroot().tag.endswith("svg")
         assert (folder / f"figures/{name}.png").read_bytes().startswith(b"\x89PNG")
     for path in folder.rglob("*.csv"):
-        assert not [cell for row in csv.reader(path.read_text().splitlines()) for cell in row if cell.startswith(("=", "@"))]
+        assert not [
+            cell for row in csv.reader(path.read_text().splitlines()) for cell in row if cell.startswith(("=", "@"))
+        ]
     return page.locator("body").text_content(), set(figures)
 
 
 def test_a_runs_report(browser, tmp_path):
-    simulate(Config(data=FRAME, target="<b>", client_column="site", strategy="best-local", dropout=0.3, rounds=4, engine="local", out=tmp_path))
+    simulate(
+        Config(
+            data=FRAME,
+            target="<b>",
+            client_column="site",
+            strategy="best-local",
+            dropout=0.3,
+            rounds=4,
+            engine="local",
+            out=tmp_path,
+        )
+    )
     text, figures = opened(browser, tmp_path)
-    assert {"learning-curve", "precision-recall", "confusion", "client-rows", "client-scores", "winners", "attendance"} <= figures
+    assert {
+        "learning-curve",
+        "precision-recall",
+        "confusion",
+        "client-rows",
+        "client-scores",
+        "winners",
+        "attendance",
+    } <= figures
     assert all(words in text for words in (SCRIPT, FORMULA, MATH, "<img src=x>", "Leak audit", "Settings"))
     assert "synthetic" not in text.lower()
 

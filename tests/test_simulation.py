@@ -30,7 +30,9 @@ def flat(results):
 def test_the_folder_is_as_documented_and_its_settings_repeat_the_run(table, tmp_path):
     rows = []
     results = simulate(Config(**SMALL, data=table, strategy="fedavg", out=tmp_path / "a"), on_round=rows.append)
-    assert {"config.toml", "rounds.csv", "summary.json", "model.safetensors", "report.html"} <= {path.name for path in results.folder.iterdir()}
+    assert {"config.toml", "rounds.csv", "summary.json", "model.safetensors", "report.html"} <= {
+        path.name for path in results.folder.iterdir()
+    }
     assert list(results.rounds)[:6] == ["round", "seconds", "accuracy", "precision", "recall", "f1"]
     assert results.rounds["f1"].tolist() == [row["f1"] for row in rows]
     summary = json.loads((results.folder / "summary.json").read_text())
@@ -45,9 +47,14 @@ def test_a_round_of_fedavg_is_the_mean_of_the_local_models_by_rows(run):
     results = run(strategy="fedavg", partition="hetero", rounds=1)
     job = prepare(results.config)
     start = list(job.blueprint.initial_weights(generator(0, "weights")).values())
-    devices = [Device(job.config, job.blueprint, job.blueprint.trainer("torch"), shard, client) for client, shard in job.shards().items()]
+    devices = [
+        Device(job.config, job.blueprint, job.blueprint.trainer("torch"), shard, client)
+        for client, shard in job.shards().items()
+    ]
     models = [np.concatenate(device.client.fit(start, {"server-round": 1})[0], axis=None) for device in devices]
-    np.testing.assert_allclose(flat(results), np.average(models, axis=0, weights=results.summary["client_rows"]), atol=2e-3)
+    np.testing.assert_allclose(
+        flat(results), np.average(models, axis=0, weights=results.summary["client_rows"]), atol=2e-3
+    )
     assert np.abs(flat(results) - np.mean(models, axis=0)).max() > 5e-3
 
 
@@ -116,25 +123,38 @@ def test_a_run_follows_its_seed_and_leaves_the_global_generators_alone(run):
 @pytest.mark.parametrize("side", ["server", "client"])
 def test_differential_privacy_clips_and_adds_noise(run, side):
     clipped, noisy = (run(strategy="fedavg", rounds=1, dp_noise=noise, dp_clip=0.01, dp_side=side) for noise in (0, 2))
-    start = np.concatenate(list(prepare(clipped.config).blueprint.initial_weights(generator(0, "weights")).values()), axis=None)
+    start = np.concatenate(
+        list(prepare(clipped.config).blueprint.initial_weights(generator(0, "weights")).values()), axis=None
+    )
     assert 0.001 < np.linalg.norm(flat(clipped) - start) <= 0.01001
     assert np.std(flat(noisy) - flat(clipped)) == pytest.approx(2 * 0.01 / 4, rel=0.05)
 
 
 def test_fedprox_holds_clients_back(run):
-    free, held, still = (flat(run(rounds=1, **more)) for more in ({"strategy": "fedavg"}, {"strategy": "fedprox", "proximal_mu": 10}, {"strategy": "fedavg", "lr": 1e-12}))
+    free, held, still = (
+        flat(run(rounds=1, **more))
+        for more in (
+            {"strategy": "fedavg"},
+            {"strategy": "fedprox", "proximal_mu": 10},
+            {"strategy": "fedavg", "lr": 1e-12},
+        )
+    )
     assert np.linalg.norm(held - still) < 0.5 * np.linalg.norm(free - still)
 
 
 def test_a_users_model_keeps_its_integer_buffer_under_flowers_strategy(run):
-    weights = run(model="plugs:normalised", strategy="flwr.serverapp.strategy:FedAvg", rebalance="none", batch_size=179).model.weights
+    weights = run(
+        model="plugs:normalised", strategy="flwr.serverapp.strategy:FedAvg", rebalance="none", batch_size=179
+    ).model.weights
     assert (weights["1.num_batches_tracked"].dtype, weights["1.num_batches_tracked"]) == (np.int64, 3 * 10 * 2)
 
 
 def test_an_autoencoder_never_sees_an_anomaly_and_finds_them(run):
     rng = np.random.default_rng(0)
     base, odd = rng.normal(size=(1500, 1)), rng.random(1500) < 0.1
-    frame = pd.DataFrame(base + rng.normal(size=(1500, 4)) * np.where(odd, 1.5, 0.05)[:, None], columns=list("abcd")).assign(y=odd)
+    frame = pd.DataFrame(
+        base + rng.normal(size=(1500, 4)) * np.where(odd, 1.5, 0.05)[:, None], columns=list("abcd")
+    ).assign(y=odd)
     changes = {"data": frame, "target": "y", "features": None, "autoencoder": True}
     assert not any(shard.y.any() for shard in prepare(Config(**SMALL | changes)).shards().values())
     assert run(**changes, rounds=30).holdout["f1"] > 0.85
@@ -142,8 +162,17 @@ def test_an_autoencoder_never_sees_an_anomaly_and_finds_them(run):
 
 def test_fusion_helps_clients_that_hold_their_own_ranges(run):
     load = np.random.default_rng(0).uniform(0, 100, 2000)
-    shared = {"data": pd.DataFrame({"load": load, "y": np.sin(load / 8)}), "target": "y", "features": None, "partition": "sorted", "sort_by": "load", "local_epochs": 30}
-    assert run(**shared, strategy="bounds-fusion").holdout["mae"] < 0.5 * run(**shared, strategy="fedavg").holdout["mae"]
+    shared = {
+        "data": pd.DataFrame({"load": load, "y": np.sin(load / 8)}),
+        "target": "y",
+        "features": None,
+        "partition": "sorted",
+        "sort_by": "load",
+        "local_epochs": 30,
+    }
+    assert (
+        run(**shared, strategy="bounds-fusion").holdout["mae"] < 0.5 * run(**shared, strategy="fedavg").holdout["mae"]
+    )
 
 
 class TestFaults:
@@ -166,7 +195,10 @@ class TestFaults:
         assert caplog.text.count("left the model as it was") == 1
 
     def test_robust_strategies_withstand_poison_and_fedavg_does_not(self, run):
-        scores = {name: run(strategy=name, poison=0.25, clients=8, rounds=10).holdout["roc_auc"] for name in ("fedavg", "median", "best-local")}
+        scores = {
+            name: run(strategy=name, poison=0.25, clients=8, rounds=10).holdout["roc_auc"]
+            for name in ("fedavg", "median", "best-local")
+        }
         assert scores.pop("fedavg") < 0.6 < 0.95 < min(scores.values())
 
     def test_flipped_labels_teach_the_opposite(self, run):
@@ -198,7 +230,9 @@ def test_patience_stops_early_and_keeps_the_best_round(run):
     stopped = run(strategy="fedavg", target="watts", lr=0.03, patience=3, rounds=200)
     best = int(stopped.rounds["mae"].idxmin()) + 1
     assert (stopped.summary["final_round"], len(stopped.rounds)) == (best, best + 3)
-    assert model_bytes(stopped.folder) == model_bytes(run(strategy="fedavg", target="watts", lr=0.03, rounds=best).folder)
+    assert model_bytes(stopped.folder) == model_bytes(
+        run(strategy="fedavg", target="watts", lr=0.03, rounds=best).folder
+    )
 
 
 @pytest.mark.parametrize(
@@ -239,22 +273,53 @@ CELLS = {
 }
 TABLES = st.integers(1, 60).flatmap(
     lambda rows: st.lists(st.sampled_from(list(CELLS)), min_size=2, max_size=4).flatmap(
-        lambda kinds: st.fixed_dictionaries({name: st.lists(CELLS[kind], min_size=rows, max_size=rows) for name, kind in zip("yabc", kinds, strict=False)})
+        lambda kinds: st.fixed_dictionaries(
+            {
+                name: st.lists(CELLS[kind], min_size=rows, max_size=rows)
+                for name, kind in zip("yabc", kinds, strict=False)
+            }
+        )
     )
 )
 OPTIONS = {
-    "strategy": list(STRATEGIES), "partition": list(PARTITIONS), "split": list(SPLITS), "rebalance": [name for name in REBALANCERS if name != "gan"],
-    "holdout": [0, 0.3], "fraction": [0.01, 0.6], "batch_size": [1, 999], "optimizer": ["adam", "sgd"], "hidden": ["1", "3,70,2"],
-    "dropout": [0.5], "poison": [0.3], "flip_labels": [0.5], "exchange": [3], "autoencoder": [True], "patience": [1], "bin_size": [30_000],
-    "kind": ["binary", "multiclass", "regression"], "select_by": ["loss", "roc_auc", "r2"], "client_column": ["a"], "score_clients": [True],
-}  # fmt: skip
-CHOICES = st.lists(st.sampled_from([(name, value) for name, values in OPTIONS.items() for value in values]), max_size=4).map(dict)
+    "strategy": list(STRATEGIES),
+    "partition": list(PARTITIONS),
+    "split": list(SPLITS),
+    "rebalance": [name for name in REBALANCERS if name != "gan"],
+    "holdout": [0, 0.3],
+    "fraction": [0.01, 0.6],
+    "batch_size": [1, 999],
+    "optimizer": ["adam", "sgd"],
+    "hidden": ["1", "3,70,2"],
+    "dropout": [0.5],
+    "poison": [0.3],
+    "flip_labels": [0.5],
+    "exchange": [3],
+    "autoencoder": [True],
+    "patience": [1],
+    "bin_size": [30_000],
+    "kind": ["binary", "multiclass", "regression"],
+    "select_by": ["loss", "roc_auc", "r2"],
+    "client_column": ["a"],
+    "score_clients": [True],
+}
+CHOICES = st.lists(
+    st.sampled_from([(name, value) for name, values in OPTIONS.items() for value in values]), max_size=4
+).map(dict)
 
 
 @settings(max_examples=250)
 @given(TABLES, CHOICES, st.integers(1, 6))
 def test_any_small_case_runs_or_is_refused_clearly(tmp_path_factory, columns, choices, clients):
-    config = Config(data=pd.DataFrame(columns), target="y", clients=clients, rounds=2, out=tmp_path_factory.mktemp("case"), **LOCAL, **choices)
+    config = Config(
+        data=pd.DataFrame(columns),
+        target="y",
+        clients=clients,
+        rounds=2,
+        out=tmp_path_factory.mktemp("case"),
+        **LOCAL,
+        **choices,
+    )
     try:
         with Run.new(config) as started:
             results = started.finish(report=False)
@@ -270,21 +335,37 @@ def test_any_small_case_runs_or_is_refused_clearly(tmp_path_factory, columns, ch
 class TestRealData:
     @pytest.mark.parametrize("strategy", ["fedavg", "best-local"])
     def test_heterogeneous_modbus(self, run, strategy):
-        summary = run(LOCAL, data=real("ton_iot/Train_Test_IoT_Modbus.csv"), strategy=strategy, partition="hetero", rounds=25).summary
+        summary = run(
+            LOCAL, data=real("ton_iot/Train_Test_IoT_Modbus.csv"), strategy=strategy, partition="hetero", rounds=25
+        ).summary
         assert summary["holdout"]["f1"] >= 0.85
         assert "unseen rows is far lower" in summary["findings"][0]
 
     def test_four_power_clients_come_near_centralised(self, run):
         path = real("power/power.csv")
-        federated, pooled = (np.mean([run(LOCAL, data=path, strategy="fedavg", clients=count, seed=seed).holdout["mae"] for seed in range(5)]) for count in (4, 1))
+        federated, pooled = (
+            np.mean(
+                [run(LOCAL, data=path, strategy="fedavg", clients=count, seed=seed).holdout["mae"] for seed in range(5)]
+            )
+            for count in (4, 1)
+        )
         assert federated <= 1.1 * pooled
 
     def test_gps_tracker_by_default(self, run):
-        assert run(LOCAL, data=real("ton_iot/Train_Test_IoT_GPS_Tracker.csv"), clients=5, rounds=15).holdout["f1"] >= 0.85
+        assert (
+            run(LOCAL, data=real("ton_iot/Train_Test_IoT_GPS_Tracker.csv"), clients=5, rounds=15).holdout["f1"] >= 0.85
+        )
 
     @pytest.mark.parametrize("rebalance", REBALANCERS)
     def test_motes_without_anomalies(self, run, rebalance):
-        summary = run(LOCAL, data=real("wsn/single_hop.csv"), target="label", client_column="mote_id", rebalance=rebalance, rounds=2).summary
+        summary = run(
+            LOCAL,
+            data=real("wsn/single_hop.csv"),
+            target="label",
+            client_column="mote_id",
+            rebalance=rebalance,
+            rounds=2,
+        ).summary
         assert summary["rebalancing"]["one_class"]["clients"] == (0 if rebalance == "none" else 2)
 
     def test_power_by_server(self, run):

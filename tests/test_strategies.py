@@ -35,7 +35,11 @@ class MessageApi:
         messages = []
         for client, arrays, count in replies:
             failed = isinstance(arrays, Exception)
-            body = Error(0, str(arrays)) if failed else RecordDict({"arrays": ArrayRecord(arrays), "metrics": MetricRecord({"num-examples": count})})
+            body = (
+                Error(0, str(arrays))
+                if failed
+                else RecordDict({"arrays": ArrayRecord(arrays), "metrics": MetricRecord({"num-examples": count})})
+            )
             messages.append(Message(body, reply_to=Message(RecordDict(), client, "train")))
         record, metrics = strategy.aggregate_train(number, messages)
         return None if record is None else record.to_numpy_ndarrays(), metrics
@@ -47,7 +51,9 @@ class ClassicApi:
     @staticmethod
     def round(strategy, current, replies, number=1):
         if current is not None:
-            strategy.configure_fit(number, ndarrays_to_parameters(current), SimpleNamespace(num_available=lambda: 0, sample=lambda **_: []))
+            strategy.configure_fit(
+                number, ndarrays_to_parameters(current), SimpleNamespace(num_available=lambda: 0, sample=lambda **_: [])
+            )
         results, failures = [], []
         for client, arrays, count in replies:
             failed = isinstance(arrays, Exception)
@@ -86,7 +92,11 @@ def make(request, api):
 def model(seed, floats_only=False):
     rng = np.random.default_rng(seed)
     floats = [rng.normal(size=(3, 4)).astype(np.float32), rng.normal(size=4)]
-    return floats if floats_only else [*floats, rng.normal(size=2).astype(np.float16), np.array(7), np.array([True, False])]
+    return (
+        floats
+        if floats_only
+        else [*floats, rng.normal(size=2).astype(np.float16), np.array(7), np.array([True, False])]
+    )
 
 
 def good(number=1, **more):
@@ -173,7 +183,9 @@ class TestContract:
 def test_flowers_fedavg_is_spoiled_where_ours_is_not(api, fault):
     arrays, count, _ = BAD[fault]
     replies = [*good(floats_only=True), (200, arrays[:2], count)]
-    clean = np.average([arrays[1] for _, arrays, _ in replies[:-1]], axis=0, weights=[count for *_, count in replies[:-1]])
+    clean = np.average(
+        [arrays[1] for _, arrays, _ in replies[:-1]], axis=0, weights=[count for *_, count in replies[:-1]]
+    )
     assert not np.allclose(api.round(api.flowers.FedAvg(), None, replies)[0][1], clean)
     np.testing.assert_allclose(api.round(api.ours.FedAvg(), None, replies)[0][1], clean)
 
@@ -212,7 +224,10 @@ def test_equals_flowers_on_good_replies(api, optimizer, name, arguments):
 
 
 def scored(*scores):
-    return [(client, [np.array(score, float)], 1 + place) for place, (client, score) in enumerate(zip((10, 9, 30), scores, strict=True))]
+    return [
+        (client, [np.array(score, float)], 1 + place)
+        for place, (client, score) in enumerate(zip((10, 9, 30), scores, strict=True))
+    ]
 
 
 @pytest.mark.parametrize(
@@ -261,7 +276,9 @@ def test_smoothing_serves_a_running_mean():
 @pytest.mark.parametrize("rule", [Average(Adam()), Best(first_sum, 2)], ids=["average", "best"])
 def test_memory_is_flat_in_the_number_of_clients(rule):
     size = 100_000
-    replies = ((client, lambda client=client: Update(client, {"w": np.full(size, client, float)}, 1)) for client in range(200))
+    replies = (
+        (client, lambda client=client: Update(client, {"w": np.full(size, client, float)}, 1)) for client in range(200)
+    )
     tracemalloc.start()
     rule.combine(Updates(replies, {"w": np.zeros(size)}))
     peak = tracemalloc.get_traced_memory()[1]
@@ -272,11 +289,17 @@ def test_memory_is_flat_in_the_number_of_clients(rule):
 def test_bad_evaluations_are_left_out():
     cases = [(1, 10, 1.0), (2, 30, 3.0), (3, 0, 9.0), (4, 10, float("nan"))]
     replies = [
-        Message(RecordDict({"metrics": MetricRecord({"num-examples": count, "loss": loss})}), reply_to=Message(RecordDict(), client, "evaluate"))
+        Message(
+            RecordDict({"metrics": MetricRecord({"num-examples": count, "loss": loss})}),
+            reply_to=Message(RecordDict(), client, "evaluate"),
+        )
         for client, count, loss in cases
     ]
     assert strategies.FedAvg().aggregate_evaluate(1, replies)["loss"] == 2.5
-    results = [(SimpleNamespace(cid=str(client)), EvaluateRes(Status(Code.OK, ""), loss, count, {})) for client, count, loss in cases]
+    results = [
+        (SimpleNamespace(cid=str(client)), EvaluateRes(Status(Code.OK, ""), loss, count, {}))
+        for client, count, loss in cases
+    ]
     assert classic.FedAvg().aggregate_evaluate(1, results, [])[0] == 2.5
 
 
@@ -289,8 +312,14 @@ def test_the_round_timeout_reaches_the_grid_and_silent_clients_are_counted():
         return [Message(content, reply_to=message) for message in messages if message.metadata.dst_node_id == 1]
 
     grid = SimpleNamespace(get_node_ids=lambda: [1, 2, 3], send_and_receive=only_first_answers)
-    result = strategies.FedAvg(round_timeout=7, min_updates=2, fraction_evaluate=0).start(grid, ArrayRecord({"0": Array(np.zeros(1))}), 1)
-    assert (timeouts[0], result.train_metrics_clientapp[1]["rejected"], result.arrays["0"].numpy().tolist()) == (7, 2, [0])
+    result = strategies.FedAvg(round_timeout=7, min_updates=2, fraction_evaluate=0).start(
+        grid, ArrayRecord({"0": Array(np.zeros(1))}), 1
+    )
+    assert (timeouts[0], result.train_metrics_clientapp[1]["rejected"], result.arrays["0"].numpy().tolist()) == (
+        7,
+        2,
+        [0],
+    )
 
 
 def test_importing_loads_nothing_heavy_and_changes_nothing():

@@ -12,9 +12,12 @@ BASE = {name: value for name, value in SMALL.items() if name != "engine"}
 
 def test_a_study_equals_its_runs_survives_a_failure_and_carries_on(run, table, tmp_path):
     design = {
-        "seeds": 2, "settings": BASE | {"target": "watts", "strategy": "fedavg", "optimizer": "sgd"}, "grid": {"lr": [0.05, 1e6]},
-        "baselines": ["centralised", "alone", "boosting"], "target_score": 15,
-    }  # fmt: skip
+        "seeds": 2,
+        "settings": BASE | {"target": "watts", "strategy": "fedavg", "optimizer": "sgd"},
+        "grid": {"lr": [0.05, 1e6]},
+        "baselines": ["centralised", "alone", "boosting"],
+        "target_score": 15,
+    }
     first = study(design, tmp_path / "study", data=table)
     assert first["error"].str.contains("diverged").fillna(False).tolist() == (first["lr"] == 1e6).tolist()
     alone = run(target="watts", strategy="fedavg", optimizer="sgd", lr=0.05, seed=1)
@@ -38,8 +41,16 @@ def test_intervals_and_verdicts_agree_with_scipy():
         assert differences.mean() + statistics.half_width(differences) == pytest.approx(test.confidence_interval().high)
         assert (statistics.compare({"a": differences}, False)["a"].verdict != "within noise") == (test.pvalue < 0.05)
     clear = np.array([1.0, 1.1, 0.9])
-    verdicts = statistics.compare({"up": clear, "down": -clear, "two": clear[:2], "same": 0 * clear, "coarse": np.ones(3)}, lower_is_better=True)
-    assert [each.verdict for each in verdicts.values()] == ["worse", "better", "too few seeds", "within noise", "within noise"]
+    verdicts = statistics.compare(
+        {"up": clear, "down": -clear, "two": clear[:2], "same": 0 * clear, "coarse": np.ones(3)}, lower_is_better=True
+    )
+    assert [each.verdict for each in verdicts.values()] == [
+        "worse",
+        "better",
+        "too few seeds",
+        "within noise",
+        "within noise",
+    ]
 
 
 def test_many_equal_methods_rarely_give_a_winner():
@@ -72,6 +83,10 @@ def test_a_bad_study_is_refused_at_once(design, message, tmp_path):
 
 
 def test_the_command_reports_a_failed_run_with_status_1(table, tmp_path):
-    (tmp_path / "s.toml").write_text(f"seeds = 1\ngrid.clients = [2, 9000]\n[settings]\ndata = '{table}'\ntarget = 'watts'\nrounds = 1")
-    assert "cannot be shared among 9,000" in cli("study", tmp_path / "s.toml", "--out", tmp_path / "out", status=1).stdout
+    (tmp_path / "s.toml").write_text(
+        f"seeds = 1\ngrid.clients = [2, 9000]\n[settings]\ndata = '{table}'\ntarget = 'watts'\nrounds = 1"
+    )
+    assert (
+        "cannot be shared among 9,000" in cli("study", tmp_path / "s.toml", "--out", tmp_path / "out", status=1).stdout
+    )
     assert "Failed runs" in (tmp_path / "out/report.html").read_text()

@@ -26,12 +26,18 @@ def train(message, context):
         raise ValueError("the last client is broken")
     (weights,) = message.content["arrays"].to_numpy_ndarrays()
     weights = weights + message.content["config"]["gain"] * (place + 1) * seen["rounds"]
-    return Message(RecordDict({"arrays": ArrayRecord([weights]), "metrics": MetricRecord({"num-examples": place + 1})}), reply_to=message)
+    return Message(
+        RecordDict({"arrays": ArrayRecord([weights]), "metrics": MetricRecord({"num-examples": place + 1})}),
+        reply_to=message,
+    )
 
 
 @client_app.evaluate()
 def evaluate(message, context):
-    return Message(RecordDict({"metrics": MetricRecord({"num-examples": 1, "rounds": context.state["seen"]["rounds"]})}), reply_to=message)
+    return Message(
+        RecordDict({"metrics": MetricRecord({"num-examples": 1, "rounds": context.state["seen"]["rounds"]})}),
+        reply_to=message,
+    )
 
 
 @server_app.main()

@@ -10,7 +10,16 @@ from numba import njit
 
 from ..training import ADAM_BETAS, EPSILON, RMSPROP_DECAY
 from .layout import BIAS, DELTA, FAN_IN, FAN_OUT, INPUT, INPUT_STRIDE, OUTPUT, STRIDE, WEIGHTS
-from .products import OPTIONS, csr_product, dense_product, inner, nonzero_share, relu_product, transpose, worth_skipping_zeros
+from .products import (
+    OPTIONS,
+    csr_product,
+    dense_product,
+    inner,
+    nonzero_share,
+    relu_product,
+    transpose,
+    worth_skipping_zeros,
+)
 from .simd import GATE, KEEP, RELU, add_scaled, address, at, dot, gate_scaled
 
 LOSSES = ("binary", "multiclass", "mse", "mae")
@@ -78,13 +87,15 @@ def _loss_slope(last: Any, work: Any, y: Any, batch: Any, loss: int) -> None:
 
 
 @inner
-def _pass_back_by_complement(layer: Any, exits: Any, slopes: Any, work: Any, below: Any, scratch: Any, size: int) -> None:
+def _pass_back_by_complement(
+    layer: Any, exits: Any, slopes: Any, work: Any, below: Any, scratch: Any, size: int
+) -> None:
     """Pass the slope back through a layer whose units are mostly active and feed a single output.
 
     Each row of its delta is that output's slope times the same weights, `exits`, less the inactive units. So the sum
     over all units is taken once, and each row takes only its few inactive units away.
     """
-    zeros, _, transposed, _, whole = scratch
+    _, _, transposed, _, whole = scratch
     fan_in, fan_out, stride, input_stride = layer[FAN_IN], layer[FAN_OUT], layer[STRIDE], layer[INPUT_STRIDE]
     source, delta, keep = at(work, layer[INPUT]), at(work, layer[DELTA]), np.int64(KEEP)
     for unit in range(input_stride):
@@ -137,7 +148,9 @@ def _backward(layers: Any, weights: Any, gradient: Any, work: Any, scratch: Any,
         shape, last = (size, fan_in, fan_out), layers[len(layers) - 1]
         feeds_one_output = index == len(layers) - 2 and last[STRIDE] == 1
         if feeds_one_output and worth_skipping_zeros(fan_in) and nonzero_share(delta, stride, size, fan_out) > 0.6:
-            _pass_back_by_complement(layer, at(weights, last[WEIGHTS]), at(work, last[DELTA]), work, below, scratch, size)
+            _pass_back_by_complement(
+                layer, at(weights, last[WEIGHTS]), at(work, last[DELTA]), work, below, scratch, size
+            )
         else:
             relu_product(delta, stride, transposed, below, input_stride, shape, zeros, np.int64(GATE), source)
 
@@ -187,7 +200,11 @@ def _entry_points(sources: int) -> tuple[Any, Any]:
                 if proximal_mu:
                     for index in range(count):
                         gradient[index] += f32(proximal_mu) * (weights[index] - anchor[index])
-                scale = f32(min(1.0, clip_norm / (math.sqrt(dot(gradient, gradient, count)) + 1e-6))) if clip_norm else f32(1)
+                scale = (
+                    f32(min(1.0, clip_norm / (math.sqrt(dot(gradient, gradient, count)) + 1e-6)))
+                    if clip_norm
+                    else f32(1)
+                )
                 steps += 1
                 _step(vectors, count, optimizer, lr, scale, steps)
         return steps + 0 * sources
@@ -208,5 +225,7 @@ def _entry_points(sources: int) -> tuple[Any, Any]:
 
 _here = Path(__file__).parent
 train, predict = _entry_points(
-    zlib.crc32(b"".join((_here / name).read_bytes() for name in ("simd.py", "products.py", "layout.py", "../training.py")))
+    zlib.crc32(
+        b"".join((_here / name).read_bytes() for name in ("simd.py", "products.py", "layout.py", "../training.py"))
+    )
 )

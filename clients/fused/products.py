@@ -86,7 +86,9 @@ def nonzero_share(a: Any, a_row: int, rows: int, columns: int) -> float:
 
 
 @inner
-def relu_product(a: Any, a_row: int, b: Any, c: Any, stride: int, shape: Any, start: Any, finish: Any, gate: Any) -> None:
+def relu_product(
+    a: Any, a_row: int, b: Any, c: Any, stride: int, shape: Any, start: Any, finish: Any, gate: Any
+) -> None:
     """Multiply where `a` has passed a ReLU. About half its entries are then exactly zero, and add nothing."""
     rows, columns, depth = shape
     if not worth_skipping_zeros(columns) or nonzero_share(a, a_row, rows, depth) > _DENSE_ABOVE:

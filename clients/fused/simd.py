@@ -62,7 +62,9 @@ def _gated(builder: Any, value: Any, judge: Any) -> Any:
 
 def _multiply_add(builder: Any, *operands: Any) -> Any:
     signature = ir.FunctionType(_VECTOR, [_VECTOR] * 3)
-    return builder.call(cgutils.get_or_insert_function(builder.module, signature, f"llvm.fmuladd.v{LANES}f32"), operands)
+    return builder.call(
+        cgutils.get_or_insert_function(builder.module, signature, f"llvm.fmuladd.v{LANES}f32"), operands
+    )
 
 
 def _operation(signature: Any, emit: Callable[..., Any]) -> Any:
@@ -149,7 +151,9 @@ def _cases(builder: Any, value: Any, choices: Iterable[int]) -> Iterator[int]:
             yield choice
 
 
-def _dense_tile(builder: Any, height: Any, vectors: Any, a: Any, a_row: Any, a_step: Any, depth: Any, *rest: Any) -> None:
+def _dense_tile(
+    builder: Any, height: Any, vectors: Any, a: Any, a_row: Any, a_step: Any, depth: Any, *rest: Any
+) -> None:
     for rows in _cases(builder, height, {SHORT_TILE, TALL_TILE}):
         for width in _cases(builder, vectors, range(1, TILE_VECTORS + 1)):
             sums = _Sums(builder, rows, width, rest)
@@ -186,7 +190,10 @@ def _listed_strip(builder: Any, vectors: Any, values: Any, places: Any, count: A
     for width in _cases(builder, vectors, range(1, STRIP_VECTORS.stop)):
         sums = _Sums(builder, 1, width, rest)
         with cgutils.for_range(builder, count) as loop:
-            sums.add([builder.gep(values, [loop.index])], builder.sext(builder.load(builder.gep(places, [loop.index])), _INDEX))
+            sums.add(
+                [builder.gep(values, [loop.index])],
+                builder.sext(builder.load(builder.gep(places, [loop.index])), _INDEX),
+            )
         sums.store()
 
 

@@ -91,7 +91,10 @@ def compile_kernels(announce: Callable[[], None] = lambda: None) -> None:
         return
     trainer, x = FusedTrainer([1, 1]), np.zeros((1, 1), np.float32)
     weights = [x, x[0]]
-    with FileLock(Path(kernels.train.stats.cache_path, "compiling.lock")), install_listener("numba:compile", _Once(announce)):
+    with (
+        FileLock(Path(kernels.train.stats.cache_path, "compiling.lock")),
+        install_listener("numba:compile", _Once(announce)),
+    ):
         trainer.train(weights, x, x, [np.zeros((1, 1), np.int64)], Training(), 0)
         trainer.predict(weights, x)
 

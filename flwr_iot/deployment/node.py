@@ -34,7 +34,9 @@ def _own_rows(context: Context, question: Question) -> tuple[pd.DataFrame, NDArr
     used = y == 0 if question.normal_only else ~np.isnan(y)
     if not used.any():
         raise DataError(f"{table.name} has no rows to train on.")
-    return pd.DataFrame(read_columns(table.keep(used), question.numeric)), y[used].astype(int if question.target.classes else float)
+    return pd.DataFrame(read_columns(table.keep(used), question.numeric)), y[used].astype(
+        int if question.target.classes else float
+    )
 
 
 def _keep_cells_here(message: Message, context: Context, call_next: ClientAppCallable) -> Message:
@@ -60,7 +62,10 @@ client_app = add_training(ClientApp(mods=[_keep_cells_here]), _device)
 def _describe(message: Message, context: Context) -> Message:
     features, y = _own_rows(context, Question.read(message.content))
     name = str(context.node_config.get("name", Path(str(context.node_config["data"])).name))
-    return Message(Description(name=name, rows=len(y), features=describe(features), y=Numbers.of(y.astype(float))).record(), reply_to=message)
+    return Message(
+        Description(name=name, rows=len(y), features=describe(features), y=Numbers.of(y.astype(float))).record(),
+        reply_to=message,
+    )
 
 
 @client_app.query("plan")

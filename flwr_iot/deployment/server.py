@@ -55,7 +55,9 @@ def _wait_for_nodes(grid: Grid, config: Config) -> list[int]:
     deadline = time.monotonic() + config.client_timeout
     while len(nodes := sorted(grid.get_node_ids())) < (config.clients or 0):
         if time.monotonic() > deadline:
-            raise RunFailedError(f"{len(nodes)} of the {config.clients} nodes connected within {config.client_timeout:g} s.")
+            raise RunFailedError(
+                f"{len(nodes)} of the {config.clients} nodes connected within {config.client_timeout:g} s."
+            )
         time.sleep(0.5)
     return nodes
 
@@ -65,7 +67,10 @@ def _ask(grid: Grid, action: str, contents: dict[int, RecordDict], timeout: floa
     replies = {reply.metadata.src_node_id: reply for reply in grid.send_and_receive(messages, timeout=timeout)}
     for node in contents:
         if node not in replies or replies[node].has_error():
-            raise RunFailedError(f"Node {node} failed the first exchange: {replies[node].error.reason if node in replies else 'no reply'}.")
+            raise RunFailedError(
+                f"Node {node} failed the first exchange: "
+                f"{replies[node].error.reason if node in replies else 'no reply'}."
+            )
     return {node: reply.content for node, reply in replies.items()}
 
 
@@ -93,10 +98,16 @@ def _main(grid: Grid, context: Context) -> None:
     question = Question(numeric=numeric, target=data.target, normal_only=config.autoencoder, decimal=config.decimal)
     answers = _ask(grid, "describe", dict.fromkeys(nodes, question.record()), config.client_timeout)
     described = dict(sorted(((node, Description.read(answers[node])) for node in nodes), key=lambda each: each[1].name))
-    statistics = merge([each.features for each in described.values()]), Numbers.merge([each.y for each in described.values()])
+    statistics = (
+        merge([each.features for each in described.values()]),
+        Numbers.merge([each.y for each in described.values()]),
+    )
     config, blueprint = draw_blueprint(config, data, *statistics)
     settings = config.but(data=None).stored()
-    plans = {node: Plan(question=question, settings=settings, blueprint=blueprint, client=client).record() for client, node in enumerate(described)}
+    plans = {
+        node: Plan(question=question, settings=settings, blueprint=blueprint, client=client).record()
+        for client, node in enumerate(described)
+    }
     _ask(grid, "plan", plans, config.client_timeout)
 
     values = blueprint.encoder.compact(data.features)
@@ -110,12 +121,20 @@ def _main(grid: Grid, context: Context) -> None:
     with owned(folder):
         recorder.begin()
         server.run(VirtualGrid(RemoteEngine(grid, dict(enumerate(described))), range(len(nodes))), listener)
-        model, scored = Model(blueprint, server.progress.final or {}, server.progress.threshold), holdout if len(holdout) else test
+        model, scored = (
+            Model(blueprint, server.progress.final or {}, server.progress.threshold),
+            holdout if len(holdout) else test,
+        )
         client_rows = [each.rows for each in described.values()]
         summary = {
             "format": FORMAT,
             "synthetic": False,
-            "rows": {"total": sum(client_rows) + len(values), "train": sum(client_rows), "global_test": len(test), "holdout": len(holdout)},
+            "rows": {
+                "total": sum(client_rows) + len(values),
+                "train": sum(client_rows),
+                "global_test": len(test),
+                "holdout": len(holdout),
+            },
             "holdout": metrics.measure(data.target.kind, data.y[scored], model.scores(values[scored]), model.threshold),
             "selected_on": not len(holdout),
             "features": list(data.features),

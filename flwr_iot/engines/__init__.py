@@ -44,6 +44,8 @@ def run_app(
     run_config: Mapping[str, Any] | None = None,
 ) -> Context:
     """Run any Flower app, as `flwr.simulation.run_simulation` does. Return the server's context."""
-    clients = Clients(lambda _: client_app, dict.fromkeys(range(num_supernodes)), num_supernodes, run_config=run_config or {})
+    clients = Clients(
+        lambda _: client_app, dict.fromkeys(range(num_supernodes)), num_supernodes, run_config=run_config or {}
+    )
     with open_grid(engine, clients, workers, ray_address, quiet=False) as grid:
         return serve(server_app, grid, run_config)

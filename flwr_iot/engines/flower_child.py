@@ -56,7 +56,9 @@ def _relay(connection: Connection, nodes: list[int], grid: Grid) -> None:
         jobs: list[Job]
         jobs, timeout = connection.recv()
         messages = [Message(_packed(job), flower_id[job.metadata.dst_node_id], "train") for job in jobs]
-        replies = {reply.metadata.reply_to_message_id: reply for reply in grid.send_and_receive(messages, timeout=timeout)}
+        replies = {
+            reply.metadata.reply_to_message_id: reply for reply in grid.send_and_receive(messages, timeout=timeout)
+        }
         # A client's own error comes back inside its answer, so these are the engine's.
         if failures := [reply.error.reason for reply in replies.values() if reply.has_error()]:
             connection.send(failures[0])
@@ -78,8 +80,10 @@ def main() -> None:
     server = ServerApp()
     server.main()(lambda grid, _context: _relay(connection, sorted(clients.data), grid))
     with private_ray(workers, folder):
-        resources = {"num_cpus": 1, "num_gpus": gpu_share(workers, clients.needs_gpu)}
-        run_simulation(server, HostedApp(ray.put(clients)), len(clients.data), backend_config={"client_resources": resources})
+        resources: dict[str, Any] = {"num_cpus": 1, "num_gpus": gpu_share(workers, clients.needs_gpu)}
+        run_simulation(
+            server, HostedApp(ray.put(clients)), len(clients.data), backend_config={"client_resources": resources}
+        )
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ from typing import Any, Protocol, TypeAlias
 from flwr.app import Context, Error, Message, Metadata, RecordDict
 from flwr.clientapp import ClientApp
 
-from .private import CLIENT_RAISED, RUN_ID
+from .private import CLIENT_RAISED, RUN_ID, restore_message
 
 
 @dataclass
@@ -56,7 +56,7 @@ class Host:
 
     def answer(self, job: Job) -> Answer:
         node, state = job.metadata.dst_node_id, RecordDict() if job.state is None else job.state
-        message = Message(content=pickle.loads(job.content), metadata=job.metadata)
+        message = restore_message(job.metadata, pickle.loads(job.content))
         node_config: dict[str, Any] = {"partition-id": node, "num-partitions": self.clients.partitions}
         context = Context(RUN_ID, node, node_config, state, dict(self.clients.run_config))
         try:

@@ -6,8 +6,10 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 from unittest.mock import patch
 
-from flwr.app import Metadata, RecordDict
-from flwr.common.constant import SUPERLINK_NODE_ID, ErrorCode
+from flwr.app import Message, Metadata, RecordDict
+from flwr.app.message.message import make_message
+from flwr.common.constant import SUPERLINK_NODE_ID as SUPERLINK_NODE_ID
+from flwr.common.constant import ErrorCode
 from flwr.common.serde import recorddict_from_proto, recorddict_to_proto
 from flwr.proto.recorddict_pb2 import RecordDict as ProtoRecordDict
 from flwr.supercore import telemetry
@@ -38,8 +40,12 @@ def set_message_id(metadata: Metadata, message_id: str) -> None:
     vars(metadata)["_message_id"] = message_id
 
 
+def restore_message(metadata: Metadata, content: RecordDict) -> Message:
+    return make_message(metadata, content)
+
+
 def state_to_bytes(state: RecordDict) -> bytes:
-    return recorddict_to_proto(state).SerializeToString()
+    return bytes(recorddict_to_proto(state).SerializeToString())
 
 
 def state_from_bytes(data: bytes) -> RecordDict:
@@ -48,7 +54,7 @@ def state_from_bytes(data: bytes) -> RecordDict:
 
 def reload_ray_settings() -> None:
     """Ray reads its authentication settings from the environment once, perhaps before we have set them."""
-    from ray._raylet import AuthenticationTokenLoader, Config
+    from ray._raylet import AuthenticationTokenLoader, Config  # type: ignore[attr-defined]
 
     AuthenticationTokenLoader.instance().reset_cache()
     Config.initialize("")
@@ -84,4 +90,5 @@ def session_folder() -> str:
     """Return Ray's folder on this worker's machine, which goes when Ray does even if the worker is killed."""
     from ray._private.worker import global_worker
 
-    return str(global_worker.node.get_session_dir_path())
+    node: Any = global_worker.node
+    return str(node.get_session_dir_path())

@@ -6,6 +6,7 @@ import os
 import secrets
 import shutil
 import signal
+import subprocess
 import sys
 import tempfile
 import threading
@@ -24,7 +25,7 @@ from .private import memory_limit, ray_on_loopback, reload_ray_settings
 
 _LONGEST_TEMP_ROOT = 24  # Ray's sockets lie up to 70 characters below it, and a socket's path holds about 100
 _BYTES_A_WORKER = 700 << 20
-_QUIET = {"logging_level": logging.CRITICAL, "log_to_driver": False}
+_QUIET: dict[str, Any] = {"logging_level": logging.CRITICAL, "log_to_driver": False}
 _NO_REPORTING = {"RAY_USAGE_STATS_ENABLED": "0", "FLWR_TELEMETRY_ENABLED": "0", "FLWR_DISABLE_UPDATE_CHECK": "1"}
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 
@@ -44,11 +45,15 @@ def gpu_share(workers: int, needed: bool) -> float:
         return 0
     if not (gpus := ray.cluster_resources().get("GPU")):
         raise RunFailedError("Ray finds no GPU for the clients.")
-    return math.floor(1000 / math.ceil(workers / gpus)) / 1000
+    return float(math.floor(1000 / math.ceil(workers / gpus)) / 1000)
 
 
 def child_environment() -> dict[str, str]:
-    return {**_NO_REPORTING, **_ONE_THREAD, "PYTHONPATH": os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path)}
+    return {
+        **_NO_REPORTING,
+        **_ONE_THREAD,
+        "PYTHONPATH": os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path),
+    }
 
 
 @contextmanager
@@ -58,7 +63,9 @@ def uninterrupted() -> Iterator[None]:
         yield
         return
     caught: list[int] = []
-    handlers = {number: signal.signal(number, lambda sent, _: caught.append(sent)) for number in (signal.SIGINT, signal.SIGTERM)}
+    handlers = {
+        number: signal.signal(number, lambda sent, _: caught.append(sent)) for number in (signal.SIGINT, signal.SIGTERM)
+    }
     install = signal.signal
     try:
         with patch("signal.signal", lambda number, handler: None if number in handlers else install(number, handler)):
@@ -73,12 +80,17 @@ def uninterrupted() -> Iterator[None]:
 @contextmanager
 def temporary_folder() -> Iterator[Path]:
     root = tempfile.gettempdir()
-    folder = Path(tempfile.mkdtemp(prefix="fi-", dir=root if len(root) <= _LONGEST_TEMP_ROOT else "/tmp"))
-    try:
-        yield folder
-    finally:
+    with ExitStack() as stack:
         with uninterrupted():
-            shutil.rmtree(folder, ignore_errors=True)
+            folder = Path(tempfile.mkdtemp(prefix="fi-", dir=root if len(root) <= _LONGEST_TEMP_ROOT else "/tmp"))
+            command = [sys.executable, "-P", str(Path(__file__).with_name("sweeper.py")), str(folder)]
+            silent: dict[str, Any] = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+            sweeper = stack.enter_context(
+                subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True, **silent)
+            )
+            stack.callback(sweeper.kill)
+            stack.callback(uninterrupted()(shutil.rmtree), folder, ignore_errors=True)
+        yield folder
 
 
 def with_descendants(roots: Iterable[Any]) -> list[Any]:
@@ -113,7 +125,12 @@ def private_ray(cpus: int, folder: Path) -> Iterator[None]:
     """Start Ray on loopback, behind a fresh token, with no telemetry."""
     import ray
 
-    guards = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32), "RAY_enable_metrics_collection": "0"}
+    guards = {
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        "RAY_AUTH_MODE": "token",
+        "RAY_AUTH_TOKEN": secrets.token_hex(32),
+        "RAY_enable_metrics_collection": "0",
+    }
     started: set[Any] = set()
 
     def stop() -> None:
@@ -127,11 +144,23 @@ def private_ray(cpus: int, folder: Path) -> Iterator[None]:
         stack.enter_context(_environment(guards))
         reload_ray_settings()
         stack.callback(stop)
-        with uninterrupted(), ray_on_loopback(), _environment(child_environment()), warnings.catch_warnings(action="ignore"):
+        with (
+            uninterrupted(),
+            ray_on_loopback(),
+            _environment(child_environment()),
+            warnings.catch_warnings(action="ignore"),
+        ):
             before = set(psutil.Process().children())
             try:
                 # Naming the TPU count keeps Ray from asking a cloud's metadata service for it.
-                ray.init("local", num_cpus=cpus, resources={"TPU": 0}, include_dashboard=False, _temp_dir=str(folder), **_QUIET)
+                ray.init(
+                    "local",
+                    num_cpus=cpus,
+                    resources={"TPU": 0},
+                    include_dashboard=False,
+                    _temp_dir=str(folder),
+                    **_QUIET,
+                )
             finally:
                 started |= set(psutil.Process().children()) - before
         yield

@@ -82,9 +82,13 @@ class RayEngine:
         self.workers = workers
         shares = balance({node: clients.loads.get(node, 1) for node in clients.data}, workers)
         worker: Any = ray.remote(_Worker)
-        options = worker.options(num_cpus=1, num_gpus=gpus, max_restarts=-1, max_task_retries=_RESTARTS_A_CALL, enable_task_events=False)
+        options = worker.options(
+            num_cpus=1, num_gpus=gpus, max_restarts=-1, max_task_retries=_RESTARTS_A_CALL, enable_task_events=False
+        )
         self.posts = [
-            _Post(options.remote(), ray.put(replace(clients, data={node: clients.data[node] for node in share}, loads={})))
+            _Post(
+                options.remote(), ray.put(replace(clients, data={node: clients.data[node] for node in share}, loads={}))
+            )
             for share in shares
         ]
         self._post_of = {node: post for post, share in zip(self.posts, shares, strict=True) for node in share}
@@ -94,12 +98,16 @@ class RayEngine:
         deadline = time.monotonic() + _START_SECONDS
         for batch in [_Batch(post, [], {}, first=True) for post in self.posts]:
             if not batch.wait(max(0, deadline - time.monotonic())):
-                raise RunFailedError(f"Ray could not start {self.workers} workers in {_START_SECONDS} s. Are its cores taken?")
+                raise RunFailedError(
+                    f"Ray could not start {self.workers} workers in {_START_SECONDS} s. Are its cores taken?"
+                )
 
     def submit(self, jobs: list[Job], together: bool) -> list[Pending]:
         # Weights go to the object store once, however many chunks and actors need them.
         contents = {id(job.content): job.content for job in jobs}
-        stored = self._stored = {key: self._stored.get(key) or (content, ray.put(content)) for key, content in contents.items()}
+        stored = self._stored = {
+            key: self._stored.get(key) or (content, ray.put(content)) for key, content in contents.items()
+        }
         queues = defaultdict(list)
         for index, job in enumerate(jobs):
             queues[self._post_of[job.metadata.dst_node_id]].append(index)
@@ -108,7 +116,9 @@ class RayEngine:
         for turn in range(turns):
             for post, queue in queues.items():
                 # Batches shrink, so that little is left for the server to do after the last.
-                first, last = (round(len(queue) * (1 - (1 - end / turns) ** 2)) if together else end for end in (turn, turn + 1))
+                first, last = (
+                    round(len(queue) * (1 - (1 - end / turns) ** 2)) if together else end for end in (turn, turn + 1)
+                )
                 if indices := queue[first:last]:
                     batch = _Batch(post, [jobs[index] for index in indices], stored)
                     pending |= {index: partial(batch.answer, place) for place, index in enumerate(indices)}

@@ -28,8 +28,13 @@ def per_client(axes: Any, summary: Mapping[str, Any], top: Any, bottom: Any = 0,
         axes.bar(np.arange(len(names)), top - bottom, bottom=bottom, **style)
     else:
         starts = np.unique(np.linspace(0, len(names), _MOST_BARS, endpoint=False).astype(int))
-        top, bottom = (np.add.reduceat(np.nan_to_num(ends), starts) / np.add.reduceat(~np.isnan(ends), starts, dtype=float) for ends in (top, bottom))
-        axes.stairs(np.nan_to_num(top), np.append(starts, len(names)) - 0.5, baseline=np.nan_to_num(bottom), fill=True, **style)
+        top, bottom = (
+            np.add.reduceat(np.nan_to_num(ends), starts) / np.add.reduceat(~np.isnan(ends), starts, dtype=float)
+            for ends in (top, bottom)
+        )
+        axes.stairs(
+            np.nan_to_num(top), np.append(starts, len(names)) - 0.5, baseline=np.nan_to_num(bottom), fill=True, **style
+        )
     client_axis(axes.xaxis, names)
     axes.grid(axis="x", visible=False)
 
@@ -40,7 +45,9 @@ def client_axis(axis: Any, names: list[str]) -> None:
         whole_ticks(axis)
         return
     tilted = axis.axis_name == "x" and sum(map(len, names)) > 36
-    axis.set_ticks(range(len(names)), [short(name, 18) for name in names], **({"rotation": 30, "ha": "right"} if tilted else {}))
+    axis.set_ticks(
+        range(len(names)), [short(name, 18) for name in names], **({"rotation": 30, "ha": "right"} if tilted else {})
+    )
 
 
 def _commonest_classes(counts: NDArray[Any]) -> NDArray[np.intp]:
@@ -61,10 +68,15 @@ def draw_clients(gallery: Gallery, summary: Mapping[str, Any]) -> None:
         return
     counts, labels = np.array(summary["client_classes"], float), list(summary["classes"])
     shown = _commonest_classes(counts.sum(axis=0))
-    layers = [(short(labels[label], 16), counts[:, label], colour) for label, colour in zip(shown, COLOURS, strict=False)]
+    layers = [
+        (short(labels[label], 16), counts[:, label], colour) for label, colour in zip(shown, COLOURS, strict=False)
+    ]
     if len(shown) < len(labels):
         layers.append(("others", counts.sum(axis=1) - counts[:, shown].sum(axis=1), GREY))
-    views = (("client-rows", "Each client's training rows, by class.", "Rows", 1), ("client-classes", "Each client's classes, as shares of its rows.", "Share", np.maximum(counts.sum(axis=1), 1)))
+    views = (
+        ("client-rows", "Each client's training rows, by class.", "Rows", 1),
+        ("client-classes", "Each client's classes, as shares of its rows.", "Share", np.maximum(counts.sum(axis=1), 1)),
+    )
     for name, caption, unit, whole in views:
         with gallery.figure(name, caption) as figure:
             axes, bottom = figure.subplots(), np.zeros(len(counts))
@@ -98,7 +110,9 @@ def draw_features(gallery: Gallery, data: Dataset, most: int | None = MOST_FEATU
         panels = len(page) + (not data.target.classes and not first)
         across = min(4, panels) if panels != 13 else 5
         down = -(-panels // across)
-        with gallery.figure(f"features-{first // MOST_FEATURES + 1}", caption, wide=panels > 1, height=0.6 + 2.3 * down) as figure:
+        with gallery.figure(
+            f"features-{first // MOST_FEATURES + 1}", caption, wide=panels > 1, height=0.6 + 2.3 * down
+        ) as figure:
             grid = [figure.add_subplot(down, across, index + 1) for index in range(panels)]
             if panels > len(page):
                 grid[-1].hist(y, 40, color=GREY)
@@ -108,14 +122,18 @@ def draw_features(gallery: Gallery, data: Dataset, most: int | None = MOST_FEATU
                 axes.set_xlabel(short(name))
             if data.target.classes:
                 entries = dict(zip(*grid[0].get_legend_handles_labels()[::-1], strict=True))
-                figure.legend(entries.values(), entries.keys(), loc="outside right center", title=short(data.target.name, 16))
+                figure.legend(
+                    entries.values(), entries.keys(), loc="outside right center", title=short(data.target.name, 16)
+                )
 
 
 def _draw_feature(axes: Any, data: Dataset, column: Any, y: NDArray[Any]) -> None:
     if column.dtype == "category" or column.nunique() <= 4:
         levels = column.value_counts().index[:8].sort_values()
         values = np.where((places := levels.get_indexer(column)) < 0, np.nan, places)
-        axes.set_xticks(range(len(levels)), [short(str(level), 10) for level in levels], rotation=30 * (len(levels) > 3))
+        axes.set_xticks(
+            range(len(levels)), [short(str(level), 10) for level in levels], rotation=30 * (len(levels) > 3)
+        )
     else:
         levels, values = None, column.to_numpy()
         axes.locator_params(axis="x", nbins=4)
@@ -130,6 +148,8 @@ def _draw_feature(axes: Any, data: Dataset, column: Any, y: NDArray[Any]) -> Non
             _density(axes, own, (np.nanmin(values), np.nanmax(values)), label=name, **line_style(index))
         else:
             shares, width = np.bincount(own.astype(int), minlength=len(levels)) / max(1, len(own)), 0.8 / len(shown)
-            axes.bar(np.arange(len(levels)) - 0.4 + (index + 0.5) * width, shares, width, label=name, color=COLOURS[index])
+            axes.bar(
+                np.arange(len(levels)) - 0.4 + (index + 0.5) * width, shares, width, label=name, color=COLOURS[index]
+            )
     axes.set_ylim(bottom=0)
     axes.set(ylabel="Share of the class") if levels is not None else axes.set(ylabel="Density", yticks=[])

@@ -13,18 +13,37 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
-COLOURS = BLUE, VERMILION, GREEN, ORANGE, PINK, SKY, BLACK = ("#0072B2", "#D55E00", "#009E73", "#E69F00", "#CC79A7", "#56B4E9", "#000000")
+COLOURS = BLUE, VERMILION, GREEN, ORANGE, PINK, SKY, BLACK = (
+    "#0072B2",
+    "#D55E00",
+    "#009E73",
+    "#E69F00",
+    "#CC79A7",
+    "#56B4E9",
+    "#000000",
+)
 GREY = "#8a939f"
 _DASHES = ("-", "--", ":", "-.")
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
 _STYLE: Any = {
-    "font.size": 9.5, "axes.titlesize": 10, "axes.spines.top": False, "axes.spines.right": False, "axes.grid": True,
-    "grid.color": "#e8ebef", "axes.axisbelow": True, "legend.frameon": False, "legend.fontsize": 9, "lines.linewidth": 1.6,
-    "axes.formatter.useoffset": False, "svg.hashsalt": "flwr-iot",
+    "font.size": 9.5,
+    "axes.titlesize": 10,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "grid.color": "#e8ebef",
+    "axes.axisbelow": True,
+    "legend.frameon": False,
+    "legend.fontsize": 9,
+    "lines.linewidth": 1.6,
+    "axes.formatter.useoffset": False,
+    "svg.hashsalt": "flwr-iot",
     # Names and labels stay text, and a dollar sign in one starts no formula.
-    "svg.fonttype": "none", "text.parse_math": False, "text.usetex": False,
-}  # fmt: skip
+    "svg.fonttype": "none",
+    "text.parse_math": False,
+    "text.usetex": False,
+}
 
 
 @dataclass
@@ -55,7 +74,7 @@ class Gallery:
         return taken
 
     @contextmanager
-    def figure(self, name: str, caption: str, wide: bool = False, height: float = 3.3) -> Iterator[Figure]:
+    def figure(self, name: str, caption: str, wide: bool = False, height: float = 3.3) -> Iterator[Any]:
         with matplotlib.rc_context(_STYLE), warnings.catch_warnings(action="ignore"):  # of glyphs that the font lacks
             figure = Figure((10.6 if wide else 5.2, height), dpi=130, layout="constrained")
             yield figure

@@ -25,8 +25,12 @@ class Section:
 
 def page_files(title: str, subtitle: str, notices: Sequence[str | None], sections: list[Section]) -> dict[str, bytes]:
     loader = jinja2.FileSystemLoader(Path(__file__).parent)
-    template = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined).get_template("page.html")
-    html = template.render(title=title, subtitle=subtitle, notices=list(filter(None, notices)), sections=sections, most=_MOST_ROWS_SHOWN)
+    template = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined).get_template(
+        "page.html"
+    )
+    html = template.render(
+        title=title, subtitle=subtitle, notices=list(filter(None, notices)), sections=sections, most=_MOST_ROWS_SHOWN
+    )
     files = {"report.html": html.encode()}
     for section in sections:
         for part in (*section.tables, *section.folded, *section.drawings):

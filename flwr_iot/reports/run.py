@@ -26,25 +26,54 @@ def _learning_curves(gallery: Gallery, rounds: pd.DataFrame, summary: Mapping[st
             axes = figure.subplots()
             for index, each in enumerate(names):
                 weight = {"linewidth": 2.2, "zorder": 3} if not index else {"linewidth": 1.1}
-                axes.plot(rounds["round"], rounds[each], marker="o" * (len(rounds) < 12), label=metrics.LABELS[each], **line_style(index), **weight)
+                axes.plot(
+                    rounds["round"],
+                    rounds[each],
+                    marker="o" * (len(rounds) < 12),
+                    label=metrics.LABELS[each],
+                    **line_style(index),
+                    **weight,
+                )
             if name in names and summary["baseline"][name] is not None:
-                axes.axhline(summary["baseline"][name], color=GREY, linestyle=":", label=f"Baseline {metrics.LABELS[name]}")
+                axes.axhline(
+                    summary["baseline"][name], color=GREY, linestyle=":", label=f"Baseline {metrics.LABELS[name]}"
+                )
             if len(names) > 1:
                 figure.legend(loc="outside lower center", ncols=5, columnspacing=1, handlelength=1.4)
-            axes.set(xlabel="Round", ylabel="Loss" if len(names) == 1 else short(summary["target"]) if name == "mae" else "Score")
+            axes.set(
+                xlabel="Round",
+                ylabel="Loss" if len(names) == 1 else short(summary["target"]) if name == "mae" else "Score",
+            )
             whole_ticks(axes.xaxis)
 
 
 def _precision_recall(gallery: Gallery, assessment: Assessment, summary: Mapping[str, Any]) -> None:
-    with gallery.figure("precision-recall", "Precision against recall at every threshold. Dotted lines mark chance.") as figure:
+    with gallery.figure(
+        "precision-recall", "Precision against recall at every threshold. Dotted lines mark chance."
+    ) as figure:
         axes = figure.subplots()
-        for rows, label, colour in ((slice(None), "All scored rows", BLUE), (assessment.unseen, "Unseen rows", VERMILION)):
+        for rows, label, colour in (
+            (slice(None), "All scored rows", BLUE),
+            (assessment.unseen, "Unseen rows", VERMILION),
+        ):
             y = assessment.y[rows]
             if y.any() and (colour == BLUE or len(y) < len(assessment.y)):
                 _, hits, alarms = metrics.alarm_curve(y == 1, assessment.scores[rows])
-                axes.step(np.append(0, hits / hits[-1]), np.append(hits[0] / alarms[0], hits / alarms), where="pre", color=colour, label=f"{label} ({len(y):,})")
+                axes.step(
+                    np.append(0, hits / hits[-1]),
+                    np.append(hits[0] / alarms[0], hits / alarms),
+                    where="pre",
+                    color=colour,
+                    label=f"{label} ({len(y):,})",
+                )
                 axes.axhline(y.mean(), color=colour, linestyle=":", linewidth=1)
-        axes.plot(summary["holdout"]["recall"] or 0, summary["holdout"]["precision"] or 0, "o", color="black", label="The threshold")
+        axes.plot(
+            summary["holdout"]["recall"] or 0,
+            summary["holdout"]["precision"] or 0,
+            "o",
+            color="black",
+            label="The threshold",
+        )
         axes.set(xlabel="Recall", ylabel="Precision", xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
         figure.legend(loc="outside lower center", ncols=3, columnspacing=1, handlelength=1.2)
 
@@ -59,16 +88,27 @@ def _confusion(gallery: Gallery, summary: Mapping[str, Any]) -> None:
             axes.set_xticks(range(len(labels)), labels, **({"rotation": 40, "ha": "right"} if len(labels) > 4 else {}))
             axes.set_yticks(range(len(labels)), labels)
         for (row, column), count in np.ndenumerate(counts) if len(labels) <= 10 else ():
-            axes.text(column, row, f"{count:,}", ha="center", va="center", color="white" if shares[row, column] > 0.55 else "black")
+            axes.text(
+                column,
+                row,
+                f"{count:,}",
+                ha="center",
+                va="center",
+                color="white" if shares[row, column] > 0.55 else "black",
+            )
         axes.set(xlabel="Predicted", ylabel="Actual")
         axes.grid(visible=False)
 
 
 def _predicted_against_actual(gallery: Gallery, assessment: Assessment, target: str) -> None:
     rows = thinned(len(assessment.y))
-    with gallery.figure("predicted-actual", "Predicted against actual values. The line marks a perfect prediction.") as figure:
+    with gallery.figure(
+        "predicted-actual", "Predicted against actual values. The line marks a perfect prediction."
+    ) as figure:
         axes = figure.subplots()
-        axes.plot(assessment.y[rows], assessment.scores[rows], ".", color=BLUE, alpha=0.4, markeredgewidth=0, rasterized=True)
+        axes.plot(
+            assessment.y[rows], assessment.scores[rows], ".", color=BLUE, alpha=0.4, markeredgewidth=0, rasterized=True
+        )
         axes.axline((assessment.y.mean(),) * 2, slope=1, color=GREY, linewidth=1)
         axes.set(xlabel=f"Actual {short(target)}", ylabel=f"Predicted {short(target)}")
 
@@ -87,11 +127,26 @@ def _local_models(gallery: Gallery, results: Results, summary: Mapping[str, Any]
         axes, dots = figure.subplots(), "o" * (len(rounds) < 12)
         if len(names) <= _MOST_TRACED_CLIENTS:
             for client, own in scores.groupby("client"):
-                axes.plot(own["round"], own["score"], marker=dots, linewidth=1.1, label=short(names[client], 16), **line_style(client))
+                axes.plot(
+                    own["round"],
+                    own["score"],
+                    marker=dots,
+                    linewidth=1.1,
+                    label=short(names[client], 16),
+                    **line_style(client),
+                )
             figure.legend(loc="outside right center", title="Client")
         else:
             by_round = scores.groupby("round")["score"].agg(["min", "median", "max"])
-            axes.fill_between(by_round.index, by_round["min"], by_round["max"], color=BLUE, alpha=0.2, linewidth=0, label="Worst to best")
+            axes.fill_between(
+                by_round.index,
+                by_round["min"],
+                by_round["max"],
+                color=BLUE,
+                alpha=0.2,
+                linewidth=0,
+                label="Worst to best",
+            )
             axes.plot(by_round["median"], color=BLUE, marker=dots, label="Median client")
             figure.legend(loc="outside lower center", ncols=2)
         axes.set(xlabel="Round", ylabel=metrics.LABELS[metric])
@@ -102,7 +157,10 @@ def _attendance(gallery: Gallery, rounds: pd.DataFrame) -> None:
     with gallery.figure("attendance", "What became of the clients that each round asked.") as figure:
         axes, bottom = figure.subplots(), np.zeros(len(rounds))
         for index, status in enumerate(("took_part", "dropped_out", "late", "rejected")):
-            top, style = bottom + rounds[status].to_numpy(), {"color": line_style(index)["color"], "label": status.replace("_", " ")}
+            top, style = (
+                bottom + rounds[status].to_numpy(),
+                {"color": line_style(index)["color"], "label": status.replace("_", " ")},
+            )
             axes.stairs(top, np.arange(len(rounds) + 1) + 0.5, baseline=bottom, fill=True, **style)
             bottom = top
         axes.set(xlabel="Round", ylabel="Clients")
@@ -137,10 +195,17 @@ def run_report(assessment: Assessment, summary: Mapping[str, Any], results: Resu
     sections = [
         scores,
         Section("Clients", drawings=gallery.take(), folded=[tables.client_table(summary)]),
-        Section("Data", tables.data_lines(summary), tables=[tables.audit_table(summary["audit"], kind)], folded=[tables.settings_table(config.stored())]),
+        Section(
+            "Data",
+            tables.data_lines(summary),
+            tables=[tables.audit_table(summary["audit"], kind)],
+            folded=[tables.settings_table(config.stored())],
+        ),
     ]
     subtitle = (
         f"{config.clients:,} clients ({config.partition}), {summary['rounds']:,} rounds, {summary['steps']:,} steps, "
         f"{summary['bytes'] / 1e6:,.1f} MB sent, {summary['seconds']:,.1f} s"
     )
-    return page_files(f"{config.strategy} on {config.task or summary['target']}", subtitle, [summary["synthetic_notice"]], sections)
+    return page_files(
+        f"{config.strategy} on {config.task or summary['target']}", subtitle, [summary["synthetic_notice"]], sections
+    )

@@ -30,8 +30,19 @@ class Table:
     def files(self) -> dict[str, bytes]:
         lines = [" & ".join(cell.translate(_LATEX) for cell in row) + r" \\" for row in [self.header, *self.rows]]
         columns = "".join("l" if index < self.text_columns else "r" for index in range(len(self.header)))
-        latex = [rf"\begin{{tabular}}{{{columns}}}", r"\hline", lines[0], r"\hline", *lines[1:], r"\hline", "\\end{tabular}\n"]
-        return {f"tables/{self.name}.csv": csv_bytes([self.header, *self.rows]), f"tables/{self.name}.tex": "\n".join(latex).encode()}
+        latex = [
+            rf"\begin{{tabular}}{{{columns}}}",
+            r"\hline",
+            lines[0],
+            r"\hline",
+            *lines[1:],
+            r"\hline",
+            "\\end{tabular}\n",
+        ]
+        return {
+            f"tables/{self.name}.csv": csv_bytes([self.header, *self.rows]),
+            f"tables/{self.name}.tex": "\n".join(latex).encode(),
+        }
 
 
 def number(value: float | None, like: float = 0.0) -> str:
@@ -53,13 +64,20 @@ def metric_table(title: str, columns: Mapping[str, Mapping[str, Any]], note: str
 def score_table(summary: Mapping[str, Any]) -> Table:
     scored = "Global test set" if summary["selected_on"] else "Hold-out"
     columns = {scored: summary["holdout"], "Unseen rows": summary["unseen"], "Baseline": summary["baseline"]}
-    note = f"Unseen rows are those whose features stand in no training row. The baseline is {summary['baseline']['name']}."
+    note = (
+        f"Unseen rows are those whose features stand in no training row. The baseline is {summary['baseline']['name']}."
+    )
     table = metric_table("Final scores" + " on SYNTHETIC data" * summary["synthetic"], columns, note)
     total = summary["rows"]["holdout"] or summary["rows"]["global_test"]
     table.rows.append(["Rows", f"{total:,}", f"{summary['unseen']['rows']:,}", f"{total:,}"])
     for label, scores in list(summary.get("per_class", {}).items())[:20]:
         counts = (scores["rows"], summary["unseen"]["classes"][label], scores["rows"])
-        table.rows.append([f"  of class {label}{' (anomaly)' * (label == summary.get('anomaly'))}", *(f"{count:,}" for count in counts)])
+        table.rows.append(
+            [
+                f"  of class {label}{' (anomaly)' * (label == summary.get('anomaly'))}",
+                *(f"{count:,}" for count in counts),
+            ]
+        )
     return table
 
 
@@ -68,7 +86,13 @@ def class_table(summary: Mapping[str, Any]) -> Table:
         [label, *(number(scores[name]) for name in ("precision", "recall", "f1")), f"{scores['rows']:,}"]
         for label, scores in summary["per_class"].items()
     ]
-    return Table("classes", "Scores by class", ["Class", "Precision", "Recall", "F1", "Rows"], rows, note="The final scores are their macro means.")
+    return Table(
+        "classes",
+        "Scores by class",
+        ["Class", "Precision", "Recall", "F1", "Rows"],
+        rows,
+        note="The final scores are their macro means.",
+    )
 
 
 def audit_table(audit: Mapping[str, Any], kind: str) -> Table:
@@ -84,14 +108,21 @@ def audit_table(audit: Mapping[str, Any], kind: str) -> Table:
 
 
 def client_table(summary: Mapping[str, Any]) -> Table:
-    columns: dict[str, list[str]] = {"Client": summary["client_names"], "Rows": [f"{rows:,}" for rows in summary["client_rows"]]}
+    columns: dict[str, list[str]] = {
+        "Client": summary["client_names"],
+        "Rows": [f"{rows:,}" for rows in summary["client_rows"]],
+    }
     for index, label in enumerate(list(summary.get("classes", ()))[:10]):
         columns[f"Class {label}"] = [f"{counts[index]:,}" for counts in summary["client_classes"]]
     for index, name in enumerate(("Lowest", "Median", "Highest") if "client_targets" in summary else ()):
         columns[name] = [number(values[index]) for values in summary["client_targets"]]
     if "client_scores" in summary:
         columns["MAE" if summary["kind"] == "regression" else "F1"] = list(map(number, summary["client_scores"]))
-        columns |= {status.capitalize(): list(map(str, counts)) for status, counts in summary["attendance"].items() if any(counts)}
+        columns |= {
+            status.capitalize(): list(map(str, counts))
+            for status, counts in summary["attendance"].items()
+            if any(counts)
+        }
     return Table("clients", "Clients", list(columns), list(map(list, zip(*columns.values(), strict=True))))
 
 
@@ -103,12 +134,15 @@ def data_lines(summary: Mapping[str, Any]) -> list[str]:
     elif "classes" in summary:
         target += f" {len(summary['classes'])} classes."
     lines = [
-        f"Rows: {rows['total']:,}, of which {rows['train']:,} train, {rows['global_test']:,} are the global test set and {rows['holdout']:,} are held out.",
+        f"Rows: {rows['total']:,}, of which {rows['train']:,} train, {rows['global_test']:,} are the global test set "
+        f"and {rows['holdout']:,} are held out.",
         target,
         f"Features: {', '.join(summary['features'])} ({summary['inputs']:,} inputs).",
     ]
     for reason in dict.fromkeys(summary["left_out"].values()):
-        lines.append(f"Left out: {', '.join(name for name, why in summary['left_out'].items() if why == reason)} ({reason}).")
+        lines.append(
+            f"Left out: {', '.join(name for name, why in summary['left_out'].items() if why == reason)} ({reason})."
+        )
     return [*lines, *summary["notes"]]
 
 

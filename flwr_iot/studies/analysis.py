@@ -37,12 +37,18 @@ class Comparison:
         """Return each case with the metric that it is judged by."""
         return [(case, rows["metric"].iloc[0], rows) for case, rows in self.frame.groupby("case", sort=False)]
 
-    def _table(self, name: str, title: str, header: list[str], rows: list[list[str]], words: int = 2, note: str = "") -> Table:
+    def _table(
+        self, name: str, title: str, header: list[str], rows: list[list[str]], words: int = 2, note: str = ""
+    ) -> Table:
         skip = int(not self.frame["case"].any())
-        return Table(f"{self.number}-{name}", title, ["Case", *header][skip:], [row[skip:] for row in rows], words - skip, note)
+        return Table(
+            f"{self.number}-{name}", title, ["Case", *header][skip:], [row[skip:] for row in rows], words - skip, note
+        )
 
     def _by_method(self) -> list[tuple[str, str, pd.DataFrame]]:
-        return [(case, method, own) for case, _, rows in self.cases() for method, own in rows.groupby("method", sort=False)]
+        return [
+            (case, method, own) for case, _, rows in self.cases() for method, own in rows.groupby("method", sort=False)
+        ]
 
     def headline_table(self) -> Table:
         rows, cases = [], self.cases()
@@ -55,22 +61,43 @@ class Comparison:
                 rows.append([case, method, str(len(own)), mean_and_interval(own[metric]), *judged])
         label = " or ".join(dict.fromkeys(metrics.LABELS[metric] for _, metric, _ in cases))
         note = "Means over seeds with 95% intervals. Differences are from the first method, paired by seed."
-        return self._table("headline", "Final scores", ["Method", "Seeds", label, "Difference", "Verdict"], rows, note=note)
+        return self._table(
+            "headline", "Final scores", ["Method", "Seeds", label, "Difference", "Verdict"], rows, note=note
+        )
 
     def metric_table(self) -> Table:
-        labels = {name: label for name, label in (metrics.LABELS | {"unseen_roc_auc": "Unseen ROC AUC"}).items() if name in self.frame and self.frame[name].notna().any()}
-        rows = [[case, method, *(mean_and_interval(own[name]) for name in labels)] for case, method, own in self._by_method()]
+        labels = {
+            name: label
+            for name, label in (metrics.LABELS | {"unseen_roc_auc": "Unseen ROC AUC"}).items()
+            if name in self.frame and self.frame[name].notna().any()
+        }
+        rows = [
+            [case, method, *(mean_and_interval(own[name]) for name in labels)]
+            for case, method, own in self._by_method()
+        ]
         return self._table("metrics", "Every metric", ["Method", *labels.values()], rows)
 
     def cost_table(self) -> Table:
         goal, rows = self.experiment.target_score, []
         for case, method, own in self._by_method():
-            row = [case, method, f"{own['inputs'].mean():,.0f}", *(number(own[name].mean()) for name in ("seconds_per_round", "seconds")), number(own["bytes"].mean() / 1e6)]
+            row = [
+                case,
+                method,
+                f"{own['inputs'].mean():,.0f}",
+                *(number(own[name].mean()) for name in ("seconds_per_round", "seconds")),
+                number(own["bytes"].mean() / 1e6),
+            ]
             if goal is not None:
                 reached = own.dropna(subset="rounds_to_target")
-                row += [f"{len(reached)} of {len(own)}", mean_and_interval(reached["rounds_to_target"]), number(reached["seconds_to_target"].mean())]
+                row += [
+                    f"{len(reached)} of {len(own)}",
+                    mean_and_interval(reached["rounds_to_target"]),
+                    number(reached["seconds_to_target"].mean()),
+                ]
             rows.append(row)
-        header = ["Method", "Inputs", "Seconds a round", "Seconds", "MB sent"] + ([f"Seeds at {goal:g}", "Rounds to it", "Seconds to it"] if goal is not None else [])
+        header = ["Method", "Inputs", "Seconds a round", "Seconds", "MB sent"] + (
+            [f"Seeds at {goal:g}", "Rounds to it", "Seconds to it"] if goal is not None else []
+        )
         return self._table("cost", "Cost", header, rows, note="A run has one core. Bytes count the weights, both ways.")
 
     def pair_table(self) -> Table:
@@ -80,10 +107,18 @@ class Comparison:
             for index, first in enumerate(methods if len(methods) <= _MOST_METHODS_IN_PAIRS else methods[:1]):
                 differences = _against(runs, metric, first, [method for method in methods if method != first])
                 rows += [
-                    [case, method, first, mean_and_interval(differences[method].by_seed, signed=True), differences[method].verdict]
+                    [
+                        case,
+                        method,
+                        first,
+                        mean_and_interval(differences[method].by_seed, signed=True),
+                        differences[method].verdict,
+                    ]
                     for method in methods[index + 1 :]
                 ]
-        return self._table("pairs", "Every pair of methods", ["Method", "Against", "Difference", "Verdict"], rows, words=3)
+        return self._table(
+            "pairs", "Every pair of methods", ["Method", "Against", "Difference", "Verdict"], rows, words=3
+        )
 
 
 def _against(runs: pd.DataFrame, metric: str, first: str, others: list[str]) -> dict[str, Difference]:
@@ -116,8 +151,14 @@ def _measures(run: Finished, goal: float | None) -> dict[str, Any]:
     if not run.task.baseline:
         rounds = run.results.rounds
         row["seconds_per_round"] = rounds["seconds"].median()
-        if goal is not None and (met := rounds[metric] <= goal if metric in metrics.LOWER_IS_BETTER else rounds[metric] >= goal).any():
-            row |= {"rounds_to_target": rounds["round"][met.idxmax()], "seconds_to_target": rounds["seconds"].cumsum()[met.idxmax()]}
+        if (
+            goal is not None
+            and (met := rounds[metric] <= goal if metric in metrics.LOWER_IS_BETTER else rounds[metric] >= goal).any()
+        ):
+            row |= {
+                "rounds_to_target": rounds["round"][met.idxmax()],
+                "seconds_to_target": rounds["seconds"].cumsum()[met.idxmax()],
+            }
     return row
 
 

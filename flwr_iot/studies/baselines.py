@@ -18,9 +18,23 @@ from ..seeds import generator
 from ..summary import describe_data
 
 _DATA_SETTINGS = (
-    "data", "task", "target", "features", "kind", "anomaly", "decimal", "bin_size", "split", "time_column", "global_test",
-    "holdout", "client_column", "client_per_file", "seed", "engine",
-)  # fmt: skip
+    "data",
+    "task",
+    "target",
+    "features",
+    "kind",
+    "anomaly",
+    "decimal",
+    "bin_size",
+    "split",
+    "time_column",
+    "global_test",
+    "holdout",
+    "client_column",
+    "client_per_file",
+    "seed",
+    "engine",
+)
 _TRAINED_WELL = {
     "strategy": "fedavg", "rounds": 100, "local_epochs": 1, "batch_size": 64, "optimizer": "adam", "lr": 0.003,
     "rebalance": "none", "smoothing": 0.7, "keep_best": True, "quantiles": True,
@@ -34,8 +48,14 @@ def baseline_config(name: str, config: Config, kind: str) -> Config:
     pooled = Config(**{setting: getattr(config, setting) for setting in _DATA_SETTINGS}, clients=1)
     if name == "boosting":
         return pooled.but(strategy="fedavg")
-    network = {"model": config.model} if config.model else {"hidden": config.hidden or ((64, 64) if kind == "regression" else None)}
-    return pooled.but(**_TRAINED_WELL, **network, tune_threshold=kind == "binary", loss="mae" if kind == "regression" else None)
+    network = (
+        {"model": config.model}
+        if config.model
+        else {"hidden": config.hidden or ((64, 64) if kind == "regression" else None)}
+    )
+    return pooled.but(
+        **_TRAINED_WELL, **network, tune_threshold=kind == "binary", loss="mae" if kind == "regression" else None
+    )
 
 
 def _pooled(job: Job, y: NDArray[Any], each: list[Callable[[], NDArray[Any]]]) -> metrics.Metrics:
@@ -90,4 +110,8 @@ WITHOUT_ROUNDS: dict[str, Callable[[Job], metrics.Metrics]] = {"alone": alone, "
 
 def summary_of(name: str, job: Job) -> dict[str, Any]:
     began = time.perf_counter()
-    return describe_data(job) | {"holdout": WITHOUT_ROUNDS[name](job), "seconds": time.perf_counter() - began, "bytes": 0}
+    return describe_data(job) | {
+        "holdout": WITHOUT_ROUNDS[name](job),
+        "seconds": time.perf_counter() - began,
+        "bytes": 0,
+    }

@@ -39,7 +39,9 @@ class Experiment(BaseModel):
 
     def _crossed(self, named: dict[str, Settings], keys: list[str]) -> dict[str, Settings]:
         crossed = {}
-        for (name, settings), *values in itertools.product((named or {"": {}}).items(), *(self.grid[key] for key in keys)):
+        for (name, settings), *values in itertools.product(
+            (named or {"": {}}).items(), *(self.grid[key] for key in keys)
+        ):
             chosen = dict(zip(keys, values, strict=True))
             labels = [value if isinstance(value, str) else f"{key} {value}" for key, value in chosen.items()]
             crossed[", ".join(filter(None, [name, *labels]))] = settings | chosen
@@ -95,7 +97,9 @@ def read_study(source: str | Path | dict[str, Any]) -> tuple[Study, Path]:
         fault = error.errors()[0]
         place, name = ".".join(map(str, fault["loc"])), str(fault["loc"][-1])
         hint = "It belongs under [settings]." if name in Config.model_fields else suggest(name, Study.model_fields)
-        raise SettingsError(f"{path}: {place}: {fault['msg']}. {hint * (fault['type'] == 'extra_forbidden')}".strip()) from None
+        raise SettingsError(
+            f"{path}: {place}: {fault['msg']}. {hint * (fault['type'] == 'extra_forbidden')}".strip()
+        ) from None
     if study.experiment and (stray := study.model_fields_set - {"title", "note", "seeds", "settings", "experiment"}):
         raise SettingsError(f"{path}: {min(stray)} belongs inside an [[experiment]].")
     for experiment in study.experiments:
@@ -120,12 +124,17 @@ def _checked_names(settings: Settings) -> Settings:
 def entries(study: Study, folder: Path, quick: bool) -> list[Entry]:
     found = []
     for number, experiment in enumerate(study.experiments):
-        rows: list[tuple[str, Settings, Baseline | None]] = [(name, own, None) for name, own in experiment.all_methods().items()]
+        rows: list[tuple[str, Settings, Baseline | None]] = [
+            (name, own, None) for name, own in experiment.all_methods().items()
+        ]
         rows += [(name, {}, name) for name in experiment.baselines]
         for (case, shared), (method, own, baseline) in itertools.product(experiment.all_cases().items(), rows):
             settings: Settings = {}
             for layer in (study.settings, experiment.settings, shared, own):
                 settings |= anchored(_checked_names(layer), folder)
             name = method or settings.get("strategy", "recipe")
-            found += [Entry(number, case, name, seed, settings, baseline) for seed in study.seed_list[: QUICK_SEEDS if quick else None]]
+            found += [
+                Entry(number, case, name, seed, settings, baseline)
+                for seed in study.seed_list[: QUICK_SEEDS if quick else None]
+            ]
     return found

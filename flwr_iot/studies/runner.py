@@ -51,7 +51,11 @@ def run_study(
                 else:
                     _store(out / "runs" / task.key, result)
                 on_run(done := done + 1, len(tasks), len(errors))
-        outcome = analyse(study, [(entry, errors.get(task.key, task) if isinstance(task, Task) else task) for entry, task in planned], out)
+        outcome = analyse(
+            study,
+            [(entry, errors.get(task.key, task) if isinstance(task, Task) else task) for entry, task in planned],
+            out,
+        )
         outcome.notices += [f"Left out {case}: its table is not in --data." for case in skipped]
         outcome.notices += ["This is the quick size: too few rounds and seeds to conclude anything."] * quick
 
@@ -84,7 +88,9 @@ def _plan(wanted: list[Entry], planner: Planner) -> tuple[list[tuple[Entry, Task
     return planned, list(skipped)
 
 
-def _perform_all(tasks: list[Task], workers: int | None, address: str | None) -> Generator[tuple[Task, dict[str, bytes] | str], None, None]:
+def _perform_all(
+    tasks: list[Task], workers: int | None, address: str | None
+) -> Generator[tuple[Task, dict[str, bytes] | str], None, None]:
     if not tasks:
         return
     import ray
@@ -105,7 +111,11 @@ def _perform_all(tasks: list[Task], workers: int | None, address: str | None) ->
             while waiting or running:
                 while waiting and len(running) < count:
                     task = waiting.pop()
-                    config = task.config if isinstance(task.config.data, str | None) else task.config.but(data=task.config.data.iloc[:0])
+                    config = (
+                        task.config
+                        if isinstance(task.config.data, str | None)
+                        else task.config.but(data=task.config.data.iloc[:0])
+                    )
                     gpus = gpu_share(count, config.device == "cuda")
                     running[remote.options(num_gpus=gpus).remote(config, stored[id(task.data)], task.baseline)] = task
                 (ended,), _ = ray.wait(list(running))

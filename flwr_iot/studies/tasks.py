@@ -43,9 +43,11 @@ class Planner:
 
     def task(self, entry: Entry) -> Task | None:
         """Return None for an entry whose table is not at hand."""
-        settings = dict(entry.settings, seed=entry.seed, engine="local")
+        settings: dict[str, Any] = entry.settings | {"seed": entry.seed, "engine": "local"}
         if pattern := settings.pop("find", None):
-            if (found := self._find(pattern, settings.get("task"))) is None and (self.data is not None or "task" not in settings):
+            if (found := self._find(pattern, settings.get("task"))) is None and (
+                self.data is not None or "task" not in settings
+            ):
                 return None
             settings["data"] = found
         elif self.data is not None:

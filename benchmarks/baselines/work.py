@@ -1,0 +1,92 @@
+"""The work that a baseline does: the same clients, rows and starting weights as our own run's."""
+
+import json
+import multiprocessing
+import os
+import time
+from collections.abc import Callable
+from functools import cache, partial
+from itertools import pairwise
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+
+CORES = sorted(os.sched_getaffinity(0))
+Arrays = list[np.ndarray]
+
+
+def export(config: object, folder: Path) -> None:
+    """Write a run's inputs for the baselines. They oversample once, where we do so in every round."""
+    from flwr_iot.client_app import Device, training_loss
+    from flwr_iot.clients.training import dense
+    from flwr_iot.job import prepare
+    from flwr_iot.seeds import generator
+
+    job = prepare(config)
+    config, blueprint, test = job.config, job.blueprint, job.split.global_test
+    for client, shard in job.shards().items():
+        drawn = Device(config, blueprint, None, shard, client).client.rebalancer.draw(np.random.default_rng(client))
+        np.savez(folder / f"{client}.npz", dense(drawn.x[drawn.rows]), drawn.y[drawn.rows, None].astype(np.float32))
+    np.savez(folder / "test.npz", dense(blueprint.encoder.expand(job.values[test])), job.data.y[test])
+    np.savez(folder / "start.npz", *blueprint.initial_weights(generator(config.seed, "weights")).values())
+    more = {
+        "loss": training_loss(config),
+        "rows": list(map(len, job.parts)),
+        "centre": blueprint.centre,
+        "spread": blueprint.spread,
+    }
+    (folder / "settings.json").write_text(json.dumps(config.stored() | more))
+
+
+@cache
+def settings() -> SimpleNamespace:
+    return SimpleNamespace(**json.loads(Path(os.environ["WORK"], "settings.json").read_text()))
+
+
+@cache
+def arrays(name: int | str) -> Arrays:
+    return list(np.load(Path(os.environ["WORK"], f"{name}.npz")).values())
+
+
+class Scoreboard:
+    """Scores each round's model on the test set, and times the rounds."""
+
+    def __init__(self) -> None:
+        self.ends: list[float] = []
+
+    def add(self, weights: Arrays) -> None:
+        x, y = arrays("test")
+        for layer in range(0, len(weights), 2):
+            x = (np.maximum(x, 0) if layer else x) @ weights[layer].T + weights[layer + 1]
+        if settings().loss == "binary":
+            self.score = 2 * np.sum((x[:, 0] > 0) & (y == 1)) / (np.sum(x > 0) + y.sum())
+        else:
+            self.score = np.abs(x[:, 0] * settings().spread + settings().centre - y).mean()
+        self.ends.append(time.perf_counter())
+
+    def report(self) -> None:
+        seconds = [end - start for start, end in pairwise(self.ends[-settings().rounds :])]
+        print("\nRESULT", json.dumps({"seconds": float(np.median(seconds)), "score": float(self.score)}))
+
+
+def _take_core(free: "multiprocessing.Queue[int]") -> None:
+    os.sched_setaffinity(0, [free.get()])
+
+
+def run_pool(train: Callable[[Arrays, int], Arrays]) -> None:
+    """FedAvg with no framework: one process on each core, and the largest clients first."""
+    rows, weights, board = settings().rows, arrays("start"), Scoreboard()
+    order = sorted(range(len(rows)), key=lambda client: -len(arrays(client)[1]))
+    fork = multiprocessing.get_context("fork")
+    free = fork.Queue()
+    for core in CORES:
+        free.put(core)
+    with fork.Pool(len(CORES), _take_core, (free,)) as pool:
+        for _ in range(settings().rounds):
+            total = [np.zeros_like(array) for array in weights]
+            for client, model in zip(order, pool.imap(partial(train, weights), order), strict=True):
+                for into, array in zip(total, model, strict=True):
+                    into += np.float32(rows[client] / sum(rows)) * array
+            board.add(weights := total)
+    board.report()

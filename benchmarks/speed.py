@@ -1,0 +1,241 @@
+"""Times flwr-iot beside the baselines, and holds it to its targets.
+
+    python benchmarks/speed.py [SUITE ...] [--data Train_Test_IoT_Modbus.csv]
+
+The exit status is 1 if a target is missed. Run it on an idle Linux machine.
+"""
+
+import argparse
+import statistics
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from baselines.work import CORES
+from measure import COMMAND, RUN_SIM, Measured, baseline, ours, watch
+
+from flwr_iot.datasets import TASKS
+
+ROUNDS = 7
+missed: list[str] = []
+
+
+def judge(what: str, value: float, unit: str, least: float = -np.inf, most: float = np.inf) -> None:
+    target = f"at least {least:g}" if least > -np.inf else f"at most {most:g}"
+    if not (met := least <= value <= most):
+        missed.append(what)
+    print(f"{what}: {value:.2f}{unit} ({target}) {'met' if met else 'MISSED'}", flush=True)
+
+
+def show(name: str, side: Measured) -> Measured:
+    print(f"  {name:<34}{side.seconds:8.3f} s a round   score {side.score:.3f}   peak {side.peak:6.0f} MB", flush=True)
+    return side
+
+
+def ratio(name: str, settings: dict, mine: Measured) -> float:
+    theirs = show(name, baseline(name, settings))
+    if abs(theirs.score - mine.score) > max(0.05, 0.1 * mine.score):
+        missed.append(f"a score like {name}'s")
+        print("  The scores differ: the two sides did not do the same work.")
+    return theirs.seconds / mine.seconds
+
+
+def modbus(paper: dict, _folder: Path) -> None:
+    for clients in (5, 35, 100):
+        settings = paper | {"clients": clients}
+        mine = show(f"flwr-iot, {clients} clients", ours(settings))
+        judge(f"{clients} clients against JAX", ratio("compiled_jax", settings, mine), "×", least=3)
+        judge(f"{clients} clients against stock Flower", ratio("stock_flower", settings, mine), "×", least=10)
+
+
+def methods(paper: dict, _folder: Path) -> None:
+    plain = show("fedavg, random", ours(paper))
+    uneven = show("hetero", ours(paper | {"partition": "hetero"}))
+    # A step costs what it does when the cores are evenly loaded.
+    step = plain.seconds * len(CORES) / plain.clients.query("round == 1")["steps"].sum()
+    steps = uneven.clients.query("round == 1")["steps"]
+    judge(
+        "Heterogeneous clients against their bound",
+        uneven.seconds / (step * max(steps.max(), steps.sum() / len(CORES))),
+        "×",
+        most=1.25,
+    )
+    for name, value, most in (
+        ("strategy", "best-local", 1.25),
+        ("rebalance", "smote", 1.5),
+        ("rebalance", "adasyn", 1.5),
+    ):
+        judge(
+            f"{value} against the plain round",
+            show(value, ours(paper | {name: value})).seconds / plain.seconds,
+            "×",
+            most=most,
+        )
+    show("--engine flower", ours(paper | {"engine": "flower"}))
+
+
+def torch_trainer(paper: dict, _folder: Path) -> None:
+    judge(
+        "--trainer torch against the bare pool",
+        ratio("bare_torch", paper, show("--trainer torch", ours(paper | {"trainer": "torch"}))),
+        "×",
+        least=1,
+    )
+
+
+# Inputs, hidden widths, batch, optimiser, target, local epochs, and whether large matrix products dominate.
+SHAPES = [
+    (8, "16", 16, "sgd", "label", 20, False),
+    (2, "32,32", 32, "rmsprop", "value", 20, False),
+    (20, "64,64,64", 64, "adam", "label", 20, False),
+    (12, "48,48,48,48", 1024, "adam", "value", 20, False),
+    (50, "128,128", 128, "sgd", "value", 10, False),
+    (30, "256", 256, "adam", "label", 10, False),
+    (30, "512,512", 16, "adam", "value", 1, False),
+    (100, "256,256,256,256", 512, "sgd", "label", 2, True),
+    (64, "512,512", 1024, "adam", "value", 3, True),
+]
+
+
+def shapes(_paper: dict, folder: Path) -> None:
+    rng, ratios = np.random.default_rng(0), []
+    for inputs, hidden, batch, optimizer, target, epochs, large in SHAPES:
+        x = rng.normal(size=(40_960, inputs))
+        value = np.sin(x[:, 0]) + x[:, 1] + rng.normal(0, 0.3, len(x))
+        pd.DataFrame(x).add_prefix("x").assign(y=value if target == "value" else value > 0).to_parquet(
+            folder / "synthetic.parquet"
+        )
+        settings = {
+            "data": str(folder / "synthetic.parquet"),
+            "target": "y",
+            "strategy": "fedavg",
+            "clients": 8,
+            "rounds": ROUNDS,
+            "hidden": hidden,
+            "batch_size": batch,
+            "optimizer": optimizer,
+            "lr": 0.02 if optimizer == "sgd" else 0.001,
+            "local_epochs": epochs,
+            "rebalance": "none",
+        }
+        ratios.append(ratio("compiled_jax", settings, show(f"{inputs}→{hidden} {optimizer} {batch}", ours(settings))))
+        if large:
+            judge(f"Large products, {hidden}, against JAX", ratios[-1], "×", least=1 / 1.1)
+    judge(
+        f"The median of {', '.join(f'{each:.1f}' for each in ratios)} against JAX",
+        statistics.median(ratios),
+        "×",
+        least=2,
+    )
+
+
+def start(paper: dict, folder: Path) -> None:
+    judge("--help", statistics.median(watch([*RUN_SIM, "--help"]).wall for _ in range(3)), " s", most=0.4)
+    cold, *warm = (ours(paper | {"rounds": 2}, every=60, NUMBA_CACHE_DIR=str(folder / "cache")) for _ in range(4))
+    first_round = statistics.median(run.time_of("Round 1/") for run in warm)
+    judge("From the command to the end of round 1", first_round, " s", most=6)
+    judge("The very first run, more by", cold.time_of("Round 1/") - first_round, " s", most=15)
+    print(f"  From the last round to the end, with the report: {warm[0].wall - warm[0].time_of('Round 2/'):.1f} s")
+
+
+def synthetic_modbus(path: Path, rows: int, stamps: bool = True) -> str:
+    rng = np.random.default_rng(rows)
+    frame = pd.concat([TASKS["modbus"].stand_in(rng) for _ in range(-(-rows // 50_000))])[:rows]
+    frame = (
+        frame.assign(ts=1_556_208_840 + np.arange(rows), date="25-Apr-19", time=" 09:14:00 ")
+        if stamps
+        else frame.drop(columns="type")
+    )
+    frame.to_csv(path, index=False)
+    return str(path)
+
+
+def scale(paper: dict, folder: Path) -> None:
+    runs = {}
+    for clients in (1000, 10_000):
+        table = synthetic_modbus(folder / "synthetic.csv", 290 * clients)
+        runs[clients] = show(
+            f"{clients:,} clients", ours(paper | {"data": table, "clients": clients, "rounds": 2, "workers": 2})
+        )
+    judge("10,000 clients on 2.9 million rows", runs[10_000].peak / 1000, " GB", most=3)
+    judge("Their round against ten of 1,000 clients", runs[10_000].seconds / runs[1000].seconds / 10, "×", most=1.5)
+    long = ours(paper | {"rounds": 1000, "local_epochs": 1})
+    sizes = [
+        size for moment, size in long.memory if long.time_of("Round 1/") + 3 < moment < long.time_of("Round 1000/")
+    ]
+    judge(f"Growth over 1,000 rounds, from {sizes[0]:.0f} MB", sizes[-1] / sizes[0], "×", most=1.05)
+
+
+def best_time(call: Callable, *arguments: object) -> float:
+    times = []
+    for _ in range(2):
+        began = time.perf_counter()
+        call(*arguments)
+        times.append(time.perf_counter() - began)
+    return min(times)
+
+
+def tables(paper: dict, folder: Path) -> None:
+    import flwr_iot
+    from flwr_iot import datasets
+
+    def read_and_encode(path: str) -> None:
+        data = datasets.load(path)
+        encoder = datasets.fit_encoder(datasets.describe(data.features), 1000)
+        encoder.expand(encoder.compact(data.features))
+
+    began = time.perf_counter()
+    run = flwr_iot.simulate(flwr_iot.Config(task="power", engine="local", out=folder / "small"))
+    print(f"  simulate() on the power table, engine local: {time.perf_counter() - began:.1f} s")
+    run = flwr_iot.simulate(flwr_iot.Config(**paper | {"rounds": 1, "engine": "local", "out": folder / "run"})).folder
+    print(
+        "  inspect on the Modbus table: "
+        f"{watch([*COMMAND, 'inspect', *filter(None, [paper['data']]), '--out', folder / 'a']).wall:.1f} s"
+    )
+    for layout, stamps in (("TON_IoT's layout", True), ("numbers alone", False)):
+        million = synthetic_modbus(folder / "million.csv", 1_000_000, stamps)
+        reading = best_time(pd.read_csv, million)
+        judge(
+            f"predict on a million rows in {layout}, against {reading:.2f} s of pandas",
+            best_time(flwr_iot.predict, run, million, folder / "out.csv") / reading,
+            "×",
+            most=2,
+        )
+        large = synthetic_modbus(folder / "large.csv", 5_000_000, stamps)
+        reading = best_time(pd.read_csv, large)
+        judge(
+            f"Reading and encoding 5 million rows in {layout}, against {reading:.2f} s of pandas",
+            best_time(read_and_encode, large) / reading,
+            "×",
+            most=2,
+        )
+        for rows, path in ((1, million), (5, large)) if stamps else ():
+            for name, words in (
+                ("inspect", [path, "--out", folder / f"b{rows}"]),
+                ("predict", [run, path, "--out", folder / "out.csv"]),
+            ):
+                command = watch([*COMMAND, name, *words], every=0.2)
+                print(
+                    f"  The {name} command on {rows} million rows: {command.wall:.1f} s, {command.peak:.0f} MB",
+                    flush=True,
+                )
+
+
+SUITES = {suite.__name__: suite for suite in (modbus, methods, torch_trainer, shapes, start, scale, tables)}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("suites", nargs="*", default=list(SUITES), help=", ".join(SUITES))
+    parser.add_argument("--data", help="the real Modbus table; without it, the synthetic stand-in")
+    arguments = parser.parse_args()
+    print(
+        f"{len(CORES)} cores, {'real' if arguments.data else 'synthetic'} Modbus data. Every other table is synthetic."
+    )
+    for name in arguments.suites:
+        with tempfile.TemporaryDirectory() as scratch:
+            SUITES[name]({"data": arguments.data, "strategy": "fedavg", "rounds": ROUNDS}, Path(scratch))
+    sys.exit(f"Missed: {'; '.join(missed)}" if missed else 0)
