@@ -59,7 +59,7 @@ class GanOverSampler(GenerativeOverSampler):
     def _generate(self, real: Points, count: int, rng: np.random.RandomState) -> tuple[Points, NDArray[Any]]:
         # Seeded by the rows, not the round, so that a restarted worker trains the same generator again.
         seed = zlib.crc32(real.tobytes())
-        trained = vars(self).setdefault("generators_", {})
+        trained = self.generators_ = getattr(self, "generators_", {})
         if seed not in trained:
             generator = _train_generator(real, seed)
             trained[seed] = generator, coverage(real, _sample(generator, len(real), np.random.RandomState(seed)))

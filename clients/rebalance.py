@@ -186,7 +186,7 @@ class Rebalancer:
         elif self.x.ndim > 2:
             flat, y = self.sampler.fit_resample(self.x.reshape(len(self.y), -1), self.y)
             x = flat.reshape(-1, *self.x.shape[1:])
-        elif self.method in REBALANCERS.values() and not self.method.on_readings:
+        elif self.method in REBALANCERS.values():
             x, y = _resample(self.sampler, self.x, self.y)
         else:
             x, y = self.sampler.fit_resample(self.x, self.y)

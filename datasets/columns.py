@@ -15,9 +15,10 @@ from .table import Table
 
 TIMESTAMP = "a timestamp"
 
-_TIME_NAMES = {"ts", "time", "date", "datetime", "timestamp", "unixtime", "epoch", "createdat", "recordedat"}
+_TIME_NAMES = {"ts", "time", "date", "datetime", "unixtime", "epoch", "createdat", "recordedat"}
 _IDENTIFIER_NAME = re.compile(
-    r"(?i:(^|[\W_])(id|uuid|guid)$|^(index|serial|unnamed: \d+|__index_level_\d+__)$)|[a-z](Id|ID)$"
+    r"(?i:(^|[\W_])(id|uuid|guid)$|(device|sensor|node|mote|client|user)id$"
+    r"|^(index|serial|unnamed: \d+|__index_level_\d+__)$)|[a-z](Id|ID)$"
 )
 _MOMENT = re.compile(r"\d{1,2}:\d\d|\d{1,4}([-/.])(\d{1,2}|[a-z]{3,9})\1\d{1,4}(?![.\d])|\d{1,2},? (\w{3,9},? )?\d{4}$")
 _EPOCH_SECONDS = (9e8, 4.2e9)  # 1998 to 2103
@@ -37,7 +38,7 @@ def read_feature(table: Table, name: str) -> tuple[Any, str | None]:
     """Return a column's values, or None and why it is no feature."""
     if name.startswith(UNNAMED):
         return None, "has no name"
-    if name_key(name) in _TIME_NAMES:
+    if name_key(name) in _TIME_NAMES or "timestamp" in name_key(name):
         return None, TIMESTAMP
     if _IDENTIFIER_NAME.search(name):
         return None, "an identifier"

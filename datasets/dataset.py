@@ -36,6 +36,8 @@ class Dataset:
     owners: pd.Categorical | None = None
     """The client that each row belongs to, where the table says."""
     moments: NDArray[Any] | None = None
+    sort_keys: dict[str, Any] = field(default_factory=dict)
+    """Columns that are no features, but that a partition sorts by."""
     worded: tuple[str, ...] = ()
     """The boolean features that the table spells as words."""
     kept: NDArray[np.intp] | None = None
@@ -52,6 +54,8 @@ class Dataset:
         for part in (self.row_hashes, self.y, None if self.owners is None else self.owners.codes, self.moments):
             if part is not None:
                 digest.update(np.ascontiguousarray(part).data)
+        for column in self.sort_keys.values():
+            digest.update(pd.util.hash_array(np.asarray(column)).data)
         return digest.hexdigest()
 
 
@@ -67,6 +71,7 @@ def load(
     client_per_file: bool = False,
     timed: bool = False,
     time_column: str | None = None,
+    sort_by: str | None = None,
     decimal: str | None = None,
 ) -> Dataset:
     """Read a file, a folder or a DataFrame; with no source, the task's synthetic stand-in.
@@ -126,6 +131,11 @@ def load(
         dataset.kept = np.flatnonzero(~unlabelled)
     if client_column or client_per_file:
         dataset.owners = _read_owners(table, table.find(client_column)) if client_column else table.files()
+    if sort_by and (column := table.find(sort_by)) in left_out:
+        is_time = left_out[column] == TIMESTAMP or name_key(column) in ("date", "time")
+        dataset.sort_keys[column] = (
+            read_moments(table, [column]) if is_time else read_column(table, column, table.is_numeric(column))
+        )
     if timed:
         dataset.moments = _read_time(table, time_column, left_out, notes)
     return dataset

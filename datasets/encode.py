@@ -140,7 +140,7 @@ def fit_encoder(statistics: Statistics, bin_size: int = 0, quantiles: bool = Fal
     for name in sorted(statistics, key=name_key):  # so that the order of a file's columns changes nothing
         column = statistics[name]
         if isinstance(column, Words):
-            commonest = sorted(column.counts, key=lambda level: (-column.counts[level], level))[:MOST_LEVELS]  # type: ignore[union-attr]
+            commonest = sorted(column.counts, key=lambda level: (-column.counts[level], level))[:MOST_LEVELS]
             features.append(Categories(name=name, levels=sorted(commonest) + [""] * bool(column.missing)))
         elif bin_size:
             if column.count and not 0 <= column.quantiles[0] <= column.quantiles[-1] < REGISTER_RANGE:
@@ -165,5 +165,7 @@ def fit_encoder(statistics: Statistics, bin_size: int = 0, quantiles: bool = Fal
 
 def _knots(column: Numbers, columns: int) -> list[float]:
     count = min(_MOST_KNOTS, _KNOTS_IN_ALL // columns, column.count // (_ROWS_A_KNOT * columns))
-    knots = np.unique(np.quantile(column.quantiles, np.linspace(0, 1, count + 1), method="nearest")) if count else []
+    knots: Any = (
+        np.unique(np.quantile(column.quantiles, np.linspace(0, 1, count + 1), method="nearest")) if count else []
+    )
     return list(map(float, knots)) if len(knots) > 2 else []

@@ -22,6 +22,8 @@ class Download:
     checksums: dict[str, str]
     finish: Callable[[list[Path], Path], str]
     """Gets the files and the folder above them, and returns how to run on them."""
+    saved_as: str | None = None
+    """A better name for a set's only file."""
 
 
 def _finish_power(files: list[Path], out: Path) -> str:
@@ -63,6 +65,7 @@ DOWNLOADS = {
         "wsn",
         {"data.csv": "d9e373a2b95eb5ed9eacd242ab4f0f4ef86c98bb1d766750eb0d6e60290ecf17"},
         lambda files, _: f"flwr-iot run --data {shlex.quote(str(files[0]))} --target label --client-column mote_id",
+        "single_hop.csv",
     ),
 }
 
@@ -84,7 +87,7 @@ def fetch(name: str, out: Path) -> str:
     download, files = DOWNLOADS[name], []
     pooch.get_logger().setLevel("WARNING")
     for file, checksum in download.checksums.items():
-        path = out / download.folder / file
+        path = out / download.folder / (download.saved_as or file)
         if path.exists() and pooch.file_hash(path) != checksum:
             raise DataError(f"{path} exists and holds other data. Remove it, or name another --out.")
         try:

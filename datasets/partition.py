@@ -53,7 +53,7 @@ class Request:
 def _apportion(total: int, shares: NDArray[Any]) -> NDArray[np.int64]:
     """Return whole counts in proportion to `shares` that add up to `total`."""
     ends = np.cumsum(shares, dtype=np.float64)
-    return np.diff(np.rint(ends / ends[-1] * total).astype(np.int64), prepend=0)
+    return np.asarray(np.diff(np.rint(ends / ends[-1] * total), prepend=0), np.int64)
 
 
 def _hand_out(groups: list[Indices], counts: list[NDArray[np.int64]]) -> Indices:
@@ -118,15 +118,14 @@ def shards(request: Request) -> Indices:
 
 
 def sorted_by(request: Request) -> Indices:
-    """Each client holds its own range of one feature, or of the target."""
-    names = {name_key(name): name for name in request.data.features}
-    if request.column is None or name_key(request.column) == name_key(request.data.target.name):
-        return _equal_runs(request.in_order_of(request.y), request.clients)
-    if name_key(request.column) not in names:
-        raise DataError(f"--sort-by {request.column!r} is not a feature. {suggestion(request.column, names.values())}")
-    column = request.data.features[names[name_key(request.column)]]
-    values = column.cat.codes if column.dtype == "category" else column
-    return _equal_runs(request.in_order_of(values.to_numpy()[request.rows]), request.clients)
+    """Each client holds its own range of one column, by default the target."""
+    data, wanted = request.data, name_key(request.column or request.data.target.name)
+    columns = {data.target.name: data.y, **dict(data.features.items()), **data.sort_keys}
+    for name, column in columns.items():
+        if name_key(name) == wanted:
+            values = pd.Categorical(column).codes if column.dtype == "category" else np.asarray(column)
+            return _equal_runs(request.in_order_of(values[request.rows]), request.clients)
+    raise DataError(f"There is no column {request.column!r} to sort by. {suggestion(str(request.column), columns)}")
 
 
 def clusters(request: Request) -> Indices:

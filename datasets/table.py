@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from .cells import MISSING_NUMBERS, MISSING_WORDS, NumberFormat, decimal_evidence, name_key, word
+from .cells import BOOLEANS, MISSING_NUMBERS, MISSING_WORDS, NumberFormat, decimal_evidence, name_key, word
 from .errors import MOST_CELLS, MOST_ROWS, DataError, refuse_above, suggestion
 from .header import Block
 from .sources import Source, read_blocks
@@ -125,6 +125,8 @@ class Table:
 
     def is_numeric(self, name: str) -> bool:
         """Tell whether a column holds numbers. A few stray words do not make it text: `numbers` will name them."""
+        if BOOLEANS.keys() & self.sample(name):  # beside on and off, standby is a third state and no slip
+            return set(self.words(name)[0].categories) <= {*BOOLEANS, "0", "1", "0.0", "1.0", *MISSING_NUMBERS}
         size, parsed, strays = max(20, _SAMPLE_CELLS // len(self.blocks)), [np.zeros(0)], 0
         for block, own in self._parts(name):
             if own and (cells := _sample(block.cells[own], size)):

@@ -73,7 +73,8 @@ def read_target(table: Table, name: str, kind: Kind | None, anomaly: str | None)
             if anomaly is not None:
                 raise DataError(f"--anomaly names a class, but {name!r} is read as a quantity. Add --kind binary.")
             if not np.fmax.reduce(values) > np.fmin.reduce(values):
-                raise DataError(f"{table.name}: the target {name!r} never varies, so there is nothing to learn.")
+                fault = "is empty" if np.isnan(values).all() else "never varies"
+                raise DataError(f"{table.name}: the target {name!r} {fault}, so there is nothing to learn.")
             return Target(name, "regression"), values
     labels, spellings = _labels(table, name)
     keys = list(labels.categories)

@@ -89,7 +89,7 @@ class Config(BaseModel):
         FEDERATION, 0.5, "The concentration of dirichlet and quantity; less is more uneven.", ge=0.001, le=1e6
     )
     shards: int = _flag(FEDERATION, 2, "How many shards each client draws.", ge=1)
-    sort_by: str | None = _flag(FEDERATION, None, "The feature that --partition sorted cuts into ranges.", "the target")
+    sort_by: str | None = _flag(FEDERATION, None, "The column that --partition sorted cuts into ranges.", "the target")
     client_column: str | None = _flag(FEDERATION, None, "Make one client for each value of this column.")
     client_per_file: bool = _flag(FEDERATION, False, "Make one client for each file of the folder.")
     exchange: int = _flag(

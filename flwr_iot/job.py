@@ -127,5 +127,7 @@ def _try_module(job: Job) -> None:
         raise SettingsError(
             f"{call} gives no module that runs on a batch of rows: {type(error).__name__}: {error}"
         ) from None
+    if job.config.dp_noise is not None and any(array.dtype.kind != "f" for array in weights.values()):
+        raise SettingsError(f"{name} holds integer buffers, as BatchNorm does, which --dp-noise cannot clip.")
     if outputs.shape[1] != blueprint.widths[-1]:
         raise SettingsError(f"{name} has {outputs.shape[1]} outputs, and this target needs {blueprint.widths[-1]}.")

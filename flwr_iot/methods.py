@@ -22,6 +22,7 @@ RECIPE_SETTINGS = {
 }  # fmt: skip
 # A regression is judged by its last few percent, which clients lose by drifting far from one another.
 RECIPE_FOR_REGRESSION = {"lr": 0.03, "local_epochs": 1, "batch_size": 32}
+RECIPE_WIDEST = 256
 RECIPE_OPTIMIZER = Adam(lr=0.05, momentum=0.8, tau=1e-4)
 
 _SERVER_OPTIMIZERS: dict[str, Momentum | Adam] = {

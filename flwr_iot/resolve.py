@@ -8,7 +8,7 @@ from .clients import REBALANCERS, default_hidden
 from .config import DATA_FRAME, MOST_CLIENTS, Config, flag
 from .datasets import PARTITIONS, SPLITS, TASKS, Dataset, load
 from .errors import SettingsError, suggest
-from .methods import RECIPE_FOR_REGRESSION, RECIPE_SETTINGS, STRATEGIES, asked_a_round
+from .methods import RECIPE_FOR_REGRESSION, RECIPE_SETTINGS, RECIPE_WIDEST, STRATEGIES, asked_a_round
 
 PAPER = {"clients": 35, "rounds": 100, "local_epochs": 10, "batch_size": 100, "rebalance": "random"}
 POSTER = {
@@ -105,6 +105,7 @@ def reading_arguments(config: Config) -> dict[str, Any]:
         "client_column",
         "client_per_file",
         "time_column",
+        "sort_by",
         "decimal",
     )
     return {name: getattr(config, name) for name in names} | {"timed": config.split == "time"}
@@ -196,7 +197,7 @@ def check_quorum(config: Config, clients_with_rows: int) -> None:
 def with_hidden(config: Config, inputs: int) -> Config:
     if config.hidden is not None or config.model:
         return config
-    wide = default_hidden(inputs)
+    wide = default_hidden(min(inputs, 2 * RECIPE_WIDEST) if config.strategy == "recipe" else inputs)
     # An autoencoder narrows to fewer units than it has inputs, so that it cannot just copy them.
     return config.but(
         hidden=(wide[0], max(1, min(inputs - 1, 16, (inputs + 1) // 2)), wide[1]) if config.autoencoder else wide

@@ -1,6 +1,7 @@
 """The round loop. It is ours, because Flower's `Strategy.start` can neither resume nor stop early."""
 
 import time
+import traceback
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -113,7 +114,10 @@ class Server:
         seed_globals(self.config.seed, "aggregate", number)
         if self.config.dp_noise is not None:  # the noise must hide one client among those that answered
             self.strategy.num_sampled_clients = len(replies)  # type: ignore[attr-defined]
-        record, _ = self.strategy.aggregate_train(number, replies)
+        try:
+            record, _ = self.strategy.aggregate_train(number, replies)
+        except Exception:  # Flower's code or the user's
+            raise RunFailedError(f"{self.config.strategy} failed in round {number}: {traceback.format_exc()}") from None
         if record is None:
             return RoundReport(rejected=updates.rejected)
         new, old = to_weights(record), self.progress.weights

@@ -3,6 +3,7 @@
 import errno
 import json
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack
 from functools import partial
 from pathlib import Path
@@ -109,17 +110,22 @@ class Run(AbstractContextManager["Run"]):
                 on_round(row)
 
         config = self.job.config
-        if not config.model:
-            compile_kernels(announce_compiling)
         clients = Clients(
             partial(simulated_app, config.but(data=None), self.job.blueprint), self.shards, len(self.job.parts),
             loads={client: expected_rows(config, shard) for client, shard in self.shards.items()},
             needs_gpu=config.device == "cuda",
         )  # fmt: skip
         engine = "local" if self.server.progress.is_over(config) else config.engine
-        with open_grid(engine, clients, config.workers, config.ray_address) as grid:
-            grid.states = self.recorder.client_states
-            serve(self.server.app(listener), grid)
+        with ThreadPoolExecutor(1) as background:
+            # The compiled code loads while Ray starts. Workers that need it wait for this process to compile it.
+            loading = background.submit(compile_kernels, announce_compiling) if not config.model else None
+            if loading and engine == "local":
+                loading.result()
+            with open_grid(engine, clients, config.workers, config.ray_address) as grid:
+                if loading:
+                    loading.result()
+                grid.states = self.recorder.client_states
+                serve(self.server.app(listener), grid)
 
     def _write_results(self, report: bool) -> None:
         progress = self.server.progress

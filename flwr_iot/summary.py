@@ -23,6 +23,7 @@ from .model import Model
 from .progress import Progress
 
 HOLDOUT_FILE = "holdout.csv"
+_HIGH_IDLE_ACCURACY = 0.9
 
 
 def synthetic_notice(data: Dataset) -> str | None:
@@ -163,7 +164,8 @@ class Assessment:
                 )
             elif config.select_by == "accuracy" and (config.strategy == "best-local" or config.keep_best):
                 idle = 1 - test.mean()
-                if rewarded := int(((rounds["accuracy"] <= idle) | (rounds["recall"] == 0)).sum()):
+                rewarded = int(((rounds["accuracy"] <= idle) | (rounds["recall"] == 0)).sum())
+                if rewarded or idle >= _HIGH_IDLE_ACCURACY:
                     findings.append(
                         f"Accuracy rewards a model that finds no anomaly: it scores {idle:.1%} here, which the "
                         "chosen model "

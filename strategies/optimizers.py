@@ -42,7 +42,7 @@ class Adam:
         return self._rate(count) * mean / (np.sqrt(square) + self.tau), {"mean": mean, "square": square}
 
     def _square(self, old: NDArray[Any], new: NDArray[Any]) -> NDArray[Any]:
-        return self.decay * old + (1 - self.decay) * new
+        return np.asarray(self.decay * old + (1 - self.decay) * new)
 
     def _rate(self, count: int) -> float:
         return float(self.lr * (1 - self.decay ** (count + 1)) ** 0.5 / (1 - self.momentum ** (count + 1)))

@@ -87,9 +87,9 @@ class Average:
         for key in trainable(weights):
             current = updates.current[key]
             moments = {name.partition("/")[0]: old for name, old in self.state.items() if name.partition("/")[2] == key}
-            step, moments = self.optimizer.step(mean[key] - current, moments, count)
+            step, moved = self.optimizer.step(mean[key] - current, moments, count)
             weights[key] = like(current, np.asarray(current + step))
-            state |= {f"{name}/{key}": np.asarray(moment) for name, moment in moments.items()}
+            state |= {f"{name}/{key}": np.asarray(moment) for name, moment in moved.items()}
         self.state = state
         return RoundReport(weights)
 

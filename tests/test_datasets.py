@@ -89,6 +89,12 @@ def test_the_other_partitions_are_as_uneven_as_they_claim():
     ]
 
 
+def test_a_partition_can_sort_by_a_column_that_is_no_feature():
+    days = pd.date_range("2024-01-01", periods=900)[::-1].strftime("%d/%m/%Y")
+    data = load(sensors().assign(seen=days), target="state", sort_by="seen")
+    assert partition(data, ALL, 3, "sorted", rng=rng(), column="seen")[0].tolist() == ALL[600:].tolist()
+
+
 @pytest.mark.parametrize("method", SPLITS)
 def test_splits_use_each_row_once_and_keep_their_promise(method):
     data = load(pd.concat([sensors(300)] * 3), target="state", features=FEATURES, client_column="site", timed=True)

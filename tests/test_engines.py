@@ -1,6 +1,8 @@
+import asyncio
 import json
 import re
 import shutil
+import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -12,7 +14,7 @@ from flwr.clientapp import ClientApp
 from helpers import COMMAND, NO_TELEMETRY, ROOT, SMALL, cli, environment, flags, isolated, model_bytes
 
 from flwr_iot import RunFailedError
-from flwr_iot.engines import Clients, grid, open_grid
+from flwr_iot.engines import Clients, grid, open_grid, processes
 from flwr_iot.engines.processes import private_ray, temporary_folder
 from flwr_iot.engines.ray_pool import balance
 
@@ -90,6 +92,23 @@ def test_the_grid_returns_what_arrives_in_time():
         while not (pulled := ours.pull_messages(ids)):
             time.sleep(0.01)
         assert ([reply.metadata.reply_to_message_id for reply in pulled], ours.pull_messages(ids)) == (ids, [])
+
+
+def test_workers_keep_to_the_cores_and_memory_allowed(monkeypatch):
+    monkeypatch.setattr(processes, "memory_limit", lambda: 1 << 30)
+    assert processes.usable_workers() == 1
+    script = (
+        "import os; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))]); import flwr_iot.engines.processes as p"
+    )
+    assert subprocess.check_output([sys.executable, "-c", f"{script}; print(p.usable_workers())"]) == b"1\n"
+
+
+def test_in_a_notebooks_event_loop_off_the_main_thread(run):
+    async def cell():
+        return run(engine="ray", workers=1)
+
+    with ThreadPoolExecutor(1) as pool:
+        assert model_bytes(pool.submit(asyncio.run, cell()).result().folder) == model_bytes(run().folder)
 
 
 def test_work_is_balanced_by_load():

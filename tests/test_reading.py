@@ -174,6 +174,11 @@ def test_columns_that_are_no_readings_are_listed():
     assert list(data.left_out) == list(extra)
 
 
+def test_a_third_state_beside_on_and_off_makes_a_category():
+    frame = CLEAN.assign(fan=CLEAN["fan"].mask(CLEAN.index == 70, "standby"))
+    assert list(load(frame, target="state").features["fan"].cat.categories) == ["off", "on", "standby"]
+
+
 def test_missing_cells_are_kept_and_missing_targets_are_counted(tmp_path):
     data = load(saved(tmp_path, TEXT + "n/a,#DIV/0!,,on,ok,inf\n1,2,eco,on,,3\n"), target="state")
     assert len(data.y) == 151

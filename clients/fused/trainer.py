@@ -99,7 +99,7 @@ def compile_kernels(announce: Callable[[], None] = lambda: None) -> None:
         trainer.predict(weights, x)
 
 
-class _Once(Listener):
+class _Once(Listener):  # type: ignore[misc]
     def __init__(self, call: Callable[[], None]) -> None:
         self._calls = [call]
 

@@ -33,6 +33,7 @@ def page_files(title: str, subtitle: str, notices: Sequence[str | None], section
     )
     files = {"report.html": html.encode()}
     for section in sections:
-        for part in (*section.tables, *section.folded, *section.drawings):
+        parts: list[Table | Drawing] = [*section.tables, *section.folded, *section.drawings]
+        for part in parts:
             files |= part.files()
     return files

@@ -130,7 +130,8 @@ def data_lines(summary: Mapping[str, Any]) -> list[str]:
     """Say what was read, and what became of every column."""
     rows, target = summary["rows"], f"Target: {summary['target']}, {summary['kind']}."
     if "anomaly" in summary:
-        target += f" The anomaly is {summary['anomaly']!r}, {summary['classes'][summary['anomaly']] / rows['total']:.1%} of the rows."
+        share = summary["classes"][summary["anomaly"]] / rows["total"]
+        target += f" The anomaly is {summary['anomaly']!r}, {share:.1%} of the rows."
     elif "classes" in summary:
         target += f" {len(summary['classes'])} classes."
     lines = [

@@ -1,13 +1,12 @@
 """Runs a study's tasks on Ray, skipping those that its folder holds already."""
 
-import json
 from collections.abc import Callable, Generator
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
 from .. import plugins
-from ..config import FORMAT, check_format
+from ..config import FORMAT, read_toml
 from ..datasets import DataError
 from ..engines.processes import gpu_share, ray_session
 from ..errors import LOG, SettingsError
@@ -17,7 +16,7 @@ from .analysis import Outcome, analyse
 from .plan import Entry, entries, read_study
 from .tasks import Planner, Task, perform
 
-MARKER = "study.json"
+MARKER = "study-format.toml"
 OnRun = Callable[[int, int, int], None]
 """Gets the runs that have ended, all runs, and the failed ones."""
 
@@ -34,13 +33,13 @@ def run_study(
 ) -> Outcome:
     study, home = read_study(source)
     if (out / MARKER).is_file():
-        check_format(json.loads((out / MARKER).read_bytes()).get("format"), out / MARKER)
+        read_toml(out / MARKER)  # refuses a format that we cannot read
     else:
         refuse_used(out)
     planned, skipped = _plan(entries(study, home, quick), Planner(data, target, quick))
     tasks = {task.key: task for _, task in planned if isinstance(task, Task)}
     with owned(out):
-        write_files(out, {MARKER: json.dumps({"format": FORMAT}).encode()})
+        write_files(out, {MARKER: f"format = {FORMAT}\n".encode()})
         to_do = [task for key, task in tasks.items() if not (out / "runs" / key / SUMMARY_FILE).exists()]
         errors: dict[str, str] = {}
         on_run(done := len(tasks) - len(to_do), len(tasks), 0)
