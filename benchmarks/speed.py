@@ -205,6 +205,11 @@ def tables(paper: dict, folder: Path) -> None:
             "×",
             most=2,
         )
+        own = best_time(datasets.load, million)
+        print(
+            f"  Against our own reader's {own:.2f} s: "
+            f"{best_time(flwr_iot.predict, run, million, folder / 'out.csv') / own:.2f}×"
+        )
         large = synthetic_modbus(folder / "large.csv", 5_000_000, stamps)
         reading = best_time(pd.read_csv, large)
         judge(

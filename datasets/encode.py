@@ -12,6 +12,7 @@ from .cells import name_key
 from .errors import MOST_INPUTS, DataError, refuse_above
 from .statistics import Numbers, Statistics, Words
 from .tasks import REGISTER_RANGE
+from .threads import mapped
 
 MOST_LEVELS = 256
 FURTHEST_DEVIATIONS = 100.0
@@ -109,14 +110,15 @@ class Encoder(BaseModel):
             else features[feature.name]
             for feature in self.features
         ]
-        return np.column_stack(columns)
+        return np.array(columns, np.float64).T  # stored by column, which is how `expand` reads it
 
     def expand(self, values: Values) -> Any:
         """Return float32 inputs: a CSR matrix where most would be zero, and otherwise an array."""
         filled = sum(len(feature.entries(values[:0, 0])) for feature in self.features)
         inputs = np.empty((len(values), filled), np.float32)
         places = np.empty(inputs.shape, np.int32) if filled < self.width else None
-        for top in range(0, len(values), _ROWS_AT_ONCE):
+
+        def fill(top: int) -> None:
             rows, slot, offset = slice(top, top + _ROWS_AT_ONCE), 0, 0
             for feature, column in zip(self.features, values[rows].T, strict=True):
                 for place, value in feature.entries(column):
@@ -125,11 +127,13 @@ class Encoder(BaseModel):
                         places[rows, slot] = offset + place
                     slot += 1
                 offset += feature.width
+
+        list(mapped(fill, range(0, len(values), _ROWS_AT_ONCE)))
         if places is None:
             return inputs
         from scipy.sparse import csr_matrix
 
-        starts = np.arange(0, inputs.size + 1, filled)
+        starts = np.arange(0, inputs.size + 1, filled, np.int32 if inputs.size < 1 << 31 else np.int64)
         matrix = csr_matrix((inputs.ravel(), places.ravel(), starts), shape=(len(values), self.width))
         return matrix if filled < _SPARSE_BELOW * self.width else matrix.toarray()
 

@@ -65,33 +65,41 @@ def column_names(header: Sequence[Any], source: str) -> list[str]:
 
 def _rows_where(cells: Any, test: Any) -> NDArray[np.intp]:
     """Return the rows for which `test(column, name)` holds in every column, giving up early."""
-    rows = np.arange(cells.num_rows)
-    for index, (column, name) in enumerate(zip(cells.columns, cells.schema.names, strict=True)):
-        rows = rows[test(column.take(rows) if index else column, name).to_numpy(zero_copy_only=False)]
-        if not len(rows):
-            break
+    (first, *columns), (first_name, *names) = cells.columns, cells.schema.names
+    rows = np.flatnonzero(test(first, first_name).to_numpy(zero_copy_only=False))
+    for column, name in zip(columns, names, strict=True):
+        if len(rows):
+            rows = rows[test(column.take(rows), name).to_numpy(zero_copy_only=False)]
     return rows
 
 
+def _is_blank(cells: Any, _name: str) -> Any:
+    if pa.types.is_string(cells.type):
+        return pc.match_substring_regex(cells, r"^[\s\p{Z}]*$|^[-=_]{3,}$")
+    return cells.is_null()
+
+
+def _is_name(cells: Any, name: str) -> Any:
+    if name.startswith(UNNAMED):
+        return _is_blank(cells, name)
+    return pc.equal(cells, name) if pa.types.is_string(cells.type) else pa.repeat(False, len(cells))
+
+
 def tidy(block: Block, first: bool, last: bool) -> Block:
-    """Leave out the rows of a block of text that are not readings. All but empty ones are noted."""
+    """Leave out the rows of a block that are not readings. All but empty ones are noted."""
     keep = np.ones(len(block.rows), bool)
-    keep[_rows_where(block.cells, lambda cells, _: pc.match_substring_regex(cells, r"^[\s\p{Z}]*$|^[-=_]{3,}$"))] = (
-        False
-    )
+    keep[_rows_where(block.cells, _is_blank)] = False
 
     def leave_out(index: int, reason: str) -> None:
         keep[index] = False
         block.notes.append(f"{block.source}: left out row {block.rows[index]}, which {reason}.")
 
     def words(index: int) -> list[str]:
-        return [word(column[index].as_py()) for column in block.cells.columns]
+        return [word(column[index].cast(pa.string()).as_py() or "") for column in block.cells.columns]
 
-    for index in _rows_where(
-        block.cells, lambda cells, name: pc.equal(cells, "" if name.startswith(UNNAMED) else name)
-    ):
+    for index in _rows_where(block.cells, _is_name):
         leave_out(index, "repeats the header")
-    kept = np.flatnonzero(keep)
+    kept = np.flatnonzero(keep) if first or last else np.arange(0)
     if first and len(kept) > 2:
         top, *below = map(words, kept[:3])
         units = [
@@ -100,10 +108,11 @@ def tidy(block: Block, first: bool, last: bool) -> Block:
         ]
         if any(units) and not any(map(looks_numeric, top)):
             leave_out(kept[0], "holds units, not readings")
-    if last and len(kept) > 3:
+    if last:
         for index in kept[-2:]:
             opening = next(filter(None, words(index)), "")
-            if _TOTAL.fullmatch(opening) and not pc.sum(pc.equal(block.cells[0], block.cells[0][index])).as_py() > 2:
+            alike = pc.sum(pc.equal(block.cells[0], block.cells[0][index])).as_py() or 0
+            if _TOTAL.fullmatch(opening) and (alike <= 2 or not words(index)[0]):
                 leave_out(index, "holds totals")
     return block.keep(keep)
 

@@ -9,6 +9,8 @@ import pandas as pd
 from numpy.typing import NDArray
 from pydantic import BaseModel
 
+from .threads import mapped
+
 _QUANTILES = 129
 _ROWS_A_QUANTILE = 5
 _MOST_SKETCHED_ROWS = 200_000
@@ -72,10 +74,10 @@ Statistics = dict[str, Numbers | Words]
 
 
 def describe(features: pd.DataFrame, rows: NDArray[Any] | slice = slice(None)) -> Statistics:
-    return {
-        name: Words.of(column.iloc[rows]) if column.dtype == "category" else Numbers.of(column.to_numpy()[rows])
-        for name, column in features.items()
-    }
+    def summarise(column: pd.Series) -> Numbers | Words:
+        return Words.of(column.iloc[rows]) if column.dtype == "category" else Numbers.of(column.to_numpy()[rows])
+
+    return dict(zip(features, mapped(summarise, [column for _, column in features.items()]), strict=True))
 
 
 def merge(parts: Sequence[Statistics]) -> Statistics:

@@ -1,9 +1,8 @@
 """A table whose columns are matched by name across files, and read as numbers or words on demand."""
 
-from collections import Counter
 from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -16,6 +15,7 @@ from .cells import BOOLEANS, MISSING_NUMBERS, MISSING_WORDS, NumberFormat, decim
 from .errors import MOST_CELLS, MOST_ROWS, DataError, refuse_above, suggestion
 from .header import Block
 from .sources import Source, read_blocks
+from .threads import mapped
 
 _SAMPLE_CELLS = 1000
 _FEW_NUMBERS = 12
@@ -138,39 +138,46 @@ class Table:
 
     def numbers(self, name: str) -> NDArray[np.float64]:
         """Read a column as numbers, with NaN where one is missing. Booleans are 0 and 1."""
+        numbers = np.empty(self.size)
 
-        def parse(block: Block, own: str | None, written: NumberFormat) -> NDArray[np.float64]:
-            if own is None:
-                return np.full(len(block.rows), np.nan)
-            numbers, bad = written.parse(block.cells[own])
-            if len(bad):
+        def parse(part: tuple[Block, str | None, NumberFormat | None, int]) -> None:
+            block, own, written, end = part
+            parsed, bad = written.parse(block.cells[own]) if written else (np.nan, ())
+            if written and len(bad):
                 cell = str(block.cells[own][bad[0]].as_py())[:60]
+                mark = f" with the decimal mark {written.decimal!r}" if "," in cell or "." in cell else ""
                 raise DataError(
-                    f"{block.source}, column {own!r}, row {block.rows[bad[0]]}: {cell!r} is not a usable number"
-                    f"{' with the decimal mark ' + repr(written.decimal) if ',' in cell or '.' in cell else ''}. "
+                    f"{block.source}, column {own!r}, row {block.rows[bad[0]]}: {cell!r} is not a usable number{mark}. "
                     "Mend it, or empty the cell to mark it as missing."
                 )
-            return numbers
+            numbers[end - len(block.rows) : end] = parsed
 
+        ends = accumulate(len(block.rows) for block in self.blocks)
         parts = [
-            (block, own, self.spelling.of(block, own) if own else NumberFormat()) for block, own in self._parts(name)
+            (block, own, self.spelling.of(block, own) if own else None, next(ends)) for block, own in self._parts(name)
         ]
-        with ThreadPoolExecutor(pa.cpu_count()) as pool:
-            return np.concatenate(list(pool.map(parse, *zip(*parts, strict=True))))
+        list(mapped(parse, parts))
+        return numbers
 
     def words(self, name: str) -> tuple[pd.Categorical, dict[str, str]]:
         """Read a column as sorted, normalised words. Also return the commonest spelling of each."""
-        chunks = [
-            block.cells[own].cast(pa.string()).fill_null("") if own else pa.repeat("", len(block.rows))
-            for block, own in self._parts(name)
-        ]
-        coded = pc.dictionary_encode(pa.chunked_array(chunks)).combine_chunks()
+
+        def encode(part: tuple[Block, str | None]) -> Any:
+            block, own = part
+            coded = pc.dictionary_encode(block.cells[own] if own else pa.repeat("", len(block.rows)), "encode")
+            return pa.DictionaryArray.from_arrays(
+                coded.indices, coded.dictionary.cast(pa.string()).fill_null(""), safe=False
+            )
+
+        coded = pa.chunked_array(list(mapped(encode, self._parts(name)))).unify_dictionaries().combine_chunks()
         codes, spellings = coded.indices.to_numpy(), coded.dictionary.to_pylist()
         normal = [word(spelling) for spelling in spellings]
-        counts = Counter(dict(enumerate(np.bincount(codes).tolist())))
-        commonest = {normal[index]: spellings[index].strip() for index, _ in reversed(counts.most_common())}
+        commonest = {
+            normal[index]: spellings[index].strip() for index in np.argsort(-np.bincount(codes), kind="stable")[::-1]
+        }
         levels = pd.Index(sorted(commonest.keys() - MISSING_WORDS), dtype=object)
-        return pd.Categorical.from_codes(levels.get_indexer(normal)[codes], levels), commonest
+        places = levels.get_indexer(normal).astype(np.min_scalar_type(-1 - len(levels)))
+        return pd.Categorical.from_codes(places[codes], levels, validate=False), commonest
 
     def _parts(self, name: str) -> list[tuple[Block, str | None]]:
         key = name_key(name)

@@ -53,9 +53,12 @@ def _labels(table: Table, name: str) -> tuple[pd.Categorical, dict[str, str]]:
     keys = [label_key(level) for level in words.categories]
     distinct = set(keys) - (MISSING_NUMBERS - {"none"})
     levels = pd.Index(sorted(distinct, key=lambda key: (0, float(key)) if _is_number(key) else (1, key)), dtype=object)
-    rarest_first = np.argsort(np.bincount(words.codes + 1, minlength=len(keys) + 1)[1:], kind="stable")
+    rarest_first = (
+        range(len(keys)) if len(distinct) == len(keys) else np.argsort(words.value_counts().to_numpy(), kind="stable")
+    )
     commonest = {keys[index]: spellings[words.categories[index]] for index in rarest_first}
-    return pd.Categorical.from_codes(np.append(levels.get_indexer(keys), -1)[words.codes], levels), commonest
+    places = np.append(levels.get_indexer(keys), -1).astype(words.codes.dtype)
+    return pd.Categorical.from_codes(places[words.codes], levels, validate=False), commonest
 
 
 def _infer_kind(values: NDArray[np.float64]) -> Kind | None:

@@ -63,7 +63,7 @@ class Job:
             y = self.data.y[rows]
             if len(rows):
                 lies = flipped(y, len(self.data.target.classes), self.blueprint.centre) if client in liars else y
-                shards[client] = Shard(self.values[rows], lies)
+                shards[client] = Shard(np.ascontiguousarray(self.values[rows]), lies)
         return shards
 
 

@@ -1,7 +1,6 @@
 """Scores a new table with a run's model, a block of rows at a time."""
 
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,6 +16,7 @@ from . import metrics
 from .datasets import DataError
 from .datasets.sources import Source, read_blocks
 from .datasets.table import Spelling, Table, source_name
+from .datasets.threads import mapped
 from .errors import SettingsError
 from .folder import as_text, replacing
 from .model import Model
@@ -80,24 +80,28 @@ def predict(run: str | Path, table: Source, out: str | Path | None = None, *, de
     """
     model, result = Model.load(run), Prediction()
     kept, labelled = [], []
+
+    def score(block: tuple[Any, Any]) -> tuple[Any, NDArray[Any], Any]:
+        scores, text = model.scores(block[0]), pa.BufferOutputStream()
+        columns = _columns(model, scores, for_spreadsheet=out is not None)
+        if out is None:
+            return block[1], scores, columns
+        pyarrow.csv.write_csv(columns, text, pyarrow.csv.WriteOptions(include_header=False))
+        return block[1], scores, text.getvalue()
+
     with ExitStack() as stack:
         if out is not None:
             _refuse_to_lose(Path(out), table)
             file = stack.enter_context(replacing(Path(out)))
             file.write(_HEADERS[model.blueprint.target.kind != "regression"])
-        # The next block is read while this one is scored.
-        reader, blocks = stack.enter_context(ThreadPoolExecutor(1)), _blocks(model, table, decimal, result.notes)
-        coming = reader.submit(next, blocks, None)
-        while (block := coming.result()) is not None:
-            coming, (values, y) = reader.submit(next, blocks, None), block
-            scores = model.scores(values)
+        # A torch module cannot serve two threads at once.
+        spread: Any = map if model.blueprint.module else mapped
+        for y, scores, written in spread(score, _blocks(model, table, decimal, result.notes)):
             result.rows += len(scores)
             if out is None:
-                kept.append(_columns(model, scores, for_spreadsheet=False))
+                kept.append(written)
             else:
-                pyarrow.csv.write_csv(
-                    _columns(model, scores, for_spreadsheet=True), file, pyarrow.csv.WriteOptions(include_header=False)
-                )
+                file.write(written)
             if y is not None and (known := ~np.isnan(y)).any():
                 labelled.append((y[known].astype(np.int16 if model.blueprint.target.classes else float), scores[known]))
         if not result.rows:

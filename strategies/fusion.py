@@ -44,6 +44,7 @@ def local_models(served: Weights) -> list[list[NDArray[Any]]]:
 
 def fusion_shares(served: Weights, values: NDArray[np.float64]) -> NDArray[np.float64]:
     """Return each model's share of each row's prediction: its rows, discounted by how far outside its bounds it is."""
+    values = np.ascontiguousarray(values)  # the layout would decide the order of the sums
     logits = np.empty((len(values), len(served[ROWS])))
     for client, (low, high) in enumerate(zip(served[LOW], served[HIGH], strict=True)):
         outside = np.fmax(np.maximum(low - values, values - high), 0) / served[REACH]

@@ -55,6 +55,7 @@ SAVED = {
     "thousands spaces": respelled("bytes", lambda value: f"{value:,}".replace(",", "\u202f")),
     "thousands points": respelled("bytes", lambda value: f"{value:,}".replace(",", "."), sep=";", decimal=","),
     "units in cells": respelled("load", "{} %".format),
+    "line breaks in cells": respelled("mode", lambda mode: mode.replace(" ", "\n")),
     "booleans": respelled("fan", {"on": "TRUE", "off": "0"}),
 }
 
@@ -72,7 +73,9 @@ def assert_clean(data):
 
 
 @pytest.mark.parametrize("form", SAVED)
-def test_text_as_people_save_it(form, tmp_path):
+@pytest.mark.parametrize("block_bytes", [1 << 22, 1500])
+def test_text_as_people_save_it(form, block_bytes, tmp_path, monkeypatch):
+    monkeypatch.setattr(delimited, "_BLOCK_BYTES", block_bytes)
     assert_clean(load(saved(tmp_path, SAVED[form]), target="state"))
 
 
