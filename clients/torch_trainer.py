@@ -18,9 +18,9 @@ _LOSSES: dict[str, Callable[[torch.Tensor, torch.Tensor], torch.Tensor]] = {
     "mae": functional.l1_loss,
 }
 _OPTIMIZERS: dict[str, Callable[[Any, float], torch.optim.Optimizer]] = {
-    "rmsprop": lambda weights, lr: torch.optim.RMSprop(weights, lr, alpha=RMSPROP_DECAY, eps=EPSILON),
-    "adam": lambda weights, lr: torch.optim.Adam(weights, lr, betas=ADAM_BETAS, eps=EPSILON),
-    "sgd": lambda weights, lr: torch.optim.SGD(weights, lr),
+    "rmsprop": lambda weights, lr: torch.optim.RMSprop(weights, lr, alpha=RMSPROP_DECAY, eps=EPSILON, foreach=True),
+    "adam": lambda weights, lr: torch.optim.Adam(weights, lr, betas=ADAM_BETAS, eps=EPSILON, foreach=True),
+    "sgd": lambda weights, lr: torch.optim.SGD(weights, lr, foreach=True),
 }
 _MOST_FLOATS_AT_ONCE = 1 << 22
 
@@ -64,7 +64,8 @@ class TorchTrainer:
             for inputs, targets in self._batches(x, y.astype(np.int64 if by_class else np.float32), orders, training):
                 if self._normalises_batches and len(inputs) == 1:  # one row has no variance: train on it twice over
                     inputs, targets = torch.cat([inputs, inputs]), torch.cat([targets, targets])
-                optimizer.zero_grad()
+                for parameter in parameters:
+                    parameter.grad = None
                 outputs = self.module(inputs)
                 loss = loss_of(outputs, targets if by_class else targets.view_as(outputs))
                 if training.proximal_mu:

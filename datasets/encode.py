@@ -133,7 +133,7 @@ class Encoder(BaseModel):
             return inputs
         from scipy.sparse import csr_matrix
 
-        starts = np.arange(0, inputs.size + 1, filled, np.int32 if inputs.size < 1 << 31 else np.int64)
+        starts = np.arange(0, inputs.size + 1, filled, dtype=np.int32 if inputs.size < 1 << 31 else np.int64)
         matrix = csr_matrix((inputs.ravel(), places.ravel(), starts), shape=(len(values), self.width))
         return matrix if filled < _SPARSE_BELOW * self.width else matrix.toarray()
 

@@ -142,8 +142,11 @@ class Table:
 
         def parse(part: tuple[Block, str | None, NumberFormat | None, int]) -> None:
             block, own, written, end = part
-            parsed, bad = written.parse(block.cells[own]) if written else (np.nan, ())
-            if written and len(bad):
+            if written is None:
+                numbers[end - len(block.rows) : end] = np.nan
+                return
+            parsed, bad = written.parse(block.cells[own])
+            if len(bad):
                 cell = str(block.cells[own][bad[0]].as_py())[:60]
                 mark = f" with the decimal mark {written.decimal!r}" if "," in cell or "." in cell else ""
                 raise DataError(

@@ -61,7 +61,7 @@ def test_matches_autograd_at_any_shape(widths, batch, form):
 
 
 @pytest.mark.parametrize("optimizer", ["rmsprop", "sgd"])
-@pytest.mark.parametrize("widths", [[30, 132, 132, 1], [30, 70, 256, 100, 1], [30, 160, 90, 3]])
+@pytest.mark.parametrize("widths", [[30, 132, 132, 1], [30, 70, 256, 100, 1], [30, 90, 21, 1], [30, 160, 90, 3]])
 @pytest.mark.parametrize("bias", [-0.05, 0.1, 1.0])
 def test_matches_autograd_however_many_units_are_active(bias, widths, optimizer):
     training = Training("mse", optimizer, 0.003 if optimizer == "sgd" else 0.0002, epochs=1, batch_size=40)
@@ -73,13 +73,15 @@ def test_matches_autograd_with_proximal_term_or_clipping(extra):
     assert_matches_autograd([30, 20, 20, 1], "dense", Training("binary", "sgd", 0.1, 2, 20, **extra))
 
 
-def test_a_diverged_client_leaves_nothing_behind_for_the_next():
+@pytest.mark.parametrize("widths", [[5, 7, 7, 1], [5, 90, 70, 100, 1], [5, 128, 90, 3]])
+def test_a_diverged_client_leaves_nothing_behind_for_the_next(widths):
     rng = np.random.default_rng(0)
-    widths, x, y = [5, 7, 7, 1], make_rows("dense", 30, 5, rng), rng.normal(size=30)
-    start, orders = initial_weights(widths, rng), [np.arange(30)[None].repeat(5, 0)]
-    trainer, calm = FusedTrainer(widths), Training("mse", "sgd", 0.01, batch_size=8)
+    x, y = make_rows("dense", 90, 5, rng), rng.normal(size=(90, widths[-1]))
+    start, orders = initial_weights(widths, rng), [np.arange(90)[None].repeat(5, 0)]
+    start[-3] += 0.5  # most units active
+    trainer, calm = FusedTrainer(widths), Training("mse", "sgd", 0.01, batch_size=40)
     before = trainer.train(start, x, y, orders, calm, 0)
-    assert not np.isfinite(trainer.train(start, x, y, orders, Training("mse", "sgd", 1e9, batch_size=8), 0)[-1]).all()
+    assert not np.isfinite(trainer.train(start, x, y, orders, Training("mse", "sgd", 1e9, batch_size=40), 0)[-1]).all()
     for got, expected in zip(trainer.train(start, x, y, orders, calm, 0), before, strict=True):
         np.testing.assert_array_equal(got, expected)
 
@@ -112,6 +114,7 @@ import test_fused as t, flwr_iot.clients.fused.simd as simd
 assert simd.LANES == {lanes} and simd.__file__.startswith({str(install)!r})
 for form in ("interpolated", "dense"):
     t.assert_matches_autograd([170, 132, 21, 5], form, t.Training("multiclass", "adam", 0.001, 1, 20))
+    t.assert_matches_autograd([30, 133, 67, 1], form, t.Training("binary", "sgd", 0.05, 1, 40), bias=0.3)
 """
     environment = {
         "NUMBA_CPU_NAME": cpu,

@@ -20,7 +20,7 @@ from .products import (
     transpose,
     worth_skipping_zeros,
 )
-from .simd import GATE, KEEP, RELU, add_scaled, address, at, dot, gate_scaled
+from .simd import GATE, KEEP, LANES, RELU, add_scaled, address, at, dot, gate_scaled
 
 LOSSES = ("binary", "multiclass", "mse", "mae")
 OPTIMIZERS = ("rmsprop", "adam", "sgd")
@@ -30,6 +30,8 @@ _RMSPROP, _ADAM, _SGD = range(3)
 # Denormal floats are slow on many processors, so values that decay towards them are held above or set to zero.
 _NEGLIGIBLE = 1e-16
 _SQUARE_FLOOR = 1e-32
+_FEWEST_ROWS_TO_TRANSPOSE = 32
+_MOSTLY_ACTIVE = 0.65
 
 f32 = np.float32
 
@@ -87,35 +89,60 @@ def _loss_slope(last: Any, work: Any, y: Any, batch: Any, loss: int) -> None:
 
 
 @inner
-def _pass_back_by_complement(
-    layer: Any, exits: Any, slopes: Any, work: Any, below: Any, scratch: Any, size: int
-) -> None:
-    """Pass the slope back through a layer whose units are mostly active and feed a single output.
+def _back_by_complement(layers: Any, weights: Any, gradient: Any, work: Any, scratch: Any, size: int) -> None:
+    """Do both backward products of the last hidden layer, when it feeds one output and most of its units are active.
 
-    Each row of its delta is that output's slope times the same weights, `exits`, less the inactive units. So the sum
-    over all units is taken once, and each row takes only its few inactive units away.
+    Its delta is then the output's slopes times the output's weights, but for the few inactive units. So each product
+    is taken once for all units, which is cheap, and then the inactive ones are taken away.
     """
-    _, _, transposed, _, whole = scratch
+    zeros, one, transposed, span, whole, other = scratch
+    layer, last, keep = layers[len(layers) - 2], layers[len(layers) - 1], np.int64(KEEP)
     fan_in, fan_out, stride, input_stride = layer[FAN_IN], layer[FAN_OUT], layer[STRIDE], layer[INPUT_STRIDE]
-    source, delta, keep = at(work, layer[INPUT]), at(work, layer[DELTA]), np.int64(KEEP)
-    for unit in range(input_stride):
-        whole[unit] = 0
-    for unit in range(fan_out):
-        add_scaled(whole, at(transposed, unit * input_stride), at(exits, unit), input_stride)
+    source, inactive, below = at(work, layer[INPUT]), at(work, layer[DELTA]), at(work, layers[len(layers) - 3, DELTA])
+    exits, slopes = at(weights, last[WEIGHTS]), at(work, last[DELTA])
     for row in range(size):
-        output, inactive = at(work, layer[OUTPUT] + row * stride), at(delta, row * stride)
+        output, missing, slope = at(work, layer[OUTPUT] + row * stride), at(inactive, row * stride), -slopes[row]
         for unit in range(stride):
-            inactive[unit] = -exits[unit] * f32(output[unit] <= 0)
-    relu_product(delta, stride, transposed, below, input_stride, (size, fan_in, fan_out), whole, keep, source)
+            missing[unit] = slope * f32(output[unit] <= 0)
+
+    # Both sums take the same terms in the same order, so a dead unit's gradient is exactly zero. RMSprop and Adam
+    # would blow any rounding error up to a whole step.
+    _weighted_sum(whole, source, input_stride, slopes, size)
+    transpose(inactive, stride, transposed, span, size, fan_out)
+    relu_product(transposed, span, source, other, input_stride, (fan_out, fan_in, size), zeros, keep, zeros)
+    for unit in range(fan_out):
+        sums, factor = at(other, unit * input_stride), exits[unit]
+        for cell in range(input_stride):
+            sums[cell] = factor * (sums[cell] + whole[cell])
+    for cell in range(fan_out * input_stride, (fan_out + LANES - 1) // LANES * LANES * input_stride):
+        other[cell] = 0  # these rows become the padding
+    transpose(other, input_stride, at(gradient, layer[WEIGHTS]), stride, fan_out, fan_in)
+
+    transpose(at(weights, layer[WEIGHTS]), stride, transposed, input_stride, fan_in, fan_out)
+    _weighted_sum(whole, transposed, input_stride, exits, fan_out)
+    for row in range(size):
+        missing = at(inactive, row * stride)
+        for unit in range(stride):
+            missing[unit] *= exits[unit]
+    relu_product(inactive, stride, transposed, below, input_stride, (size, fan_in, fan_out), zeros, keep, zeros)
     for row in range(size):
         passed = at(below, row * input_stride)
-        gate_scaled(passed, passed, at(slopes, row), at(source, row * input_stride), input_stride)
+        add_scaled(passed, whole, at(slopes, row), input_stride)
+        gate_scaled(passed, passed, one, at(source, row * input_stride), input_stride)
+
+
+@inner
+def _weighted_sum(total: Any, rows: Any, stride: int, factors: Any, count: int) -> None:
+    for cell in range(stride):
+        total[cell] = 0
+    for row in range(count):
+        add_scaled(total, at(rows, row * stride), at(factors, row), stride)
 
 
 @inner
 def _backward(layers: Any, weights: Any, gradient: Any, work: Any, scratch: Any, x: Any, batch: Any) -> None:
     values, columns, starts = x
-    zeros, ones, transposed, span, _ = scratch
+    zeros, ones, transposed, span, _, _ = scratch
     size, one, keep = len(batch), np.int64(1), np.int64(KEEP)
     for index in range(len(layers) - 1, -1, -1):
         layer = layers[index]
@@ -137,21 +164,24 @@ def _backward(layers: Any, weights: Any, gradient: Any, work: Any, scratch: Any,
             for row in range(size):
                 for entry in range(starts[batch[row]], starts[batch[row] + 1]):
                     add_scaled(at(slope, columns[entry] * stride), at(delta, row * stride), at(values, entry), stride)
-        elif index and worth_skipping_zeros(fan_out) and size >= 32:
-            transpose(source, input_stride, transposed, span, size, fan_in)
-            relu_product(transposed, span, delta, slope, stride, shape, zeros, keep, zeros)
-        else:
+        elif index == 0:
             dense_product(source, one, input_stride, delta, slope, stride, shape, zeros, keep, zeros)
-        if not index:
-            break
-        transpose(matrix, stride, transposed, input_stride, fan_in, fan_out)
-        shape, last = (size, fan_in, fan_out), layers[len(layers) - 1]
-        feeds_one_output = index == len(layers) - 2 and last[STRIDE] == 1
-        if feeds_one_output and worth_skipping_zeros(fan_in) and nonzero_share(delta, stride, size, fan_out) > 0.6:
-            _pass_back_by_complement(
-                layer, at(weights, last[WEIGHTS]), at(work, last[DELTA]), work, below, scratch, size
-            )
+        elif (
+            index == len(layers) - 2
+            and layers[index + 1, STRIDE] == 1
+            and worth_skipping_zeros(fan_in)
+            and size >= _FEWEST_ROWS_TO_TRANSPOSE
+            and nonzero_share(delta, stride, size, fan_out) > _MOSTLY_ACTIVE
+        ):
+            _back_by_complement(layers, weights, gradient, work, scratch, size)
         else:
+            if worth_skipping_zeros(fan_out) and size >= _FEWEST_ROWS_TO_TRANSPOSE:
+                transpose(source, input_stride, transposed, span, size, fan_in)
+                relu_product(transposed, span, delta, slope, stride, shape, zeros, keep, zeros)
+            else:
+                dense_product(source, one, input_stride, delta, slope, stride, shape, zeros, keep, zeros)
+            transpose(matrix, stride, transposed, input_stride, fan_in, fan_out)
+            shape = (size, fan_in, fan_out)
             relu_product(delta, stride, transposed, below, input_stride, shape, zeros, np.int64(GATE), source)
 
 
@@ -189,7 +219,14 @@ def _entry_points(sources: int) -> tuple[Any, Any]:
         loss, optimizer, batch_size, count, lr, proximal_mu, clip_norm = settings
         weights, gradient, anchor = address(state[0]), address(state[1]), address(state[4])
         vectors = (weights, gradient, address(state[2]), address(state[3]))
-        spare = (address(scratch[0]), address(scratch[1]), address(scratch[2]), scratch[3], address(scratch[4]))
+        spare = (
+            address(scratch[0]),
+            address(scratch[1]),
+            address(scratch[2]),
+            scratch[3],
+            address(scratch[4]),
+            address(scratch[5]),
+        )
         rows = (address(x[0]), address(x[1]), x[2])
         for epoch in range(len(orders)):
             for first in range(0, orders.shape[1], batch_size):

@@ -44,20 +44,20 @@ class Layout:
         for index, (fan_in, fan_out) in enumerate(pairwise(widths)):
             # A single output is a dot product, which padding to a whole vector would make many times dearer.
             stride = 1 if fan_out == 1 and 0 < index == len(widths) - 2 else _stride(fan_out)
-            bias = self.count + (input_stride if stride == 1 else _round_up(fan_in, SHORT_TILE) * stride)
+            bias = self.count + (
+                input_stride if stride == 1 else _round_up(fan_in, LANES if index else SHORT_TILE) * stride
+            )
             layers.append((fan_in, fan_out, input_stride, stride, self.count, bias, source, work, work + rows * stride))
             self.count = _round_up(bias + stride, LANES)
             source, input_stride, work = work, stride, work + 2 * rows * stride
         self.layers = np.array(layers, np.int64)
         self._spans = [(fan_in, fan_out, stride, first, bias) for fan_in, fan_out, _, stride, first, bias, *_ in layers]
-        # Whole blocks and strips are read, so each buffer has slack past its end.
-        widest = int(self.layers[:, STRIDE].max())
-        self.size = self.count + LANES * widest
+        # Whole strips are read, so the buffers have slack past their ends.
         self.work = aligned_zeros(1, work + STRIP_DEPTH)[0]
-        span = _stride(rows)
-        transposed = max((layer[INPUT_STRIDE] * max(span, _stride(layer[FAN_OUT])) for layer in layers[1:]), default=0)
-        zeros, one_row, matrix = (aligned_zeros(1, size)[0] for size in (widest, widest, transposed + STRIP_DEPTH))
-        self.scratch = (zeros, np.ones(1, np.float32), matrix, span, one_row)
+        span, widest = _stride(rows), int(self.layers[:, STRIDE].max())
+        zeros, one_row = aligned_zeros(2, widest)
+        matrix, other = aligned_zeros(2, widest * max(span, widest) * (len(layers) > 1) + STRIP_DEPTH)
+        self.scratch = (zeros, np.ones(1, np.float32), matrix, span, one_row, other)
 
     def views(self, vector: NDArray[np.float32]) -> Arrays:
         """Return the weight matrices and biases inside `vector`, shaped as `torch.nn.Linear` holds them."""

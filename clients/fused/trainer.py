@@ -23,7 +23,7 @@ _STATE_VECTORS = 5  # weights, gradient, mean square, mean, starting weights
 @lru_cache(maxsize=8)
 def _buffers(widths: tuple[int, ...], batch_size: int, _thread: int) -> tuple[Layout, NDArray[np.float32]]:
     layout = Layout(widths, batch_size)
-    return layout, aligned_zeros(_STATE_VECTORS, layout.size)
+    return layout, aligned_zeros(_STATE_VECTORS, layout.count)
 
 
 def _read_only(array: NDArray[Any], dtype: Any) -> NDArray[Any]:
