@@ -133,7 +133,7 @@ class Config(BaseModel):
         SERVER, None, "Choose the alarm threshold on the global test set.", "on in the recipe"
     )
     keep_best: bool | None = _flag(
-        SERVER, None, "End with the best round's model, not the last.", "on in the recipe and with --patience"
+        SERVER, None, "End with the best round's model, not the last.", "on in the recipe; always with --patience"
     )
     patience: int | None = _flag(SERVER, None, "Stop after this many rounds with no better model.", ge=1)
     score_clients: bool = _flag(SERVER, False, "Record every local model's score, as best-local does.")

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import plugins
+from .checks import check, check_quorum
 from .client_app import Shard
 from .config import Config
 from .datasets import DataError, Dataset, Split, describe, fit_encoder, partition, split
@@ -18,7 +19,7 @@ from .datasets.statistics import Numbers, Statistics
 from .errors import SettingsError
 from .faults import Faults, flipped
 from .model import Blueprint
-from .resolve import check, check_quorum, read_data, resolve, with_hidden
+from .resolve import read_data, resolve, with_hidden
 from .seeds import generator
 
 MOST_WEIGHTS = 50_000_000

@@ -13,7 +13,7 @@ from . import metrics
 from .attendance import DROPPED, LATE, REJECTED, TOOK_PART, Attendance
 from .config import Config
 from .engines import VirtualGrid
-from .errors import LOG, RunFailedError
+from .errors import RunFailedError
 from .faults import Faults
 from .judge import Judge
 from .methods import Needs, build_strategy
@@ -24,12 +24,11 @@ from .strategies import RuleStrategy
 from .strategies.records import screen, to_record, to_weights
 from .strategies.rules import RoundReport
 from .strategies.updates import TooFewUpdatesError, Update, Updates, like
+from .triage import Triage
 
 RoundListener = Callable[[dict[str, Any], Attendance], None]
 
 _DIVERGED_LOSS = 1e8
-_MOST_HOPELESS_ROUNDS = 5
-_MOST_REPORTED_CAUSES = 20
 
 
 class Server:
@@ -39,7 +38,7 @@ class Server:
             blueprint.initial_weights(generator(config.seed, "weights")), self.faults.clients
         )
         self.strategy, self.stateful = build_strategy(Needs(config, nodes, self._rank))
-        self._reported: set[str] = set()
+        self.triage = Triage(nodes, config.min_updates)
 
     def app(self, listener: RoundListener) -> ServerApp:
         def main(grid: Grid, _context: Context) -> None:
@@ -70,7 +69,9 @@ class Server:
         if self.config.score_clients and self.config.strategy != "best-local":
             updates.on_update = lambda update: self._score_client(update, attendance)
         report = self._aggregate(number, updates)
-        self._note(report, attendance)
+        for client, rank in report.scores.items():
+            attendance.visits[int(client)].score = self.judge.signed(rank[0])
+        self.triage.review(report, attendance, progress)
 
         if report.weights is not None:
             progress.weights = report.weights
@@ -142,29 +143,3 @@ class Server:
 
     def _score_client(self, update: Update, attendance: Attendance) -> None:
         attendance.visits[int(update.client)].score = self.judge.signed(self.judge.verdict(update.weights).rank[0])
-
-    def _note(self, report: RoundReport, attendance: Attendance) -> None:
-        """Record scores and rejections, report each new kind of failure once, and stop a run that is hopeless."""
-        number = attendance.server_round
-        for client, rank in report.scores.items():
-            attendance.visits[int(client)].score = self.judge.signed(rank[0])
-        for client, cause in report.rejected.items():
-            visit = attendance.visits[int(client)]
-            visit.status, visit.cause = REJECTED, cause.strip().splitlines()[-1]
-            # The same traceback may end in a message that differs from client to client.
-            kind = cause.strip().rpartition("\n")[0] or cause
-            if kind not in self._reported and len(self._reported) < _MOST_REPORTED_CAUSES:
-                self._reported.add(kind)
-                LOG.warning("Round %s left out client %s: %s", number, client, cause.strip())
-        hopeless = bool(report.rejected) and not attendance.count(TOOK_PART)
-        self.progress.hopeless_rounds = self.progress.hopeless_rounds + 1 if hopeless else 0
-        if len(report.rejected) == self.nodes or self.progress.hopeless_rounds >= _MOST_HOPELESS_ROUNDS:
-            cause = attendance.visits[int(next(iter(report.rejected)))].cause
-            advice = " Training diverged: lower --lr." if "NaN" in cause or "nan" in cause else ""
-            raise RunFailedError(f"No client succeeded in round {number}: {cause.rstrip('.')}.{advice}")
-        if report.weights is None and not self.progress.unchanged_rounds:
-            LOG.warning(
-                "Round %s left the model as it was, with %s updates of the %s needed. rounds.csv marks every such "
-                "round.",
-                number, attendance.count(TOOK_PART), self.config.min_updates,
-            )  # fmt: skip

@@ -14,9 +14,10 @@ from flwr.clientapp import ClientApp
 from helpers import COMMAND, NO_TELEMETRY, ROOT, SMALL, cli, environment, flags, isolated, model_bytes
 
 from flwr_iot import RunFailedError
-from flwr_iot.engines import Clients, grid, open_grid, processes
-from flwr_iot.engines.processes import private_ray, temporary_folder
+from flwr_iot.engines import Clients, grid, open_grid, ray_start
+from flwr_iot.engines.processes import temporary_folder
 from flwr_iot.engines.ray_pool import balance
+from flwr_iot.engines.ray_start import private_ray
 
 HARD = {"partition": "hetero", "clients": 7, "fraction": 0.8, "rebalance": "smote", "mods": ("plugs:counting",)}
 
@@ -95,10 +96,10 @@ def test_the_grid_returns_what_arrives_in_time():
 
 
 def test_workers_keep_to_the_cores_and_memory_allowed(monkeypatch):
-    monkeypatch.setattr(processes, "memory_limit", lambda: 1 << 30)
-    assert processes.usable_workers() == 1
+    monkeypatch.setattr(ray_start, "memory_limit", lambda: 1 << 30)
+    assert ray_start.usable_workers() == 1
     script = (
-        "import os; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))]); import flwr_iot.engines.processes as p"
+        "import os; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))]); import flwr_iot.engines.ray_start as p"
     )
     assert subprocess.check_output([sys.executable, "-c", f"{script}; print(p.usable_workers())"]) == b"1\n"
 
@@ -109,6 +110,12 @@ def test_in_a_notebooks_event_loop_off_the_main_thread(run):
 
     with ThreadPoolExecutor(1) as pool:
         assert model_bytes(pool.submit(asyncio.run, cell()).result().folder) == model_bytes(run().folder)
+
+
+@pytest.mark.parametrize("address", ["127.0.0.1:1", "local"])
+def test_a_cluster_that_is_not_there(run, address):
+    with pytest.raises(RunFailedError, match="Cannot join"):
+        run(engine="ray", ray_address=address)
 
 
 def test_work_is_balanced_by_load():

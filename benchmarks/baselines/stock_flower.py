@@ -8,7 +8,8 @@ from flwr.serverapp import Grid, ServerApp
 from flwr.serverapp.strategy import FedAvg
 from flwr.simulation import run_simulation
 
-from flwr_iot.engines.processes import private_ray, temporary_folder
+from flwr_iot.engines.processes import temporary_folder
+from flwr_iot.engines.ray_start import private_ray
 
 
 def answer(message: Message, context: Context) -> Message:

@@ -12,6 +12,7 @@ from flwr.serverapp import Grid, ServerApp
 
 from .. import metrics
 from ..attendance import Attendance
+from ..checks import check, check_quorum
 from ..config import FORMAT, Config
 from ..datasets import Dataset, merge, split
 from ..datasets.statistics import Numbers
@@ -24,7 +25,7 @@ from ..job import draw_blueprint
 from ..judge import Judge
 from ..model import Model
 from ..recorder import Recorder
-from ..resolve import check, check_quorum, read_data, resolve
+from ..resolve import read_data, resolve
 from ..results import SUMMARY_FILE
 from ..seeds import generator
 from ..server import Server

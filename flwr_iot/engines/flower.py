@@ -19,7 +19,8 @@ from ray import cloudpickle
 
 from ..errors import RunFailedError
 from .host import Answer, Clients, Engine, Job, Pending
-from .processes import child_environment, end, temporary_folder, uninterrupted, usable_workers, with_descendants
+from .processes import end, temporary_folder, uninterrupted, with_descendants
+from .ray_start import child_environment, usable_workers
 
 
 class FlowerEngine:

@@ -17,7 +17,7 @@ from flwr.simulation import run_simulation
 
 from .host import Host, Job
 from .private import flower_session
-from .processes import gpu_share, private_ray
+from .ray_start import gpu_share, private_ray
 
 _KEY = "flwr-iot"
 

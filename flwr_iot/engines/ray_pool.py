@@ -14,7 +14,7 @@ import ray
 from ..errors import RunFailedError
 from .host import Answer, Clients, Engine, Host, Job, Pending
 from .private import flower_session
-from .processes import gpu_share, ray_session
+from .ray_start import gpu_share, ray_session
 
 _RESTARTS_A_CALL = 5
 _START_SECONDS = 600

@@ -8,7 +8,7 @@ from typing import Any
 from .. import plugins
 from ..config import FORMAT, read_toml
 from ..datasets import DataError
-from ..engines.processes import gpu_share, ray_session
+from ..engines.ray_start import gpu_share, ray_session
 from ..errors import LOG, SettingsError
 from ..folder import owned, refuse_used, write_files
 from ..results import SUMMARY_FILE

@@ -9,13 +9,14 @@ from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
+from ..checks import check
 from ..config import FORMAT, Config
 from ..datasets import DataError, Dataset
 from ..engines.private import session_folder
 from ..errors import RunFailedError, SettingsError
 from ..folder import LOCK
 from ..job import prepare
-from ..resolve import check, read_data, reading_arguments, resolve
+from ..resolve import read_data, reading_arguments, resolve
 from ..results import SUMMARY_FILE
 from .baselines import WITHOUT_ROUNDS, baseline_config, summary_of
 from .plan import QUICK_ROUNDS, Entry

@@ -1,0 +1,165 @@
+"""Starts a Ray that nothing else can reach, or joins one that is running."""
+
+import logging
+import math
+import os
+import secrets
+import shutil
+import signal
+import socket
+import sys
+import threading
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from ..errors import RunFailedError
+from ..plugins import loaded_sources
+from .private import memory_limit, ray_on_loopback, reload_ray_settings
+from .processes import end, temporary_folder, uninterrupted, with_descendants
+
+_CONNECT_SECONDS = 10
+_BYTES_A_WORKER = 700 << 20
+_QUIET: dict[str, Any] = {"logging_level": logging.CRITICAL, "log_to_driver": False}
+_NO_REPORTING = {"RAY_USAGE_STATS_ENABLED": "0", "FLWR_TELEMETRY_ENABLED": "0", "FLWR_DISABLE_UPDATE_CHECK": "1"}
+_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+
+
+def usable_workers() -> int:
+    """Return how many workers the cores and memory of this machine or container allow."""
+    from joblib import cpu_count
+
+    return max(1, min(int(cpu_count()), memory_limit() // _BYTES_A_WORKER - 1))
+
+
+def gpu_share(workers: int, needed: bool) -> float:
+    """Return how much of a GPU each worker reserves. Ray hides the GPUs from a worker that reserves none."""
+    import ray
+
+    if not needed:
+        return 0
+    if not (gpus := ray.cluster_resources().get("GPU")):
+        raise RunFailedError("Ray finds no GPU for the clients.")
+    return float(math.floor(1000 / math.ceil(workers / gpus)) / 1000)
+
+
+def child_environment() -> dict[str, str]:
+    return {
+        **_NO_REPORTING,
+        **_ONE_THREAD,
+        "PYTHONPATH": os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path),
+    }
+
+
+@contextmanager
+def private_ray(cpus: int, folder: Path) -> Iterator[None]:
+    """Start Ray on loopback, behind a fresh token, with no telemetry."""
+    import ray
+
+    guards = {
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        "RAY_AUTH_MODE": "token",
+        "RAY_AUTH_TOKEN": secrets.token_hex(32),
+        "RAY_enable_metrics_collection": "0",
+    }
+    started: set[Any] = set()
+
+    def stop() -> None:
+        with uninterrupted():
+            family = with_descendants(started)
+            ray.shutdown()
+            end(family)
+
+    with ExitStack() as stack:
+        stack.callback(reload_ray_settings)
+        stack.enter_context(_environment(guards))
+        reload_ray_settings()
+        stack.callback(stop)
+        with (
+            uninterrupted(),
+            ray_on_loopback(),
+            _environment(child_environment()),
+            warnings.catch_warnings(action="ignore"),
+        ):
+            before = set(psutil.Process().children())
+            try:
+                # Naming the TPU count keeps Ray from asking a cloud's metadata service for it.
+                ray.init(
+                    "local",
+                    num_cpus=cpus,
+                    resources={"TPU": 0},
+                    include_dashboard=False,
+                    _temp_dir=str(folder),
+                    **_QUIET,
+                )
+            finally:
+                started |= set(psutil.Process().children()) - before
+        yield
+
+
+@contextmanager
+def _environment(values: dict[str, str]) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in values}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
+
+
+@contextmanager
+def _cluster(address: str, folder: Path) -> Iterator[None]:
+    import ray
+
+    # The copy follows the links of an editable install, which Ray's upload would leave out.
+    modules = []
+    for source in {Path(__file__).parents[1], *loaded_sources()}:
+        modules.append(str(folder / source.name))
+        if source.is_dir():
+            shutil.copytree(source, modules[-1], ignore=shutil.ignore_patterns("__pycache__"))
+        else:
+            shutil.copy(source, modules[-1])
+    runtime = {"py_modules": sorted(modules), "env_vars": _NO_REPORTING | _ONE_THREAD}
+    handler = signal.getsignal(signal.SIGTERM)
+    try:
+        try:
+            if address != "auto":  # Ray would go on trying a dead address for many minutes
+                host, _, port = address.removeprefix("ray://").rpartition(":")
+                if not (host and port.isdecimal()):
+                    raise ValueError("an address is HOST:PORT, or auto")
+                socket.create_connection((host.strip("[]"), int(port)), _CONNECT_SECONDS).close()
+            with _environment(_NO_REPORTING), warnings.catch_warnings(action="ignore"):
+                ray.init(address, runtime_env=runtime, **_QUIET)
+        except (OSError, ValueError, OverflowError, RuntimeError, ray.exceptions.RayError) as error:
+            raise RunFailedError(f"Cannot join the Ray cluster at {address}: {error}") from None
+        if threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, handler)
+        yield
+    finally:
+        ray.shutdown()
+
+
+@contextmanager
+def ray_session(workers: int | None, most: int, address: str | None) -> Iterator[int]:
+    """Use the Ray that is running, join the cluster at `address`, or start one. Yield the number of workers."""
+    import ray
+
+    with ExitStack() as stack:
+        if ray.is_initialized():
+            free = ray.available_resources()
+        elif address:
+            stack.enter_context(_cluster(address, stack.enter_context(temporary_folder())))
+            free = ray.available_resources()
+        else:
+            free = {"CPU": min(workers or usable_workers(), most)}
+            stack.enter_context(private_ray(free["CPU"], stack.enter_context(temporary_folder())))
+        cores = max(1, int(free.get("CPU", 0)))
+        yield min(workers or cores, cores, most)
