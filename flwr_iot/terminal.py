@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from .studies.analysis import Outcome
 
 _MOST_ROWS = 40
+_LONGEST_FIGURE = 20
 _SECONDS_A_LINE = 10
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
@@ -39,8 +40,12 @@ def _say(lines: Iterable[str | None], style: str = "") -> None:
 def _show(table: tables.Table) -> None:
     drawn = RichTable(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
     for index, name in enumerate(table.header):
+        words = index < table.text_columns or any(len(row[index]) > _LONGEST_FIGURE for row in table.rows)
         drawn.add_column(
-            _CONTROL.sub("", name), justify="left" if index < table.text_columns else "right", overflow="fold"
+            _CONTROL.sub("", name),
+            justify="left" if index < table.text_columns else "right",
+            overflow="fold",
+            no_wrap=not words,
         )
     for row in table.rows[:_MOST_ROWS]:
         drawn.add_row(*(_CONTROL.sub("", cell) for cell in row))

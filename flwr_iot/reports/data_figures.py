@@ -12,7 +12,8 @@ from .drawing import BLUE, COLOURS, GREY, Gallery, line_style, short, whole_tick
 MOST_FEATURES = 12
 _MOST_POINTS = 3000
 _MOST_NAMED_CLIENTS = 12
-_MOST_BARS = 400
+_MOST_BARS = 60
+_MOST_BANDS = 100
 _MOST_CLASSES = len(COLOURS)
 
 
@@ -20,23 +21,21 @@ def thinned(count: int, most: int = _MOST_POINTS) -> NDArray[np.intp]:
     return np.sort(np.random.default_rng(0).choice(count, min(count, most), replace=False))
 
 
-def per_client(axes: Any, summary: Mapping[str, Any], top: Any, bottom: Any = 0, **style: Any) -> None:
-    """Draw a bar for each client. Many clients merge into bands of their means."""
+def per_client(axes: Any, summary: Mapping[str, Any], top: Any, bottom: Any = 0, rank: Any = None, **style: Any) -> Any:
+    """Draw a bar for each client, and return their order. Many are sorted by `rank`, and merged into bands."""
     names = summary["client_names"]
     top, bottom = np.broadcast_arrays(np.asarray(top, float), np.asarray(bottom, float))
-    if len(names) <= 60:
-        axes.bar(np.arange(len(names)), top - bottom, bottom=bottom, **style)
-    else:
-        starts = np.unique(np.linspace(0, len(names), _MOST_BARS, endpoint=False).astype(int))
-        top, bottom = (
-            np.add.reduceat(np.nan_to_num(ends), starts) / np.add.reduceat(~np.isnan(ends), starts, dtype=float)
-            for ends in (top, bottom)
-        )
-        axes.stairs(
-            np.nan_to_num(top), np.append(starts, len(names)) - 0.5, baseline=np.nan_to_num(bottom), fill=True, **style
-        )
-    client_axis(axes.xaxis, names)
     axes.grid(axis="x", visible=False)
+    if len(names) <= _MOST_BARS:
+        axes.bar(np.arange(len(names)), top - bottom, bottom=bottom, **style)
+        client_axis(axes.xaxis, names)
+        return np.arange(len(names))
+    order = np.argsort(-(top if rank is None else rank), kind="stable")
+    bands = np.array_split(order, min(len(names), _MOST_BANDS))
+    top, bottom = (np.nan_to_num([np.nanmean(ends[band]) for band in bands]) for ends in (top, bottom))
+    axes.stairs(top, np.cumsum([0, *map(len, bands)]) - 0.5, baseline=bottom, fill=True, **style)
+    axes.set_xlabel("Clients, sorted")
+    return order
 
 
 def client_axis(axis: Any, names: list[str]) -> None:
@@ -61,9 +60,8 @@ def draw_clients(gallery: Gallery, summary: Mapping[str, Any]) -> None:
             axes.set_ylabel("Rows")
         with gallery.figure("client-targets", "The range of each client's target, with its median.") as figure:
             low, median, high = np.array(summary["client_targets"], float).T
-            per_client(axes := figure.subplots(), summary, high, low, color=BLUE, alpha=0.35)
-            shown = thinned(len(median), _MOST_BARS)
-            axes.plot(shown, median[shown], "o", color=BLUE, markersize=5 if len(median) <= 60 else 1.5)
+            order = per_client(axes := figure.subplots(), summary, high, low, median, color=BLUE, alpha=0.35)
+            axes.plot(median[order], "o" if len(median) <= _MOST_BARS else "-", color=BLUE, markersize=5)
             axes.set_ylabel(short(summary["target"]))
         return
     counts, labels = np.array(summary["client_classes"], float), list(summary["classes"])
@@ -80,8 +78,9 @@ def draw_clients(gallery: Gallery, summary: Mapping[str, Any]) -> None:
     for name, caption, unit, whole in views:
         with gallery.figure(name, caption) as figure:
             axes, bottom = figure.subplots(), np.zeros(len(counts))
+            rank = counts.sum(axis=1) if unit == "Rows" else counts[:, counts.sum(axis=0).argmax()] / whole
             for label, rows, colour in layers:
-                per_client(axes, summary, bottom + rows / whole, bottom, color=colour, label=label)
+                per_client(axes, summary, bottom + rows / whole, bottom, rank, color=colour, label=label)
                 bottom = bottom + rows / whole
             axes.set_ylabel(unit)
             figure.legend(loc="outside right center", title=short(summary["target"], 16))

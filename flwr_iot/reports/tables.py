@@ -12,7 +12,7 @@ _LATEX = str.maketrans({
     **{character: "\\" + character for character in "&%$#_{}"},
     "\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "<": r"\textless{}",
     ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}", "*": "{*}", "±": r"$\pm$", "²": r"$^2$",
-    "–": "--", "\n": " ", "\r": " ",
+    "–": "--", "−": "$-$", "\n": " ", "\r": " ",
 })  # fmt: skip
 
 
@@ -50,7 +50,7 @@ def number(value: float | None, like: float = 0.0) -> str:
     if value is None or value != value:
         return "–"
     size = max(abs(value), abs(like))
-    if size >= 1e9 or 0 < size < 0.0005:
+    if size >= 1e7 or 0 < size < 0.0005:
         return f"{value:.1e}"
     return f"{value:,.0f}" if size >= 1000 else f"{value:.3f}" if size < 10 else f"{value:.1f}"
 

@@ -57,7 +57,7 @@ class Comparison:
             differences = _against(runs, metric, first, others)
             for method, own in runs.groupby("method", sort=False):
                 found = differences.get(method)
-                judged = [mean_and_interval(found.by_seed, signed=True), found.verdict] if found else ["", ""]
+                judged = [mean_and_interval(found.by_seed), found.verdict] if found else ["", ""]
                 rows.append([case, method, str(len(own)), mean_and_interval(own[metric]), *judged])
         label = " or ".join(dict.fromkeys(metrics.LABELS[metric] for _, metric, _ in cases))
         note = "Means over seeds with 95% intervals. Differences are from the first method, paired by seed."
@@ -111,7 +111,7 @@ class Comparison:
                         case,
                         method,
                         first,
-                        mean_and_interval(differences[method].by_seed, signed=True),
+                        mean_and_interval(differences[method].by_seed),
                         differences[method].verdict,
                     ]
                     for method in methods[index + 1 :]

@@ -20,12 +20,12 @@ def half_width(values: NDArray[Any]) -> Any:
     return stats.t.ppf((1 + LEVEL) / 2, len(values) - 1) * values.std(axis=0, ddof=1) / len(values) ** 0.5
 
 
-def mean_and_interval(values: Any, signed: bool = False) -> str:
+def mean_and_interval(values: Any) -> str:
     values = np.asarray(values, float)
     values = values[~np.isnan(values)]
     if not len(values):
         return "–"
-    mean = "+" * bool(signed and values.mean() > 0) + number(values.mean())
+    mean = number(values.mean()).replace("-", "−", int(values.mean() < 0))  # a spreadsheet takes - for a formula
     return f"{mean} ± {number(float(half_width(values)), like=values.mean())}" if len(values) > 1 else mean
 
 
