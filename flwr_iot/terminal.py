@@ -30,6 +30,8 @@ _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
 # Markup is off, and control characters are dropped, so that a column's name is printed as it is.
 console = Console(markup=False, highlight=False, emoji=False)
+if not console.is_terminal:
+    console.width = 160  # a log has no edge to wrap at
 
 
 def _say(lines: Iterable[str | None], style: str = "") -> None:

@@ -25,8 +25,10 @@ def mean_and_interval(values: Any) -> str:
     values = values[~np.isnan(values)]
     if not len(values):
         return "–"
-    mean = number(values.mean()).replace("-", "−", int(values.mean() < 0))  # a spreadsheet takes - for a formula
-    return f"{mean} ± {number(float(half_width(values)), like=values.mean())}" if len(values) > 1 else mean
+    half = float(half_width(values))
+    mean = number(values.mean(), like=np.nan_to_num(half))
+    mean = "−" + mean[1:] if mean.startswith("-") else mean  # a spreadsheet takes a hyphen for a formula
+    return f"{mean} ± {number(half, like=values.mean())}" if len(values) > 1 else mean
 
 
 @dataclass(frozen=True)
