@@ -112,6 +112,11 @@ def load(
     if time_column:
         roles[table.find(time_column)] = TIMESTAMP
     columns, left_out = _read_features(table, task, features, roles)
+    if strangers := set.intersection(*(set(table.files_without(column)) for column in columns)):
+        raise DataError(
+            f"{min(strangers)} has none of the features ({', '.join(list(columns)[:5])}). "
+            "The files of a folder must be tables of one kind."
+        )
     for column, values in columns.items():
         if missing := int(np.count_nonzero(pd.isna(values))):
             notes.append(f"{column!r} is missing in {missing:,} rows, which are kept and marked as such.")

@@ -35,7 +35,7 @@ def _typed_block(batch: Any, source: str, first_row: int) -> Block:
     for column in batch.columns:
         if pa.types.is_dictionary(column.type):
             column = column.dictionary_decode()
-        if pa.types.is_nested(column.type):
+        if pa.types.is_nested(column.type) or "binary" in str(column.type):
             column = pa.array(map(str, column.to_pylist()), pa.string())
         elif pa.types.is_boolean(column.type):
             column = pa.array(["False", "True"]).take(column.cast(pa.int8()))
@@ -72,7 +72,7 @@ def _read_workbook(opener: Opener, source: str, _limited: bool) -> Iterator[Bloc
     try:
         with opener() as file:
             workbook = load_workbook(io.BytesIO(file.read()))
-        sheets = [workbook.get_sheet_by_name(name) for name in workbook.sheet_names]
+        sheets = [workbook.get_sheet_by_name(name, load_merged_cells=False) for name in workbook.sheet_names]
     except CalamineError as error:
         raise DataError(f"{source} cannot be read as a workbook: {error}") from None
     sheet = max(sheets, key=lambda sheet: sheet.height * sheet.width)
@@ -128,6 +128,8 @@ def read_blocks(source: Source, limited: bool = True) -> Iterator[Block]:
     if isinstance(source, pd.DataFrame):
         yield from _read_frame(source)
         return
+    if not str(source):
+        raise DataError("The path of the table is empty.")
     path = Path(source).expanduser()
     if not path.exists():
         near = [entry.name for entry in path.parent.iterdir()] if path.parent.is_dir() else []

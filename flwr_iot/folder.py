@@ -5,6 +5,7 @@ import io
 import itertools
 import os
 import re
+import tempfile
 import time
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
@@ -45,6 +46,14 @@ def replacing(path: Path) -> Iterator[io.BufferedWriter]:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def refuse_unwritable(path: Path) -> None:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=path.parent).close()
+    except OSError as error:
+        raise SettingsError(f"Cannot write {path}: {error.strerror} ({error.filename}).") from None
 
 
 def write_files(folder: Path, files: dict[str, bytes]) -> None:

@@ -14,7 +14,7 @@ from onnx import TensorProto, helper, numpy_helper
 from .datasets.cells import BOOLEANS, MISSING_WORDS
 from .datasets.encode import FURTHEST_DEVIATIONS, Bins, Categories, Standard
 from .errors import SettingsError
-from .folder import write_files
+from .folder import refuse_unwritable, write_files
 from .model import Model
 from .strategies.fusion import HIGH, LOW, REACH, ROWS, local_models
 
@@ -189,5 +189,6 @@ def export(run: str | Path, out: str | Path | None = None) -> Path:
     model, path = Model.load(run), Path(run, "model.onnx") if out is None else Path(out)
     if path.is_dir() or (path.exists() and path.suffix != ".onnx"):
         raise SettingsError(f"{path} exists and is not an ONNX file. Name another --out.")
+    refuse_unwritable(path)
     write_files(path.parent, {path.name: to_onnx(model).SerializeToString()})
     return path

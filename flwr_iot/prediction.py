@@ -18,7 +18,7 @@ from .datasets.sources import Source, read_blocks
 from .datasets.table import Spelling, Table, source_name
 from .datasets.threads import mapped
 from .errors import SettingsError
-from .folder import as_text, replacing
+from .folder import as_text, refuse_unwritable, replacing
 from .model import Model
 
 _HEADERS = (b"prediction\n", b"prediction,score\n")
@@ -92,6 +92,7 @@ def predict(run: str | Path, table: Source, out: str | Path | None = None, *, de
     with ExitStack() as stack:
         if out is not None:
             _refuse_to_lose(Path(out), table)
+            refuse_unwritable(Path(out))
             file = stack.enter_context(replacing(Path(out)))
             file.write(_HEADERS[model.blueprint.target.kind != "regression"])
         # A torch module cannot serve two threads at once.

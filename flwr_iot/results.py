@@ -17,7 +17,7 @@ SUMMARY_FILE = "summary.json"
 
 
 def read_log(path: Path) -> pd.DataFrame:
-    return pd.read_csv(path, float_precision="round_trip", low_memory=False)
+    return pd.read_csv(path, low_memory=False)
 
 
 @dataclass

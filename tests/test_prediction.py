@@ -105,6 +105,8 @@ def test_bad_input_loses_nothing(run, table, tmp_path):
     folder, before = run().folder, table.read_bytes()
     with pytest.raises(SettingsError, match="something other than predictions"):
         predict(folder, table, table)
+    with pytest.raises(SettingsError, match="Cannot write"):
+        predict(folder, table, table / "out.csv")
     with pytest.raises(DataError, match="no column 'heat'"):
         predict(folder, sensors().drop(columns="heat"), tmp_path / "out.csv")
     assert (table.read_bytes(), list(tmp_path.glob("*out.csv*"))) == (before, [])

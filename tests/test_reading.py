@@ -85,7 +85,7 @@ def test_no_row_is_dropped_in_silence(form, tmp_path):
 
 
 def test_other_formats(tmp_path):
-    CLEAN.to_parquet(tmp_path / "a.parquet")
+    CLEAN.assign(blob=b"\xff").to_parquet(tmp_path / "a.parquet")
     with pd.ExcelWriter(tmp_path / "a.xlsx") as workbook:
         pd.DataFrame({"About": ["pumps"]}).to_excel(workbook, sheet_name="notes")
         CLEAN.to_excel(workbook, sheet_name="data", startrow=2, startcol=1, index=False)
@@ -109,6 +109,13 @@ def test_a_folder_matches_columns_by_name(tmp_path):
     data = load(tmp_path, target="state", client_per_file=True)
     assert data.owners.value_counts().to_dict() == {"a.csv": 60, "more/b.parquet": 90}
     assert "README.md" in data.notes[0]
+
+
+def test_a_folder_of_different_devices_is_refused(tmp_path):
+    for task in ("modbus", "weather"):
+        TASKS[task].stand_in(np.random.default_rng(0))[:50].to_csv(tmp_path / f"{task}.csv", index=False)
+    with pytest.raises(DataError, match=r"weather\.csv has none of the features"):
+        load(tmp_path)
 
 
 def test_rows_keep_their_numbers_across_blocks(tmp_path, monkeypatch):
