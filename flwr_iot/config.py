@@ -15,6 +15,10 @@ DATA_FRAME = "<DataFrame>"
 MOST_CLIENTS = 100_000
 
 DATA, FEDERATION, SERVER, CLIENTS, FAULTS, RUNNING = "Data", "Federation", "Server", "Clients", "Faults", "Running"
+_KEYWORDS = (
+    "task", "kind", "split", "partition", "strategy", "select_by", "server_optimizer", "dp_side", "rebalance",
+    "optimizer", "loss", "trainer", "device", "engine",
+)  # fmt: skip
 
 
 def _flag(group: str, default: Any, description: str, shown: str | None = None, **bounds: Any) -> Any:
@@ -180,6 +184,11 @@ class Config(BaseModel):
     )
     seed: int = _flag(RUNNING, 0, "Decides every random draw.", ge=0, lt=1 << 63)
     out: Path | None = _flag(RUNNING, None, "A new or empty folder for the results.", "a new folder in runs/")
+
+    @field_validator(*_KEYWORDS, mode="before")
+    @classmethod
+    def _in_any_case(cls, value: Any) -> Any:
+        return value.strip().lower() if isinstance(value, str) and ":" not in value else value
 
     @field_validator("data")
     @classmethod

@@ -78,6 +78,11 @@ def test_bad_input_gives_one_line_and_status_2_before_ray(arguments, message, tm
     assert not list(tmp_path.iterdir())
 
 
+def test_keywords_may_have_any_letter_case_but_references_keep_theirs():
+    config = Config(rebalance="SMOTE", optimizer="RMSprop", strategy="plugs:Halving")
+    assert (config.rebalance, config.optimizer, config.strategy) == ("smote", "rmsprop", "plugs:Halving")
+
+
 def test_a_failed_run_has_status_1(table, tmp_path):
     done = cli("run", *flags(SMALL | {"data": table, "mods": "plugs:all_raise"}), status=1, cwd=tmp_path)
     assert done.stderr.count("Traceback") == 1

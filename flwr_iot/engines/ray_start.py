@@ -9,7 +9,6 @@ import signal
 import socket
 import sys
 import threading
-import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -25,7 +24,12 @@ from .processes import end, temporary_folder, uninterrupted, with_descendants
 _CONNECT_SECONDS = 10
 _BYTES_A_WORKER = 700 << 20
 _QUIET: dict[str, Any] = {"logging_level": logging.CRITICAL, "log_to_driver": False}
-_NO_REPORTING = {"RAY_USAGE_STATS_ENABLED": "0", "FLWR_TELEMETRY_ENABLED": "0", "FLWR_DISABLE_UPDATE_CHECK": "1"}
+_NO_REPORTING = {
+    "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",  # Ray's coming default, which it prints a tip about otherwise
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "FLWR_TELEMETRY_ENABLED": "0",
+    "FLWR_DISABLE_UPDATE_CHECK": "1",
+}
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 
 
@@ -37,7 +41,7 @@ def usable_workers() -> int:
 
 
 def gpu_share(workers: int, needed: bool) -> float:
-    """Return how much of a GPU each worker reserves. Ray hides the GPUs from a worker that reserves none."""
+    """Return how much of a GPU each worker reserves, so that Ray places it beside one."""
     import ray
 
     if not needed:
@@ -83,7 +87,6 @@ def private_ray(cpus: int, folder: Path) -> Iterator[None]:
             uninterrupted(),
             ray_on_loopback(),
             _environment(child_environment()),
-            warnings.catch_warnings(action="ignore"),
         ):
             before = set(psutil.Process().children())
             try:
@@ -136,7 +139,7 @@ def _cluster(address: str, folder: Path) -> Iterator[None]:
                 if not (host and port.isdecimal()):
                     raise ValueError("an address is HOST:PORT, or auto")
                 socket.create_connection((host.strip("[]"), int(port)), _CONNECT_SECONDS).close()
-            with _environment(_NO_REPORTING), warnings.catch_warnings(action="ignore"):
+            with _environment(_NO_REPORTING):
                 ray.init(address, runtime_env=runtime, **_QUIET)
         except (OSError, ValueError, OverflowError, RuntimeError, ray.exceptions.RayError) as error:
             raise RunFailedError(f"Cannot join the Ray cluster at {address}: {error}") from None
