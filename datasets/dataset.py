@@ -16,7 +16,7 @@ from .errors import DataError, suggestion
 from .sources import Source
 from .table import Table, read_table
 from .target import Kind, Target, read_target
-from .tasks import GIVEAWAYS, TASKS
+from .tasks import GIVEAWAYS, STAMPS, TASKS
 
 _MOST_NOTES = 12
 
@@ -174,7 +174,7 @@ def _read_features(
     table: Table, task: str | None, wanted: Sequence[str] | None, roles: dict[str, str]
 ) -> tuple[dict[str, Any], dict[str, str]]:
     known, left_out = TASKS[task] if task else None, dict(roles)
-    like_ton_iot = "label" in table and "type" in table and any(name in table for name in ("ts", "date", "time"))
+    like_ton_iot = "label" in table and "type" in table and any(name in table for name in STAMPS)
     if like_ton_iot or (known and not known.regression):
         left_out = {table.find(name): "gives the label away" for name in GIVEAWAYS if name in table} | roles
     columns: dict[str, Any] = {}
@@ -217,9 +217,7 @@ def _read_owners(table: Table, name: str) -> pd.Categorical:
 
 
 def _read_time(table: Table, named: str | None, left_out: dict[str, str], notes: list[str]) -> NDArray[Any]:
-    stamps = [
-        name for name, reason in left_out.items() if reason == TIMESTAMP or name_key(name) in ("ts", "date", "time")
-    ]
+    stamps = [name for name, reason in left_out.items() if reason == TIMESTAMP or name_key(name) in STAMPS]
     if named:
         stamps = [table.find(named)]
     elif "ts" in table:

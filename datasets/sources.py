@@ -6,6 +6,7 @@ import lzma
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import IO, Any, TypeAlias
 
@@ -117,8 +118,7 @@ def _read_file(path: Path, source: str, limited: bool) -> Iterator[Block]:
             return
         with zipfile.ZipFile(path) as archive:
             for name in sorted(filter(_is_table, archive.namelist())):
-                member: Opener = lambda name=name: archive.open(name)  # type: ignore[misc]  # noqa: E731
-                yield from READERS[_suffix(name)](member, f"{source}/{name}", limited)
+                yield from READERS[_suffix(name)](partial(archive.open, name), f"{source}/{name}", limited)
     except _UNREADABLE as error:
         raise DataError(f"{source} cannot be read: {str(error).splitlines()[0]}") from None
 

@@ -13,7 +13,8 @@ TON_IOT_SOURCE = (
     "research, commercial use needs its authors' permission, and no right to redistribute it is stated."
 )
 # In TON_IoT, attacks ran at known times, and `type` names them.
-GIVEAWAYS = ("ts", "date", "time", "type", "label")
+STAMPS = ("ts", "date", "time")
+GIVEAWAYS = (*STAMPS, "type", "label")
 REGISTER_RANGE = 65_536
 
 

@@ -59,9 +59,7 @@ def inspect(config: Config) -> Inspection:
         rows = [[label, f"{count:,}", f"{count / len(job.data.y):.1%}"] for label, count in summary["classes"].items()]
         shown.append(Table("classes", "Classes", ["Class", "Rows", "Share"], rows))
 
-    sections = [
-        Section("Audit", [] if audit.findings else ["The audit passed: it found no leak."], audit.findings, [checks])
-    ]
+    sections = [Section("Audit", tables.all_clear(audit.findings), audit.findings, [checks])]
     draw_features(gallery, job.data, _MOST_DRAWN_FEATURES)
     sections.append(Section("Data", tables.data_lines(summary), tables=shown, drawings=gallery.take()))
     draw_clients(gallery, summary)

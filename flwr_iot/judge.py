@@ -34,9 +34,6 @@ class Judge:
         self._loss_rows = y == 0 if blueprint.autoencoder and not y.all() else slice(None)
         self._targets = blueprint.training_targets(self.x, y)[self._loss_rows]
 
-    def loss(self, weights: Weights) -> float:
-        return self._loss(self.scorer.outputs(weights, self.values, self.x))
-
     def verdict(self, weights: Weights) -> Verdict:
         outputs = self.scorer.outputs(weights, self.values, self.x)
         if not math.isfinite(loss := self._loss(outputs)) or not np.isfinite(outputs).all():

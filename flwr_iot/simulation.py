@@ -20,8 +20,8 @@ from .folder import new_folder, owned, refuse_used, write_files
 from .job import Job, prepare
 from .judge import Judge
 from .model import Model
-from .recorder import CONFIG_FILE, FREE_ON_RESUME, ROUNDS_FILE, Recorder
-from .results import SUMMARY_FILE, Results, read_log
+from .recorder import CONFIG_FILE, FREE_ON_RESUME, Recorder
+from .results import SUMMARY_FILE, Results
 from .server import Server
 from .summary import HOLDOUT_FILE, Assessment
 
@@ -130,13 +130,13 @@ class Run(AbstractContextManager["Run"]):
     def _write_results(self, report: bool) -> None:
         progress = self.server.progress
         assessment = Assessment(self.job, Model(self.job.blueprint, progress.final or {}, progress.threshold))
-        rounds = read_log(self.folder / ROUNDS_FILE)
-        summary = assessment.summary(progress, rounds)
+        results = Results(self.folder)
+        summary = assessment.summary(progress, results.rounds)
         files = assessment.model.files() | {HOLDOUT_FILE: assessment.holdout_file()}
         write_files(self.folder, files)
         if report:
             from .reports.run import run_report
 
-            write_files(self.folder, run_report(assessment, summary, Results(self.folder)))
+            write_files(self.folder, run_report(assessment, summary, results))
         # Last, because a summary marks a run as finished.
         write_files(self.folder, {SUMMARY_FILE: json.dumps(summary, indent=1, allow_nan=False).encode()})

@@ -122,8 +122,9 @@ class Assessment:
             counts = confusion(self.y, self.predicted, len(classes))
             summary["unseen"]["classes"] = class_rows(data, self.y[unseen])
             summary["confusion"] = counts.tolist()
+            by_class = metrics.per_class(counts)
             summary["per_class"] = {
-                label: {name: float(each[index]) for name, each in metrics.per_class(counts).items()}
+                label: {name: float(each[index]) for name, each in by_class.items()}
                 | {"rows": int(counts[index].sum())}
                 for index, label in enumerate(classes)
             }

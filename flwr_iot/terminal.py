@@ -1,6 +1,5 @@
 """What the commands print."""
 
-import re
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -26,7 +25,6 @@ if TYPE_CHECKING:
 _MOST_ROWS = 40
 _LONGEST_FIGURE = 20
 _SECONDS_A_LINE = 10
-_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
 # Markup is off, and control characters are dropped, so that a column's name is printed as it is.
 console = Console(markup=False, highlight=False, emoji=False)
@@ -36,7 +34,7 @@ if not console.is_terminal:
 
 def _say(lines: Iterable[str | None], style: str = "") -> None:
     for line in filter(None, lines):
-        console.print(_CONTROL.sub("", line), style=style, soft_wrap=True)
+        console.print(tables.printable(line), style=style, soft_wrap=True)
 
 
 def _show(table: tables.Table) -> None:
@@ -44,13 +42,13 @@ def _show(table: tables.Table) -> None:
     for index, name in enumerate(table.header):
         words = index < table.text_columns or any(len(row[index]) > _LONGEST_FIGURE for row in table.rows)
         drawn.add_column(
-            _CONTROL.sub("", name),
+            tables.printable(name),
             justify="left" if index < table.text_columns else "right",
             overflow="fold",
             no_wrap=not words,
         )
     for row in table.rows[:_MOST_ROWS]:
-        drawn.add_row(*(_CONTROL.sub("", cell) for cell in row))
+        drawn.add_row(*(tables.printable(cell) for cell in row))
     console.print()
     _say([table.title], "bold")
     console.print(drawn)
@@ -128,12 +126,7 @@ def show_inspection(inspection: "Inspection") -> None:
         _show(table)
     console.print()
     _say((f"! {finding}" for finding in summary["findings"]), "yellow")
-    _say(
-        [
-            None if summary["findings"] else "The audit passed: it found no leak.",
-            f"Report: {inspection.folder / 'report.html'}",
-        ]
-    )
+    _say([*tables.all_clear(summary["findings"]), f"Report: {inspection.folder / 'report.html'}"])
 
 
 def show_study(outcome: "Outcome") -> None:

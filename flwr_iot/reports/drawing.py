@@ -12,19 +12,13 @@ import matplotlib
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from .tables import printable
+
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
-COLOURS = BLUE, VERMILION, GREEN, ORANGE, PINK, SKY, BLACK = (
-    "#0072B2",
-    "#D55E00",
-    "#009E73",
-    "#E69F00",
-    "#CC79A7",
-    "#56B4E9",
-    "#000000",
-)
+BLUE, VERMILION = "#0072B2", "#D55E00"
+COLOURS = (BLUE, VERMILION, "#009E73", "#E69F00", "#CC79A7", "#56B4E9", "#000000")
 GREY = "#8a939f"
 _DASHES = ("-", "--", ":", "-.")
-_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
 _STYLE: Any = {
     "font.size": 9.5,
@@ -94,7 +88,7 @@ def line_style(index: int) -> dict[str, Any]:
 
 def short(text: str, most: int = 28) -> str:
     """Fit a user's text into a figure. matplotlib would hide a legend entry that starts with an underscore."""
-    text = re.sub("^_", " _", _UNPRINTABLE.sub("", text))
+    text = re.sub("^_", " _", printable(text))
     return text if len(text) <= most else text[: most - 1] + "…"
 
 

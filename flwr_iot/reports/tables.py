@@ -1,5 +1,6 @@
 """Tables of text, which the terminal, the pages, CSV and LaTeX all show."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import PurePath
@@ -43,6 +44,11 @@ class Table:
             f"tables/{self.name}.csv": csv_bytes([self.header, *self.rows]),
             f"tables/{self.name}.tex": "\n".join(latex).encode(),
         }
+
+
+def printable(text: str) -> str:
+    """Drop the control characters from a user's text."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f]", "", text)
 
 
 def number(value: float | None, like: float = 0.0) -> str:
@@ -93,6 +99,10 @@ def class_table(summary: Mapping[str, Any]) -> Table:
         rows,
         note="The final scores are their macro means.",
     )
+
+
+def all_clear(findings: list[str]) -> list[str]:
+    return [] if findings else ["The audit passed: it found no leak."]
 
 
 def audit_table(audit: Mapping[str, Any], kind: str) -> Table:
