@@ -2,7 +2,7 @@
 
 from .client import RebalancingClient, reply
 from .network import default_hidden, initial_weights, mlp
-from .rebalance import REBALANCERS, Outcome, Rebalancer
+from .rebalancing.rebalancer import REBALANCERS, Outcome, Rebalancer
 from .training import Trainer, Training
 
 __all__ = [

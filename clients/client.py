@@ -11,7 +11,7 @@ from flwr.app import Array, ArrayRecord, Message, MetricRecord, RecordDict
 from flwr.client import NumPyClient
 from flwr.common import Scalar
 
-from .rebalance import RawRows, Rebalancer
+from .rebalancing.rebalancer import RawRows, Rebalancer
 from .scoring import confusion, mean_loss
 from .training import Arrays, Rows, Trainer, Training, epoch_orders
 
@@ -61,7 +61,7 @@ class RebalancingClient(NumPyClient):
         self.rebalancer = Rebalancer(self.x, self.y, sampler if classifies else None, raw)
 
     def get_parameters(self, config: dict[str, Scalar]) -> Arrays:
-        from .torch_trainer import TorchTrainer
+        from .trainers.torch_trainer import TorchTrainer
 
         if not isinstance(self.trainer, TorchTrainer):
             raise TypeError("This trainer holds no weights of its own: give the strategy initial parameters.")
@@ -99,7 +99,7 @@ def _as_trainer(model: Any) -> Trainer:
     if not hasattr(model, "state_dict"):
         trainer: Trainer = model
         return trainer
-    from .torch_trainer import TorchTrainer
+    from .trainers.torch_trainer import TorchTrainer
 
     return TorchTrainer(model, str(next(model.parameters()).device))
 

@@ -3,11 +3,11 @@
 from .dataset import Dataset, load
 from .encode import Encoder, fit_encoder
 from .errors import DataError
+from .known import TASKS
 from .partition import PARTITIONS, partition
 from .split import SPLITS, Split, split
 from .statistics import describe, merge
 from .target import Target
-from .tasks import TASKS
 
 __all__ = [
     "PARTITIONS",

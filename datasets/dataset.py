@@ -10,13 +10,13 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from .cells import BOOLEANS, name_key
-from .columns import TIMESTAMP, read_column, read_feature, read_moments
 from .errors import DataError, suggestion
-from .sources import Source
-from .table import Table, read_table
+from .known import GIVEAWAYS, STAMPS, TASKS
+from .reading.cells import BOOLEANS, name_key
+from .reading.columns import TIMESTAMP, read_column, read_feature, read_moments
+from .reading.sources import Source
+from .reading.table import Table, read_table
 from .target import Kind, Target, read_target
-from .tasks import GIVEAWAYS, STAMPS, TASKS
 
 _MOST_NOTES = 12
 

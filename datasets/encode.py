@@ -8,10 +8,10 @@ import pandas as pd
 from numpy.typing import NDArray
 from pydantic import BaseModel, Field
 
-from .cells import name_key
 from .errors import MOST_INPUTS, DataError, refuse_above
+from .known import REGISTER_RANGE
+from .reading.cells import name_key
 from .statistics import Numbers, Statistics, Words
-from .tasks import REGISTER_RANGE
 from .threads import mapped
 
 MOST_LEVELS = 256

@@ -9,7 +9,7 @@ from urllib.parse import quote
 import pandas as pd
 
 from .errors import DataError, suggestion
-from .tasks import TASKS, TON_IOT_SOURCE
+from .known import TASKS, TON_IOT_SOURCE
 
 _GITHUB = "https://raw.githubusercontent.com"
 

@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from .cells import name_key
 from .dataset import Dataset
 from .errors import DataError, suggestion
+from .reading.cells import name_key
 from .split import Indices
 
 SMOTE_ROWS = 6  # a row and its five neighbours

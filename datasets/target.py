@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from .cells import BOOLEANS, MISSING_NUMBERS, word
 from .errors import MOST_CLASSES, DataError, refuse_above, suggestion
-from .table import Table
+from .reading.cells import BOOLEANS, MISSING_NUMBERS, word
+from .reading.table import Table
 
 Kind: TypeAlias = Literal["binary", "multiclass", "regression"]
 

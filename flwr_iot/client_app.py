@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from . import plugins
 from .clients import REBALANCERS, RebalancingClient, Trainer, Training, reply
-from .clients.rebalance import RawRows
+from .clients.rebalancing.rebalancer import RawRows
 from .clients.training import Loss
 from .config import Config
 from .faults import Faults, poison_mod
@@ -108,7 +108,7 @@ def simulated_app(config: Config, blueprint: Blueprint, shards: Mapping[int, Sha
     """Build the app for one process, and load its libraries now so that round 1 is timed like any other."""
     trainer, devices = blueprint.trainer(str(config.trainer), config.device), dict[int, Device]()
     if config.trainer == "fused":
-        from .clients.fused import compile_kernels
+        from .clients.trainers.fused import compile_kernels
 
         compile_kernels()
     if method := REBALANCERS[str(config.rebalance)]:

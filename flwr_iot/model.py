@@ -16,8 +16,8 @@ from .clients.network import initial_weights, mlp, weight_names
 from .clients.training import Rows, Trainer, dense
 from .config import FORMAT, check_format
 from .datasets import Encoder, Target
-from .datasets.columns import read_columns
-from .datasets.table import Table
+from .datasets.reading.columns import read_columns
+from .datasets.reading.table import Table
 from .errors import SettingsError
 from .strategies.fusion import fusion_shares, local_models
 from .strategies.updates import Weights
@@ -51,10 +51,10 @@ class Blueprint(BaseModel):
 
     def trainer(self, name: str = "fused", device: str = "cpu") -> Trainer:
         if name == "fused" and not self.module:
-            from .clients.fused import FusedTrainer
+            from .clients.trainers.fused import FusedTrainer
 
             return FusedTrainer(self.widths)
-        from .clients.torch_trainer import TorchTrainer, reproducible
+        from .clients.trainers.torch_trainer import TorchTrainer, reproducible
 
         with reproducible(0):
             return TorchTrainer(self.build_module(), device)
@@ -62,7 +62,7 @@ class Blueprint(BaseModel):
     def initial_weights(self, rng: np.random.Generator) -> Weights:
         if not self.module:
             return dict(zip(weight_names(self.widths), initial_weights(self.widths, rng), strict=True))
-        from .clients.torch_trainer import reproducible
+        from .clients.trainers.torch_trainer import reproducible
 
         with reproducible(int(rng.integers(1 << 63))):
             return {key: tensor.cpu().numpy().copy() for key, tensor in self.build_module().state_dict().items()}

@@ -11,8 +11,8 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from .datasets.cells import BOOLEANS, MISSING_WORDS
 from .datasets.encode import FURTHEST_DEVIATIONS, Bins, Categories, Standard
+from .datasets.reading.cells import BOOLEANS, MISSING_WORDS
 from .errors import SettingsError
 from .folder import refuse_unwritable, write_files
 from .model import Model

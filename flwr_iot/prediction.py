@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 
 from . import metrics
 from .datasets import DataError
-from .datasets.sources import Source, read_blocks
-from .datasets.table import Spelling, Table, source_name
+from .datasets.reading.sources import Source, read_blocks
+from .datasets.reading.table import Spelling, Table, source_name
 from .datasets.threads import mapped
 from .errors import SettingsError
 from .folder import as_text, refuse_unwritable, replacing

@@ -11,7 +11,7 @@ from typing import Any
 
 from .attendance import Attendance
 from .client_app import expected_rows, simulated_app
-from .clients.fused import compile_kernels
+from .clients.trainers.fused import compile_kernels
 from .config import Config, flag, read_settings
 from .engines import Clients, open_grid, serve
 from .engines.private import flower_session

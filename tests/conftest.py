@@ -4,10 +4,6 @@ import pytest
 from helpers import SMALL, sensors
 from hypothesis import HealthCheck, settings
 
-from flwr_iot import Config
-from flwr_iot.engines.private import flower_session
-from flwr_iot.simulation import Run
-
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
@@ -24,6 +20,9 @@ def table(tmp_path_factory):
 @pytest.fixture
 def run(table, tmp_path):
     """Run a small simulation. Drawing its report would take most of the time."""
+    from flwr_iot import Config
+    from flwr_iot.simulation import Run
+
     numbers = itertools.count()
 
     def simulate(base=SMALL | {"data": table}, on_round=None, **changes):
@@ -36,5 +35,7 @@ def run(table, tmp_path):
 @pytest.fixture
 def messages():
     """Lets a test make Flower messages."""
+    from flwr_iot.engines.private import flower_session
+
     with flower_session(quiet=False):
         yield

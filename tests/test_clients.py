@@ -7,8 +7,9 @@ from imblearn.under_sampling import RandomUnderSampler
 from scipy import sparse
 from sklearn.neighbors import NearestNeighbors
 
-from flwr_iot.clients import REBALANCERS, Outcome, Rebalancer, RebalancingClient, Training, gan, mlp
-from flwr_iot.clients.generative import DensityOverSampler
+from flwr_iot.clients import REBALANCERS, Outcome, Rebalancer, RebalancingClient, Training, mlp
+from flwr_iot.clients.rebalancing import gan
+from flwr_iot.clients.rebalancing.generative import DensityOverSampler
 
 METHODS = [name for name in REBALANCERS if name != "none"]
 

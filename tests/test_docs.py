@@ -51,7 +51,7 @@ def test_links_lead_somewhere(page):
     assert [link for link in links if not (page.parent / link).exists()] == []
 
 
-@pytest.mark.parametrize("module", ["clients.rebalance", "datasets.dataset"])
+@pytest.mark.parametrize("module", ["clients.rebalancing.rebalancer", "datasets.dataset"])
 def test_docstring_examples(module):
     failed, attempted = doctest.testmod(importlib.import_module(f"flwr_iot.{module}"))
     assert attempted > failed == 0

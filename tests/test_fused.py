@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from flwr_iot.clients.fused import FusedTrainer
 from flwr_iot.clients.network import initial_weights, mlp, weight_names
-from flwr_iot.clients.torch_trainer import TorchTrainer
+from flwr_iot.clients.trainers.fused import FusedTrainer
+from flwr_iot.clients.trainers.torch_trainer import TorchTrainer
 from flwr_iot.clients.training import Training, epoch_orders
 
 
@@ -108,9 +108,9 @@ def test_other_processors_from_an_unwritable_install(cpu, features, lanes, tmp_p
     install = tmp_path / "install"
     shutil.copytree(Path(__file__).parents[1] / "flwr_iot", install / "flwr_iot", ignore=lambda *_: ["__pycache__"])
     # Permissions do not stop root; a file in the cache folder's place stops everyone.
-    (install / "flwr_iot/clients/fused/__pycache__").touch()
+    (install / "flwr_iot/clients/trainers/fused/__pycache__").touch()
     script = f"""
-import test_fused as t, flwr_iot.clients.fused.simd as simd
+import test_fused as t, flwr_iot.clients.trainers.fused.simd as simd
 assert simd.LANES == {lanes} and simd.__file__.startswith({str(install)!r})
 for form in ("interpolated", "dense"):
     t.assert_matches_autograd([170, 132, 21, 5], form, t.Training("multiclass", "adam", 0.001, 1, 20))

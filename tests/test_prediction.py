@@ -12,7 +12,8 @@ from safetensors.torch import load_file
 from flwr_iot import DataError, SettingsError, export, predict
 from flwr_iot.clients import mlp
 from flwr_iot.clients.training import dense
-from flwr_iot.datasets import TASKS, delimited
+from flwr_iot.datasets import TASKS
+from flwr_iot.datasets.reading import delimited
 
 GAPPY = sensors(1500).pipe(
     lambda frame: frame.assign(

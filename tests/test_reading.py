@@ -14,7 +14,8 @@ import pandas as pd
 import pytest
 from helpers import real, sensors
 
-from flwr_iot.datasets import TASKS, DataError, delimited, fetch, load, sources
+from flwr_iot.datasets import TASKS, DataError, fetch, load
+from flwr_iot.datasets.reading import delimited, sources
 
 CLEAN = (
     sensors(150)[["heat", "load", "mode", "fan", "state"]]

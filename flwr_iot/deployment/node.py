@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 from ..client_app import Device, Shard, add_training
 from ..config import Config
 from ..datasets import DataError, describe
-from ..datasets.columns import read_columns
+from ..datasets.reading.columns import read_columns
+from ..datasets.reading.table import read_table
 from ..datasets.statistics import Numbers
-from ..datasets.table import read_table
 from ..engines.private import CLIENT_RAISED
 from ..errors import LOG
 from .exchange import Description, Plan, Question

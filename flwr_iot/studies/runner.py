@@ -94,7 +94,7 @@ def _perform_all(
         return
     import ray
 
-    from ..clients.fused import compile_kernels
+    from ..clients.trainers.fused import compile_kernels
     from ..simulation import announce_compiling
 
     compile_kernels(announce_compiling)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numba import njit
 
-from ..training import ADAM_BETAS, EPSILON, RMSPROP_DECAY
+from ...training import ADAM_BETAS, EPSILON, RMSPROP_DECAY
 from .layout import BIAS, DELTA, FAN_IN, FAN_OUT, INPUT, INPUT_STRIDE, OUTPUT, STRIDE, WEIGHTS
 from .products import (
     OPTIONS,
@@ -263,6 +263,6 @@ def _entry_points(sources: int) -> tuple[Any, Any]:
 _here = Path(__file__).parent
 train, predict = _entry_points(
     zlib.crc32(
-        b"".join((_here / name).read_bytes() for name in ("simd.py", "products.py", "layout.py", "../training.py"))
+        b"".join((_here / name).read_bytes() for name in ("simd.py", "products.py", "layout.py", "../../training.py"))
     )
 )

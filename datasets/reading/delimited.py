@@ -17,10 +17,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
+from ..errors import MOST_BYTES, MOST_ROWS, DataError, refuse_above
+from ..threads import mapped
 from .cells import decimal_evidence
-from .errors import MOST_BYTES, MOST_ROWS, DataError, refuse_above
 from .header import HEAD_ROWS, Block, column_names, find_header, tidy
-from .threads import mapped
 
 Opener = Callable[[], IO[bytes]]
 

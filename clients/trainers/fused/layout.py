@@ -6,7 +6,7 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
-from ..training import Arrays
+from ...training import Arrays
 from .simd import LANES, SHORT_TILE, STRIP_DEPTH
 
 # The columns of `Layout.layers`. WEIGHTS and BIAS are offsets into a weight vector; the last three, into `work`.

@@ -9,7 +9,7 @@ from sklearn import config_context
 from sklearn.neighbors import NearestNeighbors
 from threadpoolctl import ThreadpoolController
 
-from .training import Rows
+from ..training import Rows
 
 _THREAD_POOLS = ThreadpoolController()
 _SEARCH_MEBIBYTES = 64

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from ..errors import DataError
 from .cells import name_key
-from .errors import DataError
 from .header import UNNAMED
 from .table import Table
 

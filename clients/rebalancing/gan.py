@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 from sklearn.neighbors import KDTree
 from torch.nn.functional import softplus
 
+from ..network import mlp
+from ..trainers.torch_trainer import reproducible
 from .generative import GenerativeOverSampler, Points, neighbourhood_radii
-from .network import mlp
-from .rebalance import ModeCollapseError
-from .torch_trainer import reproducible
+from .rebalancer import ModeCollapseError
 
 LEAST_COVERAGE = 0.5
 _NOISE, _WIDTH, _BATCH, _STEPS = 8, 64, 64, 400

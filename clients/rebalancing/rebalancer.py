@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .training import Rows
+from ..training import Rows
 
 NEIGHBOURS = 5
 

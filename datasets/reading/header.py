@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from ..errors import MOST_COLUMNS, DataError, refuse_above
 from .cells import BOOLEANS, MISSING_NUMBERS, looks_numeric, name_key, word
-from .errors import MOST_COLUMNS, DataError, refuse_above
 
 HEAD_ROWS = 100
 UNNAMED = "unnamed column "

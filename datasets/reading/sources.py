@@ -17,8 +17,8 @@ import pyarrow as pa
 from fsspec.implementations.local import LocalFileSystem
 from fsspec.utils import infer_compression
 
+from ..errors import MOST_ROWS, DataError, refuse_above, suggestion
 from .delimited import Opener, read_delimited
-from .errors import MOST_ROWS, DataError, refuse_above, suggestion
 from .header import HEAD_ROWS, Block, column_names, find_header, text_batch, tidy
 
 Source: TypeAlias = "str | Path | pd.DataFrame"

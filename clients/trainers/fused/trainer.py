@@ -11,7 +11,7 @@ from filelock import FileLock
 from numba.core.event import Listener, install_listener
 from numpy.typing import NDArray
 
-from ..training import Arrays, Rows, Training
+from ...training import Arrays, Rows, Training
 from . import kernels
 from .layout import Layout, aligned_zeros
 

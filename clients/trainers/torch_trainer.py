@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch.nn import functional
 
-from .training import ADAM_BETAS, EPSILON, RMSPROP_DECAY, Arrays, Rows, Training, dense
+from ..training import ADAM_BETAS, EPSILON, RMSPROP_DECAY, Arrays, Rows, Training, dense
 
 _LOSSES: dict[str, Callable[[torch.Tensor, torch.Tensor], torch.Tensor]] = {
     "binary": functional.binary_cross_entropy_with_logits,

@@ -11,11 +11,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from ..errors import MOST_CELLS, MOST_ROWS, DataError, refuse_above, suggestion
+from ..threads import mapped
 from .cells import BOOLEANS, MISSING_NUMBERS, MISSING_WORDS, NumberFormat, decimal_evidence, name_key, word
-from .errors import MOST_CELLS, MOST_ROWS, DataError, refuse_above, suggestion
 from .header import Block
 from .sources import Source, read_blocks
-from .threads import mapped
 
 _SAMPLE_CELLS = 1000
 _FEW_NUMBERS = 12

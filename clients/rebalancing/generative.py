@@ -8,8 +8,8 @@ from sklearn.base import BaseEstimator
 from sklearn.neighbors import KDTree
 from sklearn.utils import check_random_state
 
-from .rebalance import NEIGHBOURS
-from .training import dense
+from ..training import dense
+from .rebalancer import NEIGHBOURS
 
 Points = NDArray[np.float64]
 

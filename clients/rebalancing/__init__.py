@@ -1,0 +1,1 @@
+"""Samplers that make a client's classes equal."""

@@ -1,0 +1,1 @@
+"""The trainers. Each loads its library only when it is imported."""

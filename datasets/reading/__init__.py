@@ -1,0 +1,1 @@
+"""Files, folders and DataFrames, read as columns of numbers and words."""
