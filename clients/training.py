@@ -1,6 +1,6 @@
-"""What both trainers share: the local settings, the batch order and the trainer's contract."""
+"""What the trainers share: the local settings, their contract and the batch order."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol, TypeAlias
 
@@ -17,7 +17,7 @@ RMSPROP_DECAY = 0.9
 ADAM_BETAS = (0.9, 0.999)
 EPSILON = 1e-7
 
-_MOST_INDICES_AT_ONCE = 1 << 21
+_SHUFFLE_ROUNDS = 12
 
 
 @dataclass(frozen=True)
@@ -35,24 +35,74 @@ class Training:
     """Longer gradients are scaled down to this length; 0 leaves them alone."""
 
 
+@dataclass(frozen=True)
+class TrainRequest:
+    """One client's local training. No trainer modifies any of its arrays."""
+
+    weights: Arrays
+    """In `state_dict` order."""
+    x: Rows
+    """Usually the whole table, shared by all clients. The torch and cohort trainers also take an array of more
+    dimensions, or any object with a `shape` whose `x[rows]` is an array."""
+    y: NDArray[Any]
+    """One target for each row of `x`."""
+    rows: NDArray[Any]
+    """The rows of one epoch, which may repeat."""
+    training: Training
+    seed: int
+    """From 0 to 2**63 - 1. Decides the batch order, which is the same in every trainer, and torch's own draws."""
+    correction: Arrays | None = None
+    """Added to every step's gradient, after clipping. Entries for buffers and frozen arrays are ignored."""
+    anchor: Arrays | None = None
+    """Where `training.proximal_mu` pulls to, by default `weights`."""
+    frozen: frozenset[int] = frozenset()
+    """The indices of arrays that do not move. Their gradient counts as zero."""
+
+    @property
+    def steps(self) -> int:
+        return self.training.epochs * -(-len(self.rows) // self.training.batch_size)
+
+
+@dataclass(frozen=True)
+class Trained:
+    weights: Arrays
+    mean_gradient: Arrays | None = None
+    """Only with a correction: the mean over steps of the clipped gradient, before the correction. Zero for buffers."""
+
+
 class Trainer(Protocol):
-    """Trains and runs one architecture. Weights go in and out as arrays in `state_dict` order."""
+    """Trains and runs one architecture."""
 
-    def train(
-        self, weights: Arrays, x: Rows, y: NDArray[Any], orders: Iterable[NDArray[Any]], training: Training, seed: int
-    ) -> Arrays:
-        """Take one step for each batch of `orders`, whose every row lists the rows of `x` for one epoch."""
+    at_once: int
+    """How many requests it would like in one call."""
 
-    def predict(self, weights: Arrays, x: Rows) -> NDArray[np.float32]:
-        """Return the raw outputs, one row for each row of `x`."""
+    def train(self, requests: Sequence[TrainRequest]) -> list[Trained]:
+        """Return one result for each request, in their order."""
+
+    def predict(self, weights: Arrays, x: Rows, rows: NDArray[Any] | None = None) -> NDArray[np.float32]:
+        """Return the raw outputs of `x[rows]`, or of all of `x`."""
 
 
-def epoch_orders(rows: NDArray[Any], epochs: int, rng: np.random.Generator) -> Iterator[NDArray[np.int64]]:
-    """Shuffle `rows` once for each epoch, in blocks of epochs that keep memory bounded."""
-    at_once = max(1, _MOST_INDICES_AT_ONCE // max(1, len(rows)))
-    for done in range(0, epochs, at_once):
-        block = np.tile(rows.astype(np.int64, copy=False), (min(at_once, epochs - done), 1))
-        yield rng.permuted(block, axis=1, out=block)
+def shuffled(position: Any, count: Any, seed: Any, epoch: Any) -> Any:
+    """Return which of `count` rows comes at `position` in an epoch, by the swap-or-not shuffle.
+
+    It needs no state and only arithmetic that fits int64, so it runs as it is on NumPy arrays, on torch tensors and in
+    numba. In each round a random pivot pairs the positions up, and a hash of each pair says whether the two swap.
+    """
+
+    def mix(word: Any) -> Any:
+        word = (word ^ word >> 16) * 0x45D9F3B & 0xFFFFFFFF
+        word = (word ^ word >> 16) * 0x45D9F3B & 0xFFFFFFFF
+        return word ^ word >> 16
+
+    key = mix(mix(mix(seed >> 32) ^ seed & 0xFFFFFFFF) ^ epoch)
+    for turn in range(1, _SHUFFLE_ROUNDS + 1):
+        pivot = mix(key ^ turn * 0x9E3779B)
+        partner = (pivot * count >> 32) - position
+        partner = partner + (partner >> 63 & count)
+        swap = -(mix(pivot ^ abs(partner - position)) & 1)
+        position = position ^ (position ^ partner) & swap
+    return position
 
 
 def dense(x: Rows) -> NDArray[np.float32]:

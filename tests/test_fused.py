@@ -13,7 +13,7 @@ from scipy import sparse
 from flwr_iot.clients.network import initial_weights, mlp, weight_names
 from flwr_iot.clients.trainers.fused import FusedTrainer
 from flwr_iot.clients.trainers.torch_trainer import TorchTrainer
-from flwr_iot.clients.training import Training, epoch_orders
+from flwr_iot.clients.training import Training, TrainRequest
 
 
 def make_rows(form, count, width, rng):
@@ -25,7 +25,7 @@ def make_rows(form, count, width, rng):
     return sparse.csr_matrix(one_hot[0] + mix * (one_hot[1] - one_hot[0]))
 
 
-def assert_matches_autograd(widths, form, training, count=53, bias=0.0):
+def assert_matches_autograd(widths, form, training, count=53, bias=0.0, frozen=(), corrected=False):
     rng = np.random.default_rng(1)
     x = make_rows(form, count, widths[0], rng)
     if training.loss in ("binary", "multiclass"):
@@ -34,9 +34,13 @@ def assert_matches_autograd(widths, form, training, count=53, bias=0.0):
         y = rng.normal(size=(count, widths[-1]))
     start = [array + rng.normal(0, 0.01, array.shape).astype(np.float32) for array in initial_weights(widths, rng)]
     start[1::2] = [array + np.float32(bias) for array in start[1::2]]
-    orders = [block for _ in range(2) for block in epoch_orders(np.arange(count), training.epochs, rng)]
+    correction = [rng.normal(0, 0.01, array.shape).astype(np.float32) for array in start] if corrected else None
+    request = TrainRequest(start, x, y, np.tile(np.arange(count), 2), training, 7, correction, None, frozenset(frozen))
     fused, reference = FusedTrainer(widths), TorchTrainer(mlp(widths))
-    ours, theirs = (trainer.train(start, x, y, orders, training, 0) for trainer in (fused, reference))
+    results = [trainer.train([request])[0] for trainer in (fused, reference)]
+    ours, theirs = (result.weights for result in results)
+    for got, expected in zip(*(result.mean_gradient or [] for result in results), strict=True):
+        assert np.linalg.norm(got - expected) <= 2e-3 * np.linalg.norm(expected)
     for before, got, expected in zip(start, ours, theirs, strict=True):
         assert np.linalg.norm(got - expected) <= 2e-3 * np.linalg.norm(expected - before) + 1e-7
     assert np.linalg.norm(theirs[0] - start[0]) > 1e-4
@@ -48,7 +52,7 @@ def assert_matches_autograd(widths, form, training, count=53, bias=0.0):
 @pytest.mark.parametrize("optimizer", ["rmsprop", "adam", "sgd"])
 def test_matches_autograd_with_a_short_last_batch(optimizer, loss, outputs, form):
     lr = 0.05 if optimizer == "sgd" else 0.001
-    assert_matches_autograd([30, 21, 50, outputs], form, Training(loss, optimizer, lr, epochs=1, batch_size=20))
+    assert_matches_autograd([30, 21, 50, outputs], form, Training(loss, optimizer, lr, epochs=1, batch_size=19))
 
 
 @pytest.mark.parametrize("form", ["one-hot", "dense"])
@@ -73,16 +77,25 @@ def test_matches_autograd_with_proximal_term_or_clipping(extra):
     assert_matches_autograd([30, 20, 20, 1], "dense", Training("binary", "sgd", 0.1, 2, 20, **extra))
 
 
+def test_matches_autograd_with_a_correction_and_frozen_arrays():
+    training = Training("binary", "sgd", 0.1, 2, 20, clip_norm=0.1)
+    assert_matches_autograd([30, 20, 20, 1], "dense", training, frozen=(2, 5), corrected=True)
+
+
+def train(trainer, start, x, y, rows, training):
+    return trainer.train([TrainRequest(start, x, y, rows, training, 0)])[0].weights
+
+
 @pytest.mark.parametrize("widths", [[5, 7, 7, 1], [5, 90, 70, 100, 1], [5, 128, 90, 3]])
 def test_a_diverged_client_leaves_nothing_behind_for_the_next(widths):
     rng = np.random.default_rng(0)
     x, y = make_rows("dense", 90, 5, rng), rng.normal(size=(90, widths[-1]))
-    start, orders = initial_weights(widths, rng), [np.arange(90)[None].repeat(5, 0)]
+    start, orders = initial_weights(widths, rng), np.arange(90)
     start[-3] += 0.5  # most units active
     trainer, calm = FusedTrainer(widths), Training("mse", "sgd", 0.01, batch_size=40)
-    before = trainer.train(start, x, y, orders, calm, 0)
-    assert not np.isfinite(trainer.train(start, x, y, orders, Training("mse", "sgd", 1e9, batch_size=40), 0)[-1]).all()
-    for got, expected in zip(trainer.train(start, x, y, orders, calm, 0), before, strict=True):
+    before = train(trainer, start, x, y, orders, calm)
+    assert not np.isfinite(train(trainer, start, x, y, orders, Training("mse", "sgd", 1e9, batch_size=40))[-1]).all()
+    for got, expected in zip(train(trainer, start, x, y, orders, calm), before, strict=True):
         np.testing.assert_array_equal(got, expected)
 
 
@@ -92,9 +105,9 @@ def test_shapes_are_checked_before_compiled_code_runs():
     with pytest.raises(ValueError, match="takes 4 inputs"):
         trainer.predict(start, x[:, :3])
     with pytest.raises(ValueError, match="do not fit"):
-        trainer.train(start, x, np.zeros(5), [np.arange(6)[None]], Training(), 0)
+        train(trainer, start, x, np.zeros(5), np.arange(6), Training())
     with pytest.raises(IndexError):
-        trainer.train(start, x, np.zeros(6), [np.arange(7)[None]], Training(), 0)
+        train(trainer, start, x, np.zeros(6), np.arange(7), Training())
 
 
 def test_weight_names_are_the_torch_modules():

@@ -1,6 +1,6 @@
 """The torch trainer: any `nn.Module`, on any device."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -9,9 +9,9 @@ import torch
 from numpy.typing import NDArray
 from torch.nn import functional
 
-from ..training import ADAM_BETAS, EPSILON, RMSPROP_DECAY, Arrays, Rows, Training, dense
+from ..training import ADAM_BETAS, EPSILON, RMSPROP_DECAY, Arrays, Loss, Rows, Trained, TrainRequest, dense, shuffled
 
-_LOSSES: dict[str, Callable[[torch.Tensor, torch.Tensor], torch.Tensor]] = {
+_LOSSES: dict[str, Callable[..., torch.Tensor]] = {
     "binary": functional.binary_cross_entropy_with_logits,
     "multiclass": functional.cross_entropy,
     "mse": functional.mse_loss,
@@ -40,8 +40,30 @@ def reproducible(seed: int) -> Iterator[None]:
         torch.set_num_threads(threads)
 
 
+def loss_of(outputs: torch.Tensor, targets: torch.Tensor, loss: Loss, reduction: str = "mean") -> torch.Tensor:
+    targets = targets.long().flatten() if loss == "multiclass" else targets.view_as(outputs)
+    return _LOSSES[loss](outputs, targets, reduction=reduction)
+
+
+def movable(module: torch.nn.Module, frozen: frozenset[int]) -> dict[int, int]:
+    """Map the `state_dict` index of each parameter that trains to the first index that shares its tensor."""
+    tensors = list(module.state_dict(keep_vars=True).values())
+    fixed, first = {id(tensors[index]) for index in frozen}, dict[int, int]()
+    return {
+        index: first.setdefault(id(tensor), index)
+        for index, tensor in enumerate(tensors)
+        if tensor.requires_grad and id(tensor) not in fixed
+    }
+
+
+def rows_at_once(x: Rows) -> int:
+    return max(1, _MOST_FLOATS_AT_ONCE // int(np.prod(x.shape[1:])))
+
+
 class TorchTrainer:
     """Trains `module`, which maps a batch of rows to raw outputs: logits, or the regression's value."""
+
+    at_once = 1
 
     def __init__(self, module: torch.nn.Module, device: str = "cpu") -> None:
         self.module = module.to(device)
@@ -51,52 +73,71 @@ class TorchTrainer:
     def weights(self) -> Arrays:
         return [tensor.cpu().numpy().copy() for tensor in self.module.state_dict().values()]
 
-    def train(
-        self, weights: Arrays, x: Rows, y: NDArray[Any], orders: Iterable[NDArray[Any]], training: Training, seed: int
-    ) -> Arrays:
+    def train(self, requests: Sequence[TrainRequest]) -> list[Trained]:
+        return [self._train(request) for request in requests]
+
+    def predict(self, weights: Arrays, x: Rows, rows: NDArray[Any] | None = None) -> NDArray[np.float32]:
         self._load(weights)
+        self.module.eval()
+        rows = np.arange(x.shape[0]) if rows is None else rows
+        at_once = min(4096, rows_at_once(x))
+        blocks = (dense(x[rows[top : top + at_once]]) for top in range(0, len(rows), at_once))
+        with reproducible(0), torch.no_grad():
+            parts = [self.module(self._tensor(block)) for block in blocks]
+            # With no rows, one of zeros shows how many outputs there are.
+            outputs = torch.cat(parts or [self.module(torch.zeros(1, *x.shape[1:], device=self.device))])
+        flat: NDArray[np.float32] = outputs.reshape(len(outputs), -1)[: len(rows)].float().cpu().numpy()
+        return flat
+
+    def _train(self, request: TrainRequest) -> Trained:
+        self._load(request.weights)
         self.module.train()
-        parameters = [parameter for parameter in self.module.parameters() if parameter.requires_grad]
-        anchors = [parameter.detach().clone() for parameter in parameters]
-        optimizer, loss_of = _OPTIMIZERS[training.optimizer](parameters, training.lr), _LOSSES[training.loss]
-        by_class = training.loss == "multiclass"
-        with reproducible(seed):
-            for inputs, targets in self._batches(x, y.astype(np.int64 if by_class else np.float32), orders, training):
+        training, owners = request.training, movable(self.module, request.frozen)
+        tensors = list(self.module.state_dict(keep_vars=True).values())
+        indices = sorted(set(owners.values()))
+        parameters = [tensors[index] for index in indices]
+        anchors = [self._tensor((request.anchor or request.weights)[index]) for index in indices]
+        correction = request.correction and [self._tensor(request.correction[index]) for index in indices]
+        totals = {index: torch.zeros_like(tensors[index]) for index in indices}
+        optimizer = _OPTIMIZERS[training.optimizer]([{"params": parameters}], training.lr)
+        with reproducible(request.seed):
+            for inputs, targets in self._batches(request):
                 if self._normalises_batches and len(inputs) == 1:  # one row has no variance: train on it twice over
                     inputs, targets = torch.cat([inputs, inputs]), torch.cat([targets, targets])
-                for parameter in parameters:
-                    parameter.grad = None
-                outputs = self.module(inputs)
-                loss = loss_of(outputs, targets if by_class else targets.view_as(outputs))
+                loss = loss_of(self.module(inputs), targets, training.loss)
+                if not parameters:
+                    continue
                 if training.proximal_mu:
                     drift = sum((now - then).square().sum() for now, then in zip(parameters, anchors, strict=True))
                     loss = loss + training.proximal_mu / 2 * drift
-                loss.backward()
+                gradients = torch.autograd.grad(loss, parameters, materialize_grads=True)
+                for parameter, gradient in zip(parameters, gradients, strict=True):
+                    parameter.grad = torch.empty_like(parameter).copy_(gradient)  # autograd's may share memory
                 if training.clip_norm:
                     torch.nn.utils.clip_grad_norm_(parameters, training.clip_norm)
+                for parameter, total, shift in zip(parameters, totals.values(), correction or [], strict=False):
+                    total += parameter.grad
+                    parameter.grad += shift
                 optimizer.step()
-        return self.weights()
+        weights = self.weights()
+        for index in request.frozen:  # buffers move in the forward pass
+            weights[index][...] = request.weights[index]
+        if not request.correction:
+            return Trained(weights)
+        mean_gradient = [np.zeros_like(array) for array in weights]
+        for index, owner in owners.items():
+            mean_gradient[index][...] = totals[owner].cpu().numpy() / max(1, request.steps)
+        return Trained(weights, mean_gradient)
 
-    def predict(self, weights: Arrays, x: Rows) -> NDArray[np.float32]:
-        self._load(weights)
-        self.module.eval()
-        at_once = min(4096, max(1, _MOST_FLOATS_AT_ONCE // x.shape[1]))
-        with reproducible(0), torch.no_grad():
-            blocks = [self.module(self._tensor(dense(x[top : top + at_once]))) for top in range(0, x.shape[0], at_once)]
-        outputs: NDArray[np.float32] = torch.cat(blocks).reshape(x.shape[0], -1).float().cpu().numpy()
-        return outputs
-
-    def _batches(
-        self, x: Rows, y: NDArray[Any], orders: Iterable[NDArray[Any]], training: Training
-    ) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
-        size = training.batch_size
-        at_once = size * max(1, _MOST_FLOATS_AT_ONCE // (size * int(np.prod(x.shape[1:]))))
-        if x.shape[0] <= at_once:
-            x = dense(x)
-        for order in (order for block in orders for order in block):
-            for top in range(0, len(order), at_once):
+    def _batches(self, request: TrainRequest) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
+        x, count, size = request.x, len(request.rows), request.training.batch_size
+        at_once = size * max(1, rows_at_once(x) // size)
+        for epoch in range(request.training.epochs):
+            order = request.rows[shuffled(np.arange(count), count, request.seed, epoch)]
+            for top in range(0, count, at_once):
                 rows = order[top : top + at_once]
-                yield from zip(self._tensor(dense(x[rows])).split(size), self._tensor(y[rows]).split(size), strict=True)
+                inputs, targets = self._tensor(dense(x[rows])), self._tensor(dense(request.y[rows]))
+                yield from zip(inputs.split(size), targets.split(size), strict=True)
 
     def _tensor(self, array: NDArray[Any]) -> torch.Tensor:
         return torch.from_numpy(np.require(array, requirements="W")).to(self.device)

@@ -216,8 +216,9 @@ def _entry_points(sources: int) -> tuple[Any, Any]:
     def train(
         layers: Any, state: Any, work: Any, scratch: Any, x: Any, y: Any, orders: Any, settings: Any, steps: int
     ) -> int:
-        loss, optimizer, batch_size, count, lr, proximal_mu, clip_norm = settings
+        loss, optimizer, batch_size, count, lr, proximal_mu, clip_norm, corrects, freezes = settings
         weights, gradient, anchor = address(state[0]), address(state[1]), address(state[4])
+        correction, total, movable = address(state[5]), address(state[6]), address(state[7])
         vectors = (weights, gradient, address(state[2]), address(state[3]))
         spare = (
             address(scratch[0]),
@@ -237,11 +238,19 @@ def _entry_points(sources: int) -> tuple[Any, Any]:
                 if proximal_mu:
                     for index in range(count):
                         gradient[index] += f32(proximal_mu) * (weights[index] - anchor[index])
+                if freezes:
+                    for index in range(count):
+                        gradient[index] *= movable[index]
                 scale = (
                     f32(min(1.0, clip_norm / (math.sqrt(dot(gradient, gradient, count)) + 1e-6)))
                     if clip_norm
                     else f32(1)
                 )
+                if corrects:
+                    for index in range(count):
+                        total[index] += scale * gradient[index]
+                        gradient[index] = scale * gradient[index] + correction[index] * movable[index]
+                    scale = f32(1)
                 steps += 1
                 _step(vectors, count, optimizer, lr, scale, steps)
         return steps + 0 * sources

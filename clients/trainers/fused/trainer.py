@@ -1,7 +1,7 @@
 """The fused trainer: a client's whole local training in one compiled call."""
 
 import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -11,13 +11,13 @@ from filelock import FileLock
 from numba.core.event import Listener, install_listener
 from numpy.typing import NDArray
 
-from ...training import Arrays, Rows, Training
+from ...training import Arrays, Rows, Trained, Training, TrainRequest, shuffled
 from . import kernels
 from .layout import Layout, aligned_zeros
 
 _PREDICT_BATCH = 48
 _NO_INDICES = np.zeros(0, np.int32)
-_STATE_VECTORS = 5  # weights, gradient, mean square, mean, starting weights
+_STATE_VECTORS = 8  # weights, gradient, mean square, mean, anchor, correction, summed gradient, what may move
 
 
 @lru_cache(maxsize=8)
@@ -33,44 +33,54 @@ def _read_only(array: NDArray[Any], dtype: Any) -> NDArray[Any]:
     return view
 
 
+def _existing(rows: NDArray[Any], x: Rows) -> NDArray[np.int64]:
+    if len(rows) and not 0 <= rows.min() <= rows.max() < x.shape[0]:
+        raise IndexError("A row that does not exist was asked for.")
+    return rows.astype(np.int64)
+
+
 class FusedTrainer:
     """Trains the ReLU network with these layer widths, inputs first, on one CPU core."""
+
+    at_once = 1
 
     def __init__(self, widths: Sequence[int]) -> None:
         self.widths = tuple(widths)
 
-    def train(
-        self, weights: Arrays, x: Rows, y: NDArray[Any], orders: Iterable[NDArray[Any]], training: Training, seed: int
-    ) -> Arrays:
-        rows, targets = self._rows(x), _read_only(y, np.float32)
+    def train(self, requests: Sequence[TrainRequest]) -> list[Trained]:
+        return [self._train(request) for request in requests]
+
+    def _train(self, request: TrainRequest) -> Trained:
+        x, y, training, count = request.x, request.y, request.training, len(request.rows)
+        table, targets = self._rows(x), _read_only(y, np.float32)
         if len(targets) != x.shape[0] * (1 if training.loss == "multiclass" else self.widths[-1]):
             raise ValueError(f"Targets of shape {y.shape} do not fit {x.shape[0]} rows and {self.widths[-1]} outputs.")
-        layout, steps = None, 0
-        for block in orders:
-            if block.size and not 0 <= block.min() <= block.max() < x.shape[0]:
-                raise IndexError("The batch order names a row that does not exist.")
-            if layout is None:
-                # Rounding up lets clients smaller than a batch share buffers.
-                capacity = min(training.batch_size, max(128, 1 << block.shape[1].bit_length()))
-                layout, state = _buffers(self.widths, capacity, threading.get_ident())
-                state[:4] = 0
-                layout.load(state[0], weights)
-                if training.proximal_mu:
-                    state[4] = state[0]
-            settings = (
-                kernels.LOSSES.index(training.loss), kernels.OPTIMIZERS.index(training.optimizer),
-                capacity, layout.count, float(training.lr), float(training.proximal_mu), float(training.clip_norm),
-            )  # fmt: skip
-            steps = kernels.train(
-                layout.layers, state, layout.work, layout.scratch, rows, targets, block, settings, steps
-            )
-        return weights if layout is None else [view.copy() for view in layout.views(state[0])]
+        rows = _existing(request.rows, x)
+        # Rounding up lets clients smaller than a batch share buffers.
+        capacity = min(training.batch_size, max(128, 1 << count.bit_length()))
+        layout, state = _buffers(self.widths, capacity, threading.get_ident())
+        state[:] = 0
+        layout.load(state[0], request.weights)
+        layout.load(state[4], request.anchor or request.weights)
+        if request.correction:
+            layout.load(state[5], request.correction)
+        for index, view in enumerate(layout.views(state[7])):
+            view[...] = index not in request.frozen
+        settings = (
+            kernels.LOSSES.index(training.loss), kernels.OPTIMIZERS.index(training.optimizer),
+            capacity, layout.count, float(training.lr), float(training.proximal_mu), float(training.clip_norm),
+            bool(request.correction), bool(request.frozen),
+        )  # fmt: skip
+        orders = rows[shuffled(np.arange(count), count, request.seed, np.arange(training.epochs)[:, None])]
+        steps = kernels.train(layout.layers, state, layout.work, layout.scratch, table, targets, orders, settings, 0)
+        mean = [view.copy() / max(1, steps) for view in layout.views(state[6])] if request.correction else None
+        return Trained([view.copy() for view in layout.views(state[0])], mean)
 
-    def predict(self, weights: Arrays, x: Rows) -> NDArray[np.float32]:
+    def predict(self, weights: Arrays, x: Rows, rows: NDArray[Any] | None = None) -> NDArray[np.float32]:
         layout, state = _buffers(self.widths, _PREDICT_BATCH, -threading.get_ident())
         layout.load(state[0], weights)
-        outputs = np.empty((x.shape[0], self.widths[-1]), np.float32)
-        order = np.arange(x.shape[0])
+        order = np.arange(x.shape[0]) if rows is None else _existing(rows, x)
+        outputs = np.empty((len(order), self.widths[-1]), np.float32)
         kernels.predict(layout.layers, state[0], layout.work, self._rows(x), order, _PREDICT_BATCH, outputs)
         return outputs
 
@@ -95,7 +105,7 @@ def compile_kernels(announce: Callable[[], None] = lambda: None) -> None:
         FileLock(Path(kernels.train.stats.cache_path, "compiling.lock")),
         install_listener("numba:compile", _Once(announce)),
     ):
-        trainer.train(weights, x, x, [np.zeros((1, 1), np.int64)], Training(), 0)
+        trainer.train([TrainRequest(weights, x, x, np.zeros(1, np.int64), Training(), 0)])
         trainer.predict(weights, x)
 
 
