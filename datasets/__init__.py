@@ -3,16 +3,16 @@
 from .dataset import Dataset, load
 from .encode import Encoder, fit_encoder
 from .errors import DataError
-from .known import TASKS
+from .known import KNOWN_TABLES
 from .partition import PARTITIONS, partition
 from .split import SPLITS, Split, split
 from .statistics import describe, merge
 from .target import Target
 
 __all__ = [
+    "KNOWN_TABLES",
     "PARTITIONS",
     "SPLITS",
-    "TASKS",
     "DataError",
     "Dataset",
     "Encoder",

@@ -1,157 +1,160 @@
 """Turns a table into features and a target, and says what it did with every column and row."""
 
 import hashlib
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from pandas.api.types import union_categoricals
+from pydantic import BaseModel
 
 from .errors import DataError, suggestion
-from .known import GIVEAWAYS, STAMPS, TASKS
-from .reading.cells import BOOLEANS, name_key
+from .known import GIVEAWAYS, KNOWN_TABLES, STAMPS
+from .reading.cells import BOOLEANS, Notation, name_key
 from .reading.columns import TIMESTAMP, read_column, read_feature, read_moments
+from .reading.options import Reading
 from .reading.sources import Source
 from .reading.table import Table, read_table
-from .target import Kind, Target, read_target
+from .target import Target, read_target
 
-_MOST_NOTES = 12
+__all__ = ["Column", "Dataset", "Reading", "Schema", "blocks_like", "joined", "load", "load_like"]
+
+
+@dataclass(frozen=True)
+class Column(Notation):
+    name: str
+    numeric: bool
+    worded: bool = False
+
+
+class Schema(BaseModel):
+    reading: Reading = Reading()
+    columns: list[Column]
+    target: Target | None = None
 
 
 @dataclass
 class Dataset:
     features: pd.DataFrame
-    """Columns of floats or of categories."""
-    y: NDArray[Any]
-    """Class indices, or the regression's values."""
-    target: Target
+    y: NDArray[np.float64]
+    schema: Schema
+    rows: NDArray[np.int64]
+    files: pd.Categorical
     task: str | None = None
     synthetic: bool = False
     left_out: dict[str, str] = field(default_factory=dict)
-    """Each column that is no feature, with the reason."""
     notes: list[str] = field(default_factory=list)
     owners: pd.Categorical | None = None
-    """The client that each row belongs to, where the table says."""
-    moments: NDArray[Any] | None = None
+    moments: NDArray[np.float64] | None = None
+    dated: bool = False
+    time_note: str = ""
+    time_fault: str | None = None
     sort_keys: dict[str, Any] = field(default_factory=dict)
-    """Columns that are no features, but that a partition sorts by."""
-    worded: tuple[str, ...] = ()
-    """The boolean features that the table spells as words."""
-    kept: NDArray[np.intp] | None = None
-    """Where each row stands among the table's rows, if some were left out."""
+    new_labels: dict[str, int] = field(default_factory=dict)
+
+    @property
+    def target(self) -> Target | None:
+        return self.schema.target
 
     @cached_property
     def row_hashes(self) -> NDArray[np.uint64]:
-        """Equal for rows whose features are equal."""
         return np.asarray(pd.util.hash_pandas_object(self.features[sorted(self.features, key=name_key)], index=False))
 
     def fingerprint(self) -> str:
-        """Differs when anything that a run learns from differs."""
-        digest = hashlib.sha256(repr((sorted(map(name_key, self.features)), self.target.kind)).encode())
+        digest = hashlib.sha256(repr((sorted(map(name_key, self.features)), self.target and self.target.kind)).encode())
         for part in (self.row_hashes, self.y, None if self.owners is None else self.owners.codes, self.moments):
             if part is not None:
                 digest.update(np.ascontiguousarray(part).data)
-        for column in self.sort_keys.values():
-            digest.update(pd.util.hash_array(np.asarray(column)).data)
         return digest.hexdigest()
 
+    def take(self, rows: Any) -> "Dataset":
+        parts = {name: getattr(self, name) for name in ("y", "rows", "files", "owners", "moments")}
+        return replace(
+            self,
+            features=self.features.iloc[rows].reset_index(drop=True),
+            sort_keys={name: column[rows] for name, column in self.sort_keys.items()},
+            **{name: part[rows] for name, part in parts.items() if part is not None},
+        )
 
-def load(
-    source: "Source | None" = None,
-    *,
-    task: str | None = None,
-    target: str | None = None,
-    features: Sequence[str] | None = None,
-    kind: Kind | None = None,
-    anomaly: str | None = None,
-    client_column: str | None = None,
-    client_per_file: bool = False,
-    timed: bool = False,
-    time_column: str | None = None,
-    sort_by: str | None = None,
-    decimal: str | None = None,
-) -> Dataset:
-    """Read a file, a folder or a DataFrame; with no source, the task's synthetic stand-in.
 
-    >>> frame = pd.DataFrame({"id": [1, 2, 3], "heat": [20.5, 80.1, 21.0], "state": ["ok", "Fault", "OK"]})
-    >>> data = load(frame, target="state")
-    >>> list(data.features), data.left_out, data.y.tolist()
-    (['heat'], {'id': 'an identifier'}, [0, 1, 0])
-    """
-    if task is not None and task not in TASKS:
-        raise DataError(f"Unknown task {task!r}. {suggestion(task, TASKS)}")
+def load(source: "Source | None" = None, reading: Reading = Reading()) -> Dataset:  # noqa: B008
+    task = reading.task
+    if task is not None and task not in KNOWN_TABLES:
+        raise DataError(f"Unknown task {task!r}. {suggestion(task, KNOWN_TABLES)}")
     if synthetic := source is None:
         task = task or "modbus"
-        source = TASKS[task].stand_in(np.random.default_rng(0))
-    table = read_table(source, decimal)
-    if synthetic:
-        table.name = f"The synthetic {task} table"
-    task = _recognise(table, task, target)
-    known = TASKS[task] if task else None
-    name = table.find(target or (known.target if known else ""))
-    if known and name_key(name) == known.target:
-        kind = kind or ("regression" if known.regression else "binary")
-    if lacking := table.files_without(name):
-        raise DataError(f"{lacking[0]} has no column {name!r}, which is the target.")
-    goal, y = read_target(table, name, kind, anomaly)
-    notes = table.notes[:_MOST_NOTES]
-    if len(table.notes) > _MOST_NOTES:
-        notes.append(f"There are {len(table.notes) - _MOST_NOTES:,} more notes like these.")
-    if (unlabelled := np.isnan(y)).any():
-        notes.append(
-            f"Left out {unlabelled.sum():,} rows with no target, the first at "
-            f"{table.place(int(unlabelled.argmax()), name)}."
-        )
-        table, y = table.keep(~unlabelled), y[~unlabelled]
-    roles = {name: "the target"}
-    if client_column:
-        roles[table.find(client_column)] = "names the client"
-    if time_column:
-        roles[table.find(time_column)] = TIMESTAMP
-    columns, left_out = _read_features(table, task, features, roles)
-    if strangers := set.intersection(*(set(table.files_without(column)) for column in columns)):
-        raise DataError(
-            f"{min(strangers)} has none of the features ({', '.join(list(columns)[:5])}). "
-            "The files of a folder must be tables of one kind."
-        )
-    for column, values in columns.items():
-        if missing := int(np.count_nonzero(pd.isna(values))):
-            notes.append(f"{column!r} is missing in {missing:,} rows, which are kept and marked as such.")
-    left_out.pop(name)
-    dataset = Dataset(
-        pd.DataFrame(columns, copy=False),
-        y if goal.kind == "regression" else y.astype(np.int64),
-        goal,
-        task,
-        synthetic,
-        left_out,
-        notes,
-    )
-    flags = [name for name, values in columns.items() if values.dtype == float and np.fmax.reduce(values) <= 1]
-    dataset.worded = tuple(name for name in flags if BOOLEANS.keys() & table.sample(name))
-    if unlabelled.any():
-        dataset.kept = np.flatnonzero(~unlabelled)
-    if client_column or client_per_file:
-        dataset.owners = _read_owners(table, table.find(client_column)) if client_column else table.files()
-    if sort_by and (column := table.find(sort_by)) in left_out:
-        is_time = left_out[column] == TIMESTAMP or name_key(column) in ("date", "time")
-        dataset.sort_keys[column] = (
-            read_moments(table, [column]) if is_time else read_column(table, column, table.is_numeric(column))
-        )
-    if timed:
-        dataset.moments = _read_time(table, time_column, left_out, notes)
-    return dataset
+        source = KNOWN_TABLES[task].stand_in(np.random.default_rng(0))
+    table = read_table(source, reading.decimal)
+    if task or reading.target or not reading.labels_optional:
+        task = _recognise(table, task, reading.target)
+    known = KNOWN_TABLES[task] if task else None
+    if known and known.client_column:
+        reading = replace(reading, client_column=known.client_column)
+    target, y, roles = None, np.full(table.size, np.nan), {table.find(name): "excluded" for name in reading.exclude}
+    if name := reading.target or (known and known.target):
+        target, y = read_target(table, table.find(name), reading.kind, reading.anomaly)
+        roles[target.name] = "the target"
+    if reading.client_column:
+        roles[table.find(reading.client_column)] = "names the client"
+    values, left_out = _read_features(table, task, reading.features, roles)
+    left_out.pop(target.name if target else "", None)
+    columns = [
+        Column(name, column.dtype == float, column.dtype == float and bool(BOOLEANS.keys() & table.sample(name)))
+        for name, column in values.items()
+    ]
+    data = _dataset(table, values, y, Schema(reading=reading, columns=columns, target=target), left_out)
+    return replace(data, task=task, synthetic=synthetic)
+
+
+def _dataset(table: Table, values: Any, y: Any, schema: Schema, left_out: dict[str, str]) -> Dataset:
+    rows, reading = np.concatenate([block.rows for block in table.blocks]), schema.reading
+    data = Dataset(pd.DataFrame(values), y, schema, rows, table.files(), left_out=left_out, notes=table.notes)
+    if reading.client_column and reading.client_column in table:
+        data.owners = _read_owners(table, table.find(reading.client_column))
+    elif reading.client_per_file:
+        data.owners = data.files
+    said: list[str] = []
+    moments = _read_time(table, reading.time_column, left_out, said)
+    data.time_note, data.dated = said[0], moments.dtype == float
+    data.moments = moments if data.dated else None
+    return data
+
+
+def load_like(schema: Schema, source: Source, *, decimal: str | None = None) -> Dataset:
+    table, target = read_table(source, decimal), schema.target
+    values = {each.name: read_column(table, table.find(each.name), each.numeric) for each in schema.columns}
+    y = target.read(table)[0] if target and target.name in table else np.full(table.size, np.nan)
+    stamps = {table.find(name): TIMESTAMP for name in (*STAMPS, "datetime", "timestamp") if name in table}
+    return _dataset(table, values, y, schema, stamps)
+
+
+def blocks_like(schema: Schema, source: Source, *, decimal: str | None = None) -> Iterator[Dataset]:
+    yield load_like(schema, source, decimal=decimal)
+
+
+def joined(first: Dataset, second: Dataset) -> Dataset:
+    def join(one: Any, other: Any) -> Any:
+        if one is None or other is None:
+            return None
+        return union_categoricals([one, other]) if one.dtype == "category" else np.concatenate([one, other])
+
+    parts = {
+        name: join(getattr(first, name), getattr(second, name)) for name in ("y", "rows", "files", "owners", "moments")
+    }
+    features = pd.DataFrame({name: join(first.features[name], second.features[name]) for name in first.features})
+    return replace(first, features=features, **parts)
 
 
 def _recognise(table: Table, task: str | None, target: str | None) -> str | None:
     if task is not None:
-        for column in TASKS[task].features:
+        for column in KNOWN_TABLES[task].features:
             table.find(column)
         return task
-    for name, known in TASKS.items():
+    for name, known in KNOWN_TABLES.items():
         if all(column in table for column in (*known.features, known.target)):
             # A user's own table may share a task's columns and have more. With a target named, those count too.
             usual = {name_key(column) for column in (*known.features, known.target, *GIVEAWAYS)}
@@ -159,9 +162,14 @@ def _recognise(table: Table, task: str | None, target: str | None) -> str | None
                 return name
     if target is None:
         nearest = max(
-            TASKS, key=lambda name: sum(column in table for column in TASKS[name].features) / len(TASKS[name].features)
+            KNOWN_TABLES,
+            key=lambda name: (
+                sum(column in table for column in KNOWN_TABLES[name].features) / len(KNOWN_TABLES[name].features)
+            ),
         )
-        lacks = [column for column in (*TASKS[nearest].features, TASKS[nearest].target) if column not in table]
+        lacks = [
+            column for column in (*KNOWN_TABLES[nearest].features, KNOWN_TABLES[nearest].target) if column not in table
+        ]
         hint = f" To be the {nearest} table, it would need {lacks[0]!r}." if len(lacks) == 1 else ""
         raise DataError(
             f"{table.name} is not one of the known tables, so name the column to predict with --target. "
@@ -173,7 +181,7 @@ def _recognise(table: Table, task: str | None, target: str | None) -> str | None
 def _read_features(
     table: Table, task: str | None, wanted: Sequence[str] | None, roles: dict[str, str]
 ) -> tuple[dict[str, Any], dict[str, str]]:
-    known, left_out = TASKS[task] if task else None, dict(roles)
+    known, left_out = KNOWN_TABLES[task] if task else None, dict(roles)
     like_ton_iot = "label" in table and "type" in table and any(name in table for name in STAMPS)
     if like_ton_iot or (known and not known.regression):
         left_out = {table.find(name): "gives the label away" for name in GIVEAWAYS if name in table} | roles

@@ -9,7 +9,7 @@ from urllib.parse import quote
 import pandas as pd
 
 from .errors import DataError, suggestion
-from .known import TASKS, TON_IOT_SOURCE
+from .known import KNOWN_TABLES, TON_IOT_SOURCE
 
 _GITHUB = "https://raw.githubusercontent.com"
 
@@ -78,7 +78,7 @@ def catalogue() -> str:
 
 def fetch(name: str, out: Path) -> str:
     """Download a set into `out`, and return what to tell the user."""
-    if (name := name.lower().replace("_", "-")) == "ton-iot" or (name in TASKS and name not in DOWNLOADS):
+    if (name := name.lower().replace("_", "-")) == "ton-iot" or (name in KNOWN_TABLES and name not in DOWNLOADS):
         return f"{TON_IOT_SOURCE} So nothing is downloaded: get the telemetry files there, and pass one as --data."
     if name not in DOWNLOADS:
         raise DataError(f"There is no set {name!r}. {suggestion(name, [*DOWNLOADS, 'ton-iot'])}")

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from . import stand_ins
+from . import stand_ins, synthetic_fleet
 
 TON_IOT_SOURCE = (
     "TON_IoT (UNSW Canberra) is at https://research.unsw.edu.au/projects/toniot-datasets. It is free for academic "
@@ -19,7 +19,7 @@ REGISTER_RANGE = 65_536
 
 
 @dataclass(frozen=True)
-class Task:
+class KnownTable:
     features: tuple[str, ...]
     stand_in: Callable[[np.random.Generator], pd.DataFrame]
     real_data: str
@@ -29,33 +29,49 @@ class Task:
     text_features: tuple[str, ...] = ()
     registers: bool = False
     """Whether the features are 16-bit registers, which the paper puts in bins."""
+    giveaways: tuple[str, ...] = GIVEAWAYS
+    """Columns that are never features."""
+    client_column: str | None = None
+    recognised: bool = True
+    """Whether a table with these columns is taken for this one without --task."""
 
 
 def _ton_iot(device: str) -> str:
     return f"Pass --data Train_Test_IoT_{device}.csv or IoT_{device}.csv. {TON_IOT_SOURCE}"
 
 
-TASKS = {
-    "modbus": Task(stand_ins.REGISTERS, stand_ins.modbus, _ton_iot("Modbus"), registers=True),
-    "fridge": Task(
+KNOWN_TABLES = {
+    "modbus": KnownTable(stand_ins.REGISTERS, stand_ins.modbus, _ton_iot("Modbus"), registers=True),
+    "fridge": KnownTable(
         ("fridge_temperature", "temp_condition"),
         stand_ins.fridge,
         _ton_iot("Fridge"),
         text_features=("temp_condition",),
     ),
-    "garage-door": Task(
+    "garage-door": KnownTable(
         ("door_state", "sphone_signal"), stand_ins.garage_door, _ton_iot("Garage_Door"), text_features=("door_state",)
     ),
-    "gps-tracker": Task(("latitude", "longitude"), stand_ins.gps_tracker, _ton_iot("GPS_Tracker")),
-    "motion-light": Task(("motion_status", "light_status"), stand_ins.motion_light, _ton_iot("Motion_Light")),
-    "thermostat": Task(("current_temperature", "thermostat_status"), stand_ins.thermostat, _ton_iot("Thermostat")),
-    "weather": Task(("temperature", "pressure", "humidity"), stand_ins.weather, _ton_iot("Weather")),
-    "power": Task(
+    "gps-tracker": KnownTable(("latitude", "longitude"), stand_ins.gps_tracker, _ton_iot("GPS_Tracker")),
+    "motion-light": KnownTable(("motion_status", "light_status"), stand_ins.motion_light, _ton_iot("Motion_Light")),
+    "thermostat": KnownTable(
+        ("current_temperature", "thermostat_status"), stand_ins.thermostat, _ton_iot("Thermostat")
+    ),
+    "weather": KnownTable(("temperature", "pressure", "humidity"), stand_ins.weather, _ton_iot("Weather")),
+    "power": KnownTable(
         ("cpu", "network"),
         stand_ins.power,
         "The poster's own data is not public. `flwr-iot fetch power` downloads a real table with the same columns, "
         "to pass as --data.",
         target="power",
         regression=True,
+        giveaways=(),
+    ),
+    "fleet": KnownTable(
+        synthetic_fleet.SENSORS,
+        synthetic_fleet.fleet,
+        "No real table has these columns. Pass your own fleet's as --data, without --task.",
+        giveaways=("cause", "label"),
+        client_column="device",
+        recognised=False,
     ),
 }

@@ -8,7 +8,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from .errors import MOST_CLASSES, DataError, refuse_above, suggestion
-from .reading.cells import BOOLEANS, MISSING_NUMBERS, word
+from .reading.cells import BOOLEANS, MISSING_NUMBERS, Notation, word
 from .reading.table import Table
 
 Kind: TypeAlias = Literal["binary", "multiclass", "regression"]
@@ -19,11 +19,13 @@ _ANOMALOUS = {"anomaly", "anomalous", "abnormal", "attack", "fault", "faulty", "
 
 
 @dataclass(frozen=True)
-class Target:
+class Target(Notation):
     name: str
     kind: Kind
     classes: tuple[str, ...] = ()
     """The labels as the table spells them. Of two, the second is the anomaly."""
+    others_anomalous: bool = False
+    """Whether every label but the first class is the anomaly."""
 
     def read(self, table: Table) -> tuple[NDArray[np.float64], list[str]]:
         """Read this target from another table, with NaN where it is missing or new. Also return the new labels."""

@@ -28,6 +28,12 @@ def word(cell: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", cell).replace("−", "-").casefold().split())
 
 
+def level(cell: str) -> str:
+    """Return the category that a cell stands for: its `word`, with `3.0` as `3`, or "" if it is missing."""
+    text = word(cell)
+    return "" if text in MISSING_WORDS else re.sub(r"^(-?[0-9]+)\.0+$", r"\1", text)
+
+
 def name_key(name: str) -> str:
     """Return the spelling under which `Mote ID` and `mote_id` are one column."""
     return "".join(filter(str.isalnum, word(name))) or word(name)
@@ -58,6 +64,16 @@ def decimal_evidence(cells: list[str]) -> str | None:
     if plain and max(map(len, plain)) <= 3 and sum(number.endswith("0") for number in marked) > 1:
         return ",."[mark == ","]
     return "?" if mark == "," else None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Notation:
+    """How a column writes its numbers. None is not known, and accepts any."""
+
+    unit: str | None = None
+    decimal: str | None = None
+    grouped: bool = False
+    missing: tuple[float, ...] = ()
 
 
 @dataclass(frozen=True)
