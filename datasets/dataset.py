@@ -1,7 +1,8 @@
 """Turns a table into features and a target, and says what it did with every column and row."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -9,52 +10,71 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from pandas.api.types import union_categoricals
 from pydantic import BaseModel
 
-from .errors import DataError, suggestion
-from .known import GIVEAWAYS, KNOWN_TABLES, STAMPS
-from .reading.cells import BOOLEANS, Notation, name_key
-from .reading.columns import TIMESTAMP, read_column, read_feature, read_moments
+from .errors import DataError
+from .known import known_table, recognise
+from .reading.blocks import Layout
+from .reading.cells import name_key
+from .reading.codes import codes_note, find_codes
+from .reading.columns import CLIENT, TARGET, TIMESTAMP, Column, read_features, time_columns, timestamps
+from .reading.moments import CLOCK_PARTS, DATE_PARTS, Clock, Time, find_time, named_columns, read_time
+from .reading.numbers import Notation
+from .reading.opening import Opening
 from .reading.options import Reading
-from .reading.sources import Source
-from .reading.table import Table, read_table
+from .reading.owners import client_key, owners_by_column, owners_by_path
+from .reading.sources import FileLabels, Source
+from .reading.spelling import Spelling
+from .reading.table import Table
 from .target import Target, read_target
 
-__all__ = ["Column", "Dataset", "Reading", "Schema", "blocks_like", "joined", "load", "load_like"]
+__all__ = ["Column", "Dataset", "Reading", "Schema", "Source", "blocks_like", "joined", "load", "load_like"]
 
-
-@dataclass(frozen=True)
-class Column(Notation):
-    name: str
-    numeric: bool
-    worded: bool = False
+NO_CLIENT = ""
+"""The owner of a row that names none, in a table that is read like another."""
+_MOST_NOTES = 12
+_BY_ROW = ("y", "rows", "files", "owners", "moments")
 
 
 class Schema(BaseModel):
+    """How a table was read. A model stores it, so that other tables are read the same way."""
+
     reading: Reading = Reading()
     columns: list[Column]
     target: Target | None = None
+    clock: Clock = Clock()
+    clients: tuple[str, ...] = ()
+    numbered_columns: int = 0
+    """How many columns were named 1, 2, 3… for want of a header."""
 
 
 @dataclass
 class Dataset:
     features: pd.DataFrame
+    """Columns of floats or of categories."""
     y: NDArray[np.float64]
+    """Class indices, or the regression's values. NaN where the target is missing, or a label is new to the schema."""
     schema: Schema
     rows: NDArray[np.int64]
+    """Each row's number in its own file, as a spreadsheet numbers it."""
     files: pd.Categorical
     task: str | None = None
     synthetic: bool = False
     left_out: dict[str, str] = field(default_factory=dict)
+    """Each column that is no feature, with the reason."""
     notes: list[str] = field(default_factory=list)
     owners: pd.Categorical | None = None
+    """The client that each row belongs to, where the table says."""
     moments: NDArray[np.float64] | None = None
     dated: bool = False
+    """Whether `moments` are seconds, and not just numbers in the order of time."""
     time_note: str = ""
     time_fault: str | None = None
+    """Why the table's time columns give no `moments`."""
     sort_keys: dict[str, Any] = field(default_factory=dict)
+    """Columns that are no features, but that a partition sorts by."""
     new_labels: dict[str, int] = field(default_factory=dict)
+    """The labels that the schema does not know, with their numbers of rows."""
 
     @property
     def target(self) -> Target | None:
@@ -62,177 +82,250 @@ class Dataset:
 
     @cached_property
     def row_hashes(self) -> NDArray[np.uint64]:
-        return np.asarray(pd.util.hash_pandas_object(self.features[sorted(self.features, key=name_key)], index=False))
+        """Equal for rows whose features are equal."""
+        names = sorted(self.features, key=lambda name: (name_key(name), name))
+        return np.asarray(pd.util.hash_pandas_object(self.features[names], index=False))
 
     def fingerprint(self) -> str:
-        digest = hashlib.sha256(repr((sorted(map(name_key, self.features)), self.target and self.target.kind)).encode())
-        for part in (self.row_hashes, self.y, None if self.owners is None else self.owners.codes, self.moments):
+        """Differs when anything that a run learns from differs."""
+        kind = self.target.kind if self.target else None
+        y = self.y if kind == "regression" else np.nan_to_num(self.y, nan=-1).astype(np.int64)
+        digest = hashlib.sha256(repr((sorted(map(name_key, self.features)), kind)).encode())
+        for part in (self.row_hashes, y, None if self.owners is None else self.owners.codes, self.moments):
             if part is not None:
                 digest.update(np.ascontiguousarray(part).data)
+        for column in self.sort_keys.values():
+            digest.update(pd.util.hash_array(np.asarray(column)).data)
         return digest.hexdigest()
 
     def take(self, rows: Any) -> "Dataset":
-        parts = {name: getattr(self, name) for name in ("y", "rows", "files", "owners", "moments")}
+        """Return the rows that indices, a mask or a slice pick. Categories and clients keep their codes."""
         return replace(
             self,
             features=self.features.iloc[rows].reset_index(drop=True),
             sort_keys={name: column[rows] for name, column in self.sort_keys.items()},
-            **{name: part[rows] for name, part in parts.items() if part is not None},
+            **{name: part[rows] for name in _BY_ROW if (part := getattr(self, name)) is not None},
         )
 
 
 def load(source: "Source | None" = None, reading: Reading = Reading()) -> Dataset:  # noqa: B008
-    task = reading.task
-    if task is not None and task not in KNOWN_TABLES:
-        raise DataError(f"Unknown task {task!r}. {suggestion(task, KNOWN_TABLES)}")
-    if synthetic := source is None:
-        task = task or "modbus"
-        source = KNOWN_TABLES[task].stand_in(np.random.default_rng(0))
-    table = read_table(source, reading.decimal)
-    if task or reading.target or not reading.labels_optional:
-        task = _recognise(table, task, reading.target)
-    known = KNOWN_TABLES[task] if task else None
-    if known and known.client_column:
-        reading = replace(reading, client_column=known.client_column)
-    target, y, roles = None, np.full(table.size, np.nan), {table.find(name): "excluded" for name in reading.exclude}
-    if name := reading.target or (known and known.target):
-        target, y = read_target(table, table.find(name), reading.kind, reading.anomaly)
-        roles[target.name] = "the target"
-    if reading.client_column:
-        roles[table.find(reading.client_column)] = "names the client"
-    values, left_out = _read_features(table, task, reading.features, roles)
-    left_out.pop(target.name if target else "", None)
-    columns = [
-        Column(name, column.dtype == float, column.dtype == float and bool(BOOLEANS.keys() & table.sample(name)))
-        for name, column in values.items()
-    ]
-    data = _dataset(table, values, y, Schema(reading=reading, columns=columns, target=target), left_out)
-    return replace(data, task=task, synthetic=synthetic)
+    """Read a file, a folder or a DataFrame; with no source, the task's synthetic stand-in.
+
+    >>> frame = pd.DataFrame({"id": [1, 2, 3], "heat": [20.5, 80.1, 21.0], "state": ["ok", "Fault", "OK"]})
+    >>> data = load(frame, Reading(target="state"))
+    >>> list(data.features), data.left_out, data.y.tolist()
+    (['heat'], {'id': 'an identifier'}, [0.0, 1.0, 0.0])
+    """
+    said, synthetic = reading, source is None
+    if source is None:
+        reading = replace(reading, task=reading.task or "modbus")
+    if reading.task:
+        known_table(reading.task)
+    if source is None:
+        source = known_table(reading.task or "").stand_in(np.random.default_rng(0))
+    if reading.label_from_file:
+        if isinstance(source, pd.DataFrame):
+            raise DataError("--label-from-file needs files, given as --data.")
+        reading = replace(reading, target=reading.target or "label")
+    labels = FileLabels(reading.target or "") if reading.label_from_file else None
+    spelt = filter(None, (reading.target, reading.client_column, *reading.pivot))
+    layout = Layout(reading.columns, spelt=frozenset(map(name_key, spelt)))
+    table = Opening(source, reading, layout, Spelling(reading.decimal), labels).whole()
+    if synthetic:
+        table.name = f"The synthetic {reading.task} table"
+    reading = _with_known_table(table, reading)
+    data = _read(table, source, reading)
+    data.schema.reading, data.synthetic = replace(said, client_column=reading.client_column), synthetic
+    return _without_ownerless(data, table)
 
 
-def _dataset(table: Table, values: Any, y: Any, schema: Schema, left_out: dict[str, str]) -> Dataset:
-    rows, reading = np.concatenate([block.rows for block in table.blocks]), schema.reading
-    data = Dataset(pd.DataFrame(values), y, schema, rows, table.files(), left_out=left_out, notes=table.notes)
-    if reading.client_column and reading.client_column in table:
-        data.owners = _read_owners(table, table.find(reading.client_column))
-    elif reading.client_per_file:
-        data.owners = data.files
-    said: list[str] = []
-    moments = _read_time(table, reading.time_column, left_out, said)
-    data.time_note, data.dated = said[0], moments.dtype == float
-    data.moments = moments if data.dated else None
+def _with_known_table(table: Table, reading: Reading) -> Reading:
+    """Fill in what a known table settles."""
+    if (task := recognise(table, reading)) is None:
+        return reading
+    known = known_table(task)
+    unlabelled = reading.labels_optional and known.target not in table
+    reading = replace(reading, task=task, target=reading.target or (None if unlabelled else known.target))
+    if name_key(reading.target or "") == known.target:
+        reading = replace(reading, kind=reading.kind or ("regression" if known.regression else "binary"))
+    if (
+        known.client_column
+        and known.client_column in table
+        and not (reading.client_per_file or reading.client_per_folder)
+    ):
+        reading = replace(reading, client_column=reading.client_column or known.client_column)
+    return reading
+
+
+def _read(table: Table, source: Source, reading: Reading) -> Dataset:
+    name, client = (table.find(each) if each else None for each in (reading.target, reading.client_column))
+    if name and (lacking := table.files_without(name)) and not reading.labels_optional:
+        raise DataError(f"{lacking[0]} has no column {name!r}, which is the target.")
+    owners = owners_by_column(table, client, {}) if client else owners_by_path(table, source, reading, None)
+    stamps, files = timestamps(table, (name, client)), table.files()
+    named = named_columns(table, reading.time_column) if reading.time_column else ()
+    time = read_time(table, Clock(named)) if named else find_time(table, stamps)
+    roles = {
+        each: TIMESTAMP for each in named if len(named) == 1 or name_key(each) not in (*DATE_PARTS[1:], *CLOCK_PARTS)
+    }
+    roles |= {each: role for each, role in ((client, CLIENT), (name, TARGET)) if each}
+    known, devices = known_table(reading.task) if reading.task else None, (files if owners is None else owners).codes
+    features = read_features(table, reading, known, roles, time_columns(table, stamps, time), devices)
+    target, y, notes = (
+        read_target(table, name, reading, features.codes) if name else (None, np.full(table.size, np.nan), [])
+    )
+    schema = Schema(
+        columns=features.columns,
+        target=target,
+        clock=time.clock,
+        clients=() if owners is None else tuple(owners.categories),
+        numbered_columns=sum(name == str(number) for number, name in enumerate(table.columns, 1)),
+    )
+    data = _dataset(table, schema, features.values, y, owners, time)
+    data.task, data.left_out = reading.task, features.left_out
+    data.notes += [*_missing_notes(table, data, reading), *notes, *([] if name else filter(None, [table.pivot_hint()]))]
+    if reading.sort_by and (column := table.find(reading.sort_by)) in data.left_out:
+        if column in (*stamps, *named):
+            data.sort_keys[column] = read_time(table, Clock((column,))).moments
+        else:
+            data.sort_keys[column] = table.numbers(column) if table.is_numeric(column) else table.words(column)[0]
     return data
 
 
+def _dataset(table: Table, schema: Schema, values: dict[str, Any], y: Any, owners: Any, time: Time) -> Dataset:
+    notes = list(dict.fromkeys(table.notes))
+    if len(notes) > _MOST_NOTES:
+        notes[_MOST_NOTES:] = [f"There are {len(notes) - _MOST_NOTES:,} more notes like these."]
+    return Dataset(
+        pd.DataFrame(values, copy=False), y, schema, table.rows(), table.files(), notes=notes, owners=owners,
+        moments=time.moments, dated=time.dated, time_note=time.note, time_fault=time.fault,
+    )  # fmt: skip
+
+
+def _missing_notes(table: Table, data: Dataset, reading: Reading) -> list[str]:
+    notes = codes_note(table.coded_cells, given=reading.missing is not None)
+    unlabelled = np.isnan(data.y)
+    if data.target and data.target.name in table and unlabelled.any() and not data.new_labels:
+        notes.append(
+            f"{unlabelled.sum():,} rows with no target are neither learnt from nor scored, the first at "
+            f"{table.place(int(unlabelled.argmax()), data.target.name)}."
+        )
+    for name, values in data.features.items():
+        if missing := int(np.count_nonzero(values.isna())):
+            notes.append(f"{name!r} is missing in {missing:,} rows, which are kept and marked as such.")
+    return notes
+
+
+def _without_ownerless(data: Dataset, table: Table) -> Dataset:
+    """Refuse a row that names no client, unless it has no target either."""
+    if data.owners is None or not (ownerless := data.owners.codes < 0).any():
+        return data
+    if (needed := ownerless & ~np.isnan(data.y) if data.target else ownerless).any():
+        raise DataError(
+            f"{table.place(int(needed.argmax()), data.schema.reading.client_column or '')}: the row names no client."
+        )
+    data.notes.append(f"Left out {ownerless.sum():,} rows with neither a client nor a target.")
+    return data.take(~ownerless)
+
+
 def load_like(schema: Schema, source: Source, *, decimal: str | None = None) -> Dataset:
-    table, target = read_table(source, decimal), schema.target
-    values = {each.name: read_column(table, table.find(each.name), each.numeric) for each in schema.columns}
-    y = target.read(table)[0] if target and target.name in table else np.full(table.size, np.nan)
-    stamps = {table.find(name): TIMESTAMP for name in (*STAMPS, "datetime", "timestamp") if name in table}
-    return _dataset(table, values, y, schema, stamps)
+    """Read another table as the schema's was. It may lack the target, the clients and the time."""
+    like = _Like(schema, source, decimal)
+    data = like.read(table := like.opening.whole())
+    data.notes += _missing_notes(table, data, schema.reading)
+    return data
 
 
 def blocks_like(schema: Schema, source: Source, *, decimal: str | None = None) -> Iterator[Dataset]:
-    yield load_like(schema, source, decimal=decimal)
+    """Do as `load_like` does, in blocks of bounded size and with no limit on rows."""
+    like = _Like(schema, source, decimal)
+    return map(like.read, like.opening.in_blocks())
+
+
+class _Like:
+    """Reads the tables of one source by a schema, and carries what they show from each to the next."""
+
+    def __init__(self, schema: Schema, source: Source, decimal: str | None) -> None:
+        reading, target = replace(schema.reading, decimal=decimal), schema.target
+        self.schema, self.clock = schema, schema.clock
+        self.clients = {client_key(name): name for name in schema.clients}
+        self.path_clients = frozenset(schema.clients)
+        written: list[Column | Target] = [*schema.columns, *([target] if target else [])]
+        known = {each.name: Notation(unit=each.unit, decimal=each.decimal, grouped=each.grouped) for each in written}
+        others = [target.name if target else "", reading.client_column or ""]
+        spelt = [*(column.name for column in schema.columns if not column.numeric), *others, *reading.pivot]
+        layout = Layout(
+            reading.columns or tuple(str(index + 1) for index in range(schema.numbered_columns)),
+            target.name if target else None,
+            frozenset(map(name_key, spelt)),
+        )
+        labels = FileLabels(target.name, target.knows) if target and reading.label_from_file else None
+        expected = [*known, *self.clock.columns]
+        self.opening = Opening(source, reading, layout, Spelling(decimal, known), labels, expected)
+
+    def read(self, table: Table) -> Dataset:
+        schema, target, reading = self.schema, self.schema.target, self.opening.reading
+        values = {column.name: self._feature(table, column) for column in schema.columns}
+        y, new = target.read(table) if target and target.name in table else (np.full(table.size, np.nan), {})
+        if client := reading.client_column and table.lookup(reading.client_column):
+            owners = owners_by_column(table, client, self.clients)
+            if owners.isna().any():
+                owners = owners.add_categories(NO_CLIENT).fillna(NO_CLIENT)
+        else:
+            owners = owners_by_path(table, self.opening.source, reading, self.path_clients)
+        data = _dataset(table, schema, values, y, owners, self._time(table))
+        data.task, data.new_labels = reading.task, new
+        return data
+
+    def _feature(self, table: Table, column: Column) -> Any:
+        if lacking := table.files_without(table.find(column.name)):
+            raise DataError(f"{lacking[0]} has no column {column.name!r}, which is a feature.")
+        if not column.numeric:
+            return table.words(column.name)[0]
+        values = table.readings(column.name, table.numbers(column.name), column.missing)
+        if column.unit is None and (unit := table.spelling.known[column.name].unit):
+            table.notes.append(f"{column.name!r} is in {unit}, and the model's own table named no unit.")
+        for code in find_codes(values) if self.schema.reading.missing is None else ():
+            table.notes.append(
+                f"{code:.10g} in {column.name!r} looks like a code for no reading, but is read as a number, since the "
+                "model has not met it. Empty those cells, or train with --missing."
+            )
+        return values
+
+    def _time(self, table: Table) -> Time:
+        if not self.clock.columns or not all(name in table for name in self.clock.columns):
+            return Time()
+        try:
+            time = read_time(table, self.clock)
+        except DataError as error:
+            return Time(fault=str(error))
+        self.clock = replace(self.clock, order=time.clock.order or self.clock.order)
+        return time
 
 
 def joined(first: Dataset, second: Dataset) -> Dataset:
+    """Return the rows of both, under the first's schema. Categories, files and clients are united by name."""
+
     def join(one: Any, other: Any) -> Any:
-        if one is None or other is None:
-            return None
-        return union_categoricals([one, other]) if one.dtype == "category" else np.concatenate([one, other])
-
-    parts = {
-        name: join(getattr(first, name), getattr(second, name)) for name in ("y", "rows", "files", "owners", "moments")
-    }
-    features = pd.DataFrame({name: join(first.features[name], second.features[name]) for name in first.features})
-    return replace(first, features=features, **parts)
-
-
-def _recognise(table: Table, task: str | None, target: str | None) -> str | None:
-    if task is not None:
-        for column in KNOWN_TABLES[task].features:
-            table.find(column)
-        return task
-    for name, known in KNOWN_TABLES.items():
-        if all(column in table for column in (*known.features, known.target)):
-            # A user's own table may share a task's columns and have more. With a target named, those count too.
-            usual = {name_key(column) for column in (*known.features, known.target, *GIVEAWAYS)}
-            if target is None or table.columns.keys() <= usual:
-                return name
-    if target is None:
-        nearest = max(
-            KNOWN_TABLES,
-            key=lambda name: (
-                sum(column in table for column in KNOWN_TABLES[name].features) / len(KNOWN_TABLES[name].features)
-            ),
+        if one is None or not isinstance(one.dtype, pd.CategoricalDtype):
+            return None if one is None or other is None else np.concatenate([one, other])
+        parts = [pd.Categorical(part) for part in (one, [NO_CLIENT] * len(second.y) if other is None else other)]
+        return pd.api.types.union_categoricals(
+            [part.rename_categories(part.categories.astype(object)) for part in parts]
         )
-        lacks = [
-            column for column in (*KNOWN_TABLES[nearest].features, KNOWN_TABLES[nearest].target) if column not in table
-        ]
-        hint = f" To be the {nearest} table, it would need {lacks[0]!r}." if len(lacks) == 1 else ""
-        raise DataError(
-            f"{table.name} is not one of the known tables, so name the column to predict with --target. "
-            f"{suggestion('', table.columns.values())}{hint}"
-        )
-    return None
 
-
-def _read_features(
-    table: Table, task: str | None, wanted: Sequence[str] | None, roles: dict[str, str]
-) -> tuple[dict[str, Any], dict[str, str]]:
-    known, left_out = KNOWN_TABLES[task] if task else None, dict(roles)
-    like_ton_iot = "label" in table and "type" in table and any(name in table for name in STAMPS)
-    if like_ton_iot or (known and not known.regression):
-        left_out = {table.find(name): "gives the label away" for name in GIVEAWAYS if name in table} | roles
-    columns: dict[str, Any] = {}
-    if wanted:
-        for name in map(table.find, wanted):
-            if name in left_out and left_out[name] != "names the client":
-                raise DataError(
-                    f"{name!r} cannot be a feature: it {'' if 'gives' in left_out[name] else 'is '}{left_out[name]}."
-                )
-            columns[name] = read_column(table, name, table.is_numeric(name))
-    elif known:
-        for name in known.features:
-            if table.find(name) not in left_out:
-                columns[name] = read_column(table, name, name not in known.text_features)
-    used = set(map(name_key, columns))
-    for key, name in table.columns.items():
-        if key in used:
-            left_out.pop(name, None)
-        elif name in left_out:
-            continue
-        elif wanted or known:
-            left_out[name] = "not among --features" if wanted else f"not a feature of the {task} task"
-        elif (found := read_feature(table, name))[1] is None:
-            columns[name] = found[0]
-        else:
-            left_out[name] = found[1]
-    if not columns:
-        reasons = "; ".join(f"{name}: {reason}" for name, reason in list(left_out.items())[:12])
-        raise DataError(f"{table.name} has no column to learn from ({reasons}). Name some with --features.")
-    return columns, left_out
-
-
-def _read_owners(table: Table, name: str) -> pd.Categorical:
-    words, spellings = table.words(name)
-    if (words.codes < 0).any():
-        raise DataError(f"{table.place(int(np.argmax(words.codes < 0)), name)}: the row names no client.")
-    numbers = pd.to_numeric(words.categories, errors="coerce")
-    words = words.rename_categories([spellings[level] for level in words.categories])
-    return words.reorder_categories(words.categories[np.argsort(numbers, kind="stable")])
-
-
-def _read_time(table: Table, named: str | None, left_out: dict[str, str], notes: list[str]) -> NDArray[Any]:
-    stamps = [name for name, reason in left_out.items() if reason == TIMESTAMP or name_key(name) in STAMPS]
-    if named:
-        stamps = [table.find(named)]
-    elif "ts" in table:
-        stamps = [table.find("ts")]
-    elif "date" in table and "time" in table:
-        stamps = [table.find("date"), table.find("time")]
-    elif len(stamps) > 1:
-        raise DataError(f"{table.name} has several timestamps ({', '.join(stamps)}): name one with --time-column.")
-    notes.append(f"Time is taken from {' and '.join(map(repr, stamps)) or 'the order of the rows'}.")
-    return read_moments(table, stamps) if stamps else np.arange(table.size)
+    both = replace(
+        first,
+        features=pd.DataFrame({name: join(column, second.features[name]) for name, column in first.features.items()}),
+        sort_keys={
+            name: pd.Series(column).reindex(range(len(first.y) + len(second.y))).values
+            for name, column in first.sort_keys.items()
+        },
+        notes=list(dict.fromkeys(first.notes + second.notes)),
+        new_labels=dict(Counter(first.new_labels) + Counter(second.new_labels)),
+        **{name: join(getattr(first, name), getattr(second, name)) for name in _BY_ROW},
+    )
+    if first.moments is not None and (second.moments is None or first.dated != second.dated):
+        time = Time(fault=second.time_fault or "Only one of the two tables has its time in that form.")
+        return replace(both, moments=None, dated=False, time_note=time.note, time_fault=time.fault)
+    return both

@@ -7,6 +7,10 @@ import numpy as np
 import pandas as pd
 
 from . import stand_ins, synthetic_fleet
+from .errors import DataError, suggestion
+from .reading.cells import name_key
+from .reading.options import Reading
+from .reading.table import Table
 
 TON_IOT_SOURCE = (
     "TON_IoT (UNSW Canberra) is at https://research.unsw.edu.au/projects/toniot-datasets. It is free for academic "
@@ -75,3 +79,36 @@ KNOWN_TABLES = {
         recognised=False,
     ),
 }
+
+
+def known_table(task: str) -> KnownTable:
+    if task not in KNOWN_TABLES:
+        raise DataError(f"Unknown task {task!r}. {suggestion(task, KNOWN_TABLES)}")
+    return KNOWN_TABLES[task]
+
+
+def recognise(table: Table, reading: Reading) -> str | None:
+    """Return the known table that this one is, or None if the user has said what to make of it."""
+    if reading.task is not None:
+        for column in known_table(reading.task).features:
+            table.find(column)
+        return reading.task
+    keys = set(map(name_key, table.columns))
+    candidates = {
+        task: (*known.features, known.target)
+        for task, known in KNOWN_TABLES.items()
+        if known.recognised and not (known.regression and reading.labels_optional)
+    }
+    lacking = {task: [name for name in names if name_key(name) not in keys] for task, names in candidates.items()}
+    for task, names in candidates.items():
+        # A user's own table may share a known one's columns and have more. With a target named, those count too.
+        if not lacking[task] and (reading.target is None or keys <= set(map(name_key, (*names, *GIVEAWAYS)))):
+            return task
+    if reading.target is None and not reading.labels_optional:
+        task = min(lacking, key=lambda task: len(lacking[task]))
+        hint = f"To be the {task} table, it would need {lacking[task][0]!r}." if len(lacking[task]) == 1 else ""
+        raise DataError(
+            f"{table.name} is not one of the known tables, so name the column to predict with --target. "
+            f"{suggestion('', table.columns)} {hint or table.pivot_hint()}".strip()
+        )
+    return None

@@ -1,21 +1,27 @@
 """Reads the column to be predicted, and tells which kind of problem it makes."""
 
-from dataclasses import dataclass
-from typing import Any, Literal, TypeAlias
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 from .errors import MOST_CLASSES, DataError, refuse_above, suggestion
-from .reading.cells import BOOLEANS, MISSING_NUMBERS, Notation, word
+from .reading.cells import BOOLEANS, MISSING_NUMBERS, word
+from .reading.codes import Codes, Values, find_codes, is_code
+from .reading.numbers import Notation
+from .reading.options import Kind, Reading
 from .reading.table import Table
 
-Kind: TypeAlias = Literal["binary", "multiclass", "regression"]
+__all__ = ["MOST_NUMBERED_CLASSES", "Kind", "Target", "label_key", "read_target"]
 
 MOST_NUMBERED_CLASSES = 20
 _NORMAL = {"0", "normal", "benign", "ok", "good", "healthy", "none", "negative", "nominal", "pass", "n", "f"}
 _ANOMALOUS = {"anomaly", "anomalous", "abnormal", "attack", "fault", "faulty", "malicious", "event", "fail", "failure"}
+_OPPOSITES = {"0": "1", "1": "0"}
+_NO_LABEL = MISSING_NUMBERS - {"none"}
 
 
 @dataclass(frozen=True)
@@ -26,90 +32,142 @@ class Target(Notation):
     """The labels as the table spells them. Of two, the second is the anomaly."""
     others_anomalous: bool = False
     """Whether every label but the first class is the anomaly."""
+    anomalies: tuple[str, ...] = ()
+    """The labels that were met and made one anomaly, if there were several."""
 
-    def read(self, table: Table) -> tuple[NDArray[np.float64], list[str]]:
-        """Read this target from another table, with NaN where it is missing or new. Also return the new labels."""
+    def knows(self, label: str) -> bool:
+        plainly = _ANOMALOUS if self.others_anomalous else ()
+        return label_key(label) in {*map(label_key, (*self.classes, *self.anomalies)), *plainly}
+
+    def read(self, table: Table) -> tuple[Values, dict[str, int]]:
+        """Read this target from another table, with NaN where it is missing or new. Also count each new label."""
         if self.kind == "regression":
-            return table.numbers(self.name), []
+            return table.readings(self.name, table.numbers(self.name), self.missing), {}
         labels, spellings = _labels(table, self.name)
+        labels = _without_codes(table, self.name, labels, self.missing)
         known = {label_key(label): index for index, label in enumerate(self.classes)}
-        indices = np.array([*(known.get(label, np.nan) for label in labels.categories), np.nan])
-        return indices[labels.codes], [spellings[label] for label in labels.categories if label not in known]
+        if table.has_true_fractions(self.name):  # 0.50 has become 0.5
+            known = {repr(_value(key)): index for key, index in known.items() if "." in key} | known
+        other = 1 if self.others_anomalous else np.nan
+        indices = np.array([*(known.get(key, other) for key in labels.categories), np.nan])
+        new = labels.value_counts()[np.isnan(indices[:-1])] if np.isnan(indices[:-1]).any() else {}
+        return indices[labels.codes], {spellings[key]: int(rows) for key, rows in new.items()}
 
 
 def label_key(label: str) -> str:
-    """Return the spelling under which `1`, `1.0` and `TRUE` are one label."""
+    """Return the spelling under which `1`, `1.0` and `TRUE` are one label, and `1.1` and `1.10` two. "" is none."""
     text = BOOLEANS.get(word(label), word(label))
+    if math.isfinite(value := _value(text)):
+        number = Decimal(text.replace(",", "."))
+        return str(int(number) if value.is_integer() else number).lower()
+    return "" if text in _NO_LABEL else text
+
+
+def _value(key: str) -> float:
     try:
-        return repr(float(text.replace(",", ".")) + 0.0).removesuffix(".0")
+        return float(key.replace(",", "."))
     except ValueError:
-        return text
-
-
-def _is_number(key: str) -> bool:
-    return key.lstrip("-").replace(".", "", 1).isdigit()
+        return math.nan
 
 
 def _labels(table: Table, name: str) -> tuple[pd.Categorical, dict[str, str]]:
-    words, spellings = table.words(name)
-    keys = [label_key(level) for level in words.categories]
-    distinct = set(keys) - (MISSING_NUMBERS - {"none"})
-    levels = pd.Index(sorted(distinct, key=lambda key: (0, float(key)) if _is_number(key) else (1, key)), dtype=object)
-    rarest_first = (
-        range(len(keys)) if len(distinct) == len(keys) else np.argsort(words.value_counts().to_numpy(), kind="stable")
-    )
-    commonest = {keys[index]: spellings[words.categories[index]] for index in rarest_first}
-    places = np.append(levels.get_indexer(keys), -1).astype(words.codes.dtype)
-    return pd.Categorical.from_codes(places[words.codes], levels, validate=False), commonest
+    labels, spellings = table.words(name, label_key)
+    order = np.argsort([_value(key) for key in labels.categories], kind="stable")  # numbers first
+    return labels.reorder_categories(labels.categories[order]), spellings
 
 
-def _infer_kind(values: NDArray[np.float64]) -> Kind | None:
-    """Return "regression" for numbers that cannot be labels."""
+def _without_codes(table: Table, name: str, labels: pd.Categorical, codes: Sequence[float]) -> pd.Categorical:
+    coded = [key for key in labels.categories if codes and is_code(np.array(_value(key)), codes)]
+    for key in coded:
+        table.coded_cells.setdefault(name, {})[_value(key)] = int((labels == key).sum())
+    return labels.remove_categories(coded) if coded else labels
+
+
+def _is_quantity(values: Values) -> bool:
     distinct = pd.unique(values)
     distinct = distinct[~np.isnan(distinct)]
-    return "regression" if len(distinct) > (2 if (distinct % 1).any() else MOST_NUMBERED_CLASSES) else None
+    return len(distinct) > (2 if (distinct % 1).any() else MOST_NUMBERED_CLASSES)
 
 
-def read_target(table: Table, name: str, kind: Kind | None, anomaly: str | None) -> tuple[Target, NDArray[Any]]:
-    """Return the target and its class indices or values, with NaN where it is missing."""
+def read_target(table: Table, name: str, reading: Reading, codes: Codes) -> tuple[Target | None, Values, list[str]]:
+    """Return the target, its class indices or values with NaN where it is missing, and notes."""
+    kind = reading.kind or ("binary" if reading.normal is not None or reading.labels_optional else None)
     if kind == "regression" or (kind is None and table.is_numeric(name)):
         values = table.numbers(name)
-        if kind or _infer_kind(values):
-            if anomaly is not None:
-                raise DataError(f"--anomaly names a class, but {name!r} is read as a quantity. Add --kind binary.")
+        missing = codes.of(values, find_codes(values))
+        if _is_quantity(values := table.readings(name, values, missing)) or kind:
+            _refuse_class_flags(reading, name, "a quantity")
             if not np.fmax.reduce(values) > np.fmin.reduce(values):
                 fault = "is empty" if np.isnan(values).all() else "never varies"
                 raise DataError(f"{table.name}: the target {name!r} {fault}, so there is nothing to learn.")
-            return Target(name, "regression"), values
+            return Target(name, "regression", **vars(replace(table.spelling.known[name], missing=missing))), values, []
+        table.coded_cells.pop(name, None)
     labels, spellings = _labels(table, name)
+    counts = pd.Series(np.bincount(labels.codes + 1)[1:], labels.categories)
+    values = np.repeat([_value(key) for key in labels.categories], np.minimum(counts, 2))
+    missing = codes.of(values, find_codes(values)) if np.isfinite(values).any() else ()
+    if len(labels.categories) - len(set(missing) & set(values)) < min(2, len(labels.categories)):
+        missing = ()  # --missing 0 is not meant for a label of 0 and 1
+    labels = _without_codes(table, name, labels, missing)
     keys = list(labels.categories)
-    refuse_above(
-        len(keys), MOST_CLASSES, "classes", f"The target {name!r}", "If it is a quantity, add --kind regression."
-    )
-    if len(keys) < 2:
+    advice = "If it is a quantity, add --kind regression."
+    refuse_above(len(keys), MOST_CLASSES, "classes", f"The target {name!r}", advice)
+    if len(keys) < 2 and not reading.labels_optional:
         held = f"only the label {spellings[keys[0]]!r}" if keys else "no label"
-        raise DataError(f"{table.name}: the target {name!r} holds {held}, so there is nothing to learn.")
-    codes = np.where(labels.codes < 0, np.nan, labels.codes)
-    if kind == "multiclass" or (kind is None and len(keys) > 2 and anomaly is None):
-        return Target(name, "multiclass", tuple(spellings[key] for key in keys)), codes
+        hint = " --unsupervised needs normal rows alone." if keys else ""
+        raise DataError(f"{table.name}: the target {name!r} holds {held}, so there is nothing to learn.{hint}")
+    if not keys:
+        return None, np.full(table.size, np.nan), []
+    once = {key: table.place(int(np.argmax(labels == key)), name) for key in keys if counts[key] == 1}
+    notes = [f"The label {spellings[key]!r} is met only once, at {place}." for key, place in once.items()]
+    if len(notes) > 3:
+        notes[3:] = [f"{len(notes) - 3:,} more labels are met only once."]
+    if kind == "multiclass" or (kind is None and len(keys) > 2 and reading.anomaly is None):
+        _refuse_class_flags(reading, name, "several classes")
+        y = np.append(np.arange(len(keys)), np.nan)[labels.codes]
+        return Target(name, "multiclass", tuple(spellings[key] for key in keys), missing=missing), y, notes
+    normal = _normal_label(table, name, labels, spellings, reading)
+    others = tuple(spellings[key] for key in keys if key != normal)
+    anomaly = others[0] if len(others) == 1 else reading.anomaly or (not others and _OPPOSITES.get(normal)) or "anomaly"
+    target = Target(
+        name,
+        "binary",
+        (spellings.get(normal, normal), anomaly),
+        others_anomalous=reading.normal is not None or not others,
+        anomalies=others if len(others) > 1 else (),
+        missing=missing,
+    )
+    return target, np.array([*(key != normal for key in keys), np.nan])[labels.codes], notes
+
+
+def _refuse_class_flags(reading: Reading, name: str, what: str) -> None:
+    if reading.normal is not None or (reading.anomaly is not None and what == "a quantity"):
+        flag = "--anomaly" if reading.normal is None else "--normal"
+        raise DataError(f"{flag} names a class of two, but {name!r} is read as {what}. Use --kind binary.")
+
+
+def _normal_label(table: Table, name: str, labels: pd.Categorical, spellings: dict[str, str], reading: Reading) -> str:
+    keys: list[str] = list(labels.categories)
+    normal, anomaly = (None if label is None else label_key(label) for label in (reading.normal, reading.anomaly))
+    for flag, label in (("normal", reading.normal), ("anomaly", reading.anomaly if len(keys) > 1 else None)):
+        if label is not None and label_key(label) not in keys:
+            raise DataError(f"--{flag} {label!r} is not one of the labels. {suggestion(label, keys)}")
+    if normal is not None:
+        if anomaly is not None and (anomaly == normal or len(keys) > 2):
+            raise DataError("--normal makes every other label the anomaly, so leave --anomaly out.")
+        return normal
+    if len(keys) == 1:
+        is_anomaly = keys[0] == anomaly or (anomaly is None and keys[0] in {*_ANOMALOUS, "1"})
+        return _OPPOSITES.get(keys[0], "normal") if is_anomaly else keys[0]
+    counts = np.bincount(labels.codes + 1)[1:]
     if len(keys) > 2:
-        shown = ", ".join(repr(spellings[key]) for key in keys[:8])
-        odd = int(np.argmax(labels.codes == np.argmin(np.bincount(labels.codes + 1)[1:])))
         raise DataError(
-            f"{table.name}: anomaly detection needs two labels, but {name!r} holds {len(keys)}: {shown}. "
-            f"The rarest first stands at {table.place(odd, name)}."
+            f"{table.name}: anomaly detection needs two labels, but {name!r} holds {len(keys)}: "
+            f"{', '.join(repr(spellings[key]) for key in keys[:8])}. The rarest first stands at "
+            f"{table.place(int(np.argmax(labels.codes == counts.argmin())), name)}. "
+            "--normal LABEL sets one against all the others."
         )
-    if _anomaly_index(keys, labels, anomaly) == 0:
-        keys, codes = keys[::-1], 1 - codes
-    return Target(name, "binary", tuple(spellings[key] for key in keys)), codes
-
-
-def _anomaly_index(keys: list[str], labels: pd.Categorical, anomaly: str | None) -> int:
     if anomaly is not None:
-        if label_key(anomaly) not in keys:
-            raise DataError(f"--anomaly {anomaly!r} is not one of the labels. {suggestion(anomaly, keys)}")
-        return keys.index(label_key(anomaly))
-    leaning = [(key in _ANOMALOUS) - (key in _NORMAL) for key in keys]
-    if leaning[0] != leaning[1]:
-        return int(leaning[1] > leaning[0])
-    return int(np.count_nonzero(labels.codes == 1) <= np.count_nonzero(labels.codes == 0))
+        return keys[1 - keys.index(anomaly)]
+    leaning = [(key in _NORMAL) - (key in _ANOMALOUS) for key in keys]
+    return keys[int(leaning[1] > leaning[0] if leaning[0] != leaning[1] else counts[1] > counts[0])]

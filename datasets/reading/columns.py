@@ -1,7 +1,8 @@
-"""Tells readings from the timestamps, identifiers and constants that stand beside them."""
+"""Chooses the features: tells readings from the timestamps, identifiers and constants that stand beside them."""
 
 import re
-import warnings
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,92 +10,168 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from ..errors import DataError
-from .cells import name_key
-from .header import UNNAMED
+from ..known import GIVEAWAYS, STAMPS, KnownTable
+from .blocks import UNNAMED
+from .cells import name_key, word
+from .codes import Codes, Values, find_codes, given_codes
+from .dates import DAY
+from .moments import CLOCK_PARTS, DATE_PARTS, FEWEST_ROWS_TO_JUDGE, Time, is_timestamp, part_columns
+from .numbers import Notation
+from .options import Reading
 from .table import Table
 
-TIMESTAMP = "a timestamp"
+TARGET, CLIENT, TIMESTAMP = "the target", "names the client", "a timestamp"
 
-_TIME_NAMES = {"ts", "time", "date", "datetime", "unixtime", "epoch", "createdat", "recordedat"}
+_GIVEAWAY = "gives the label away"
 _IDENTIFIER_NAME = re.compile(
     r"(?i:(^|[\W_])(id|uuid|guid)$|(device|sensor|node|mote|client|user)id$"
     r"|^(index|serial|unnamed: \d+|__index_level_\d+__)$)|[a-z](Id|ID)$"
 )
-_MOMENT = re.compile(r"\d{1,2}:\d\d|\d{1,4}([-/.])(\d{1,2}|[a-z]{3,9})\1\d{1,4}(?![.\d])|\d{1,2},? (\w{3,9},? )?\d{4}$")
-_EPOCH_SECONDS = (9e8, 4.2e9)  # 1998 to 2103
-_FEWEST_ROWS_TO_JUDGE = 20
+_LABEL_NAMES = {"label", "labels", "class", "anomaly", "isanomaly", "attack", "changepoint"}
+_CYCLE_NAMES = {*CLOCK_PARTS, "hr", "hourofday", "day", "dayofyear", "week", "month"}
+_CYCLE_LENGTHS = {12, 24, 31, 48, 52, 53, 60, 96, 144, 288, 365, 366, 1440}
+_ROWS_TO_JUDGE = 100_000
 
 
-def read_column(table: Table, name: str, numeric: bool) -> Any:
-    return table.numbers(name) if numeric else table.words(name)[0]
+@dataclass(frozen=True)
+class Column(Notation):
+    """One feature, and how its table wrote it."""
+
+    name: str
+    numeric: bool
+    worded: bool = False
+    """Whether it is a boolean that is spelt as words."""
 
 
-def read_columns(table: Table, numeric: dict[str, bool]) -> dict[str, Any]:
-    """Read columns whose types are settled already."""
-    return {name: read_column(table, table.find(name), is_number) for name, is_number in numeric.items()}
+@dataclass
+class Features:
+    values: dict[str, Any]
+    columns: list[Column]
+    left_out: dict[str, str]
+    codes: Codes
 
 
-def read_feature(table: Table, name: str) -> tuple[Any, str | None]:
-    """Return a column's values, or None and why it is no feature."""
+def timestamps(table: Table, others: Collection[str | None]) -> list[str]:
+    return [
+        name
+        for name in table.columns
+        if name not in others and not _IDENTIFIER_NAME.search(name) and is_timestamp(table, name)
+    ]
+
+
+def read_features(
+    table: Table, reading: Reading, known: KnownTable | None, roles: dict[str, str], unfit: dict[str, str], devices: Any
+) -> Features:
+    """Read the columns that --features or a known table names, or else all that hold readings.
+
+    Columns with `roles` are never features, and `unfit` ones only when named. `devices` numbers each row's device.
+    """
+    like_ton_iot = "label" in table and "type" in table and any(name in table for name in STAMPS)
+    giveaways = (*(known.giveaways if known else ()), *(GIVEAWAYS if like_ton_iot else ()))
+    left_out = dict.fromkeys(filter(None, map(table.lookup, giveaways)), _GIVEAWAY)
+    excluded = dict.fromkeys(map(table.find, reading.exclude), "named in --exclude")
+    left_out |= excluded | roles
+    spelt, reasons = {}, {}
+    if reading.features:
+        names = [name for name in map(table.find, reading.features) if name not in excluded]
+        for name in names:
+            if (reason := left_out.pop(name, CLIENT)) != CLIENT:
+                raise DataError(f"{name!r} cannot be a feature: it {'' if reason == _GIVEAWAY else 'is '}{reason}.")
+        numeric = {name: table.is_numeric(name) for name in names}
+        reasons = {name: "not among --features" for name in table.columns if name not in numeric}
+    elif known:
+        spelt = {table.find(name): name for name in known.features}
+        numeric = {name: spelt[name] not in known.text_features for name in spelt if name not in left_out}
+        reasons = {name: f"not a feature of the {reading.task} task" for name in table.columns if name not in spelt}
+        reasons |= {name: unfit[name] for name in reasons.keys() & unfit.keys()}
+    else:
+        reasons = unfit | {name: why for name in table.columns if (why := _unfit_name(name, reading))}
+        numeric = {
+            name: table.is_numeric(name) for name in table.columns if name not in left_out and name not in reasons
+        }
+        reasons |= {
+            name: "an identifier or free text" for name in numeric if not numeric[name] and _never_repeats(table, name)
+        }
+    values = {
+        name: table.numbers(name) if is_number else table.words(name)[0]
+        for name, is_number in numeric.items()
+        if name not in reasons
+    }
+    given = given_codes(reading.missing)[0]
+    own = {name: find_codes(values[name]) for name in values if numeric[name] and given is None}
+    features = Features({}, [], {}, Codes(given, frozenset().union(*own.values())))
+    for name, column in values.items():
+        feature = Column(spelt.get(name, name), numeric[name], numeric[name] and table.is_worded(name))
+        if numeric[name]:
+            missing = () if feature.worded else features.codes.of(column, own.get(name, ()))
+            table.readings(name, column, missing)
+            feature = replace(feature, **vars(replace(table.spelling.known[name], missing=missing)))
+        if not (reading.features or known) and (why := _not_a_reading(name, column, devices)):
+            reasons[name] = why
+        else:
+            features.values[feature.name] = column
+            features.columns.append(feature)
+    reasons |= left_out
+    features.left_out = {name: reasons[name] for name in table.columns if reasons.get(name, TARGET) != TARGET}
+    _refuse_featureless(table, [name for name in values if name not in reasons], features.left_out)
+    return features
+
+
+def _refuse_featureless(table: Table, names: list[str], left_out: dict[str, str]) -> None:
+    if not names:
+        reasons = "; ".join(f"{name}: {reason}" for name, reason in list(left_out.items())[:12])
+        raise DataError(f"{table.name} has no column to learn from ({reasons}). Name some with --features.")
+    if strangers := set.intersection(*(set(table.files_without(name)) for name in names)):
+        raise DataError(
+            f"{min(strangers)} has none of the features ({', '.join(names[:5])}). "
+            "The files of a folder must be tables of one kind."
+        )
+
+
+def time_columns(table: Table, stamps: Iterable[str], time: Time) -> dict[str, str]:
+    """Return the columns that only tell when a row was logged. Parts that cycle, as the hour does, tell more."""
+    parts = part_columns(table, DATE_PARTS)
+    parts = parts if len(parts) == len(DATE_PARTS) else tuple(name for name in parts if name in time.clock.columns)
+    if time.moments is not None and time.dated and np.ptp(time.moments) >= 2 * 365 * DAY:
+        parts = tuple(name for name in parts if name_key(name) != "month")
+    return dict.fromkeys(parts, "part of the date") | dict.fromkeys(stamps, TIMESTAMP)
+
+
+def _unfit_name(name: str, reading: Reading) -> str | None:
     if name.startswith(UNNAMED):
-        return None, "has no name"
-    if name_key(name) in _TIME_NAMES or "timestamp" in name_key(name):
-        return None, TIMESTAMP
-    if _IDENTIFIER_NAME.search(name):
-        return None, "an identifier"
-    if table.is_numeric(name):
-        values = table.numbers(name)
-        reason = _not_a_reading(values)
-        return (None, reason) if reason else (values, None)
-    sample = table.sample(name)
-    if sum(_MOMENT.match(cell) is not None for cell in sample) > 0.9 * len(sample):
-        return None, TIMESTAMP
-    if len(sample) >= _FEWEST_ROWS_TO_JUDGE and len(set(sample)) > 0.9 * len(sample):
-        return None, "an identifier or free text"
-    words = table.words(name)[0]
-    return (None, "constant") if words.codes.min() == words.codes.max() else (words, None)
+        return "has no name"
+    if reading.labels_optional and name_key(name) in _LABEL_NAMES:
+        return "named like a label"
+    return "an identifier" if _IDENTIFIER_NAME.search(name) else None
 
 
-def _not_a_reading(values: NDArray[np.float64]) -> str | None:
+def _never_repeats(table: Table, name: str) -> bool:
+    cells = table.sample(name)
+    return len(cells) >= FEWEST_ROWS_TO_JUDGE and len(set(map(word, cells))) > 0.9 * len(cells)
+
+
+def _not_a_reading(name: str, values: Any, devices: NDArray[Any]) -> str | None:
+    if isinstance(values, pd.Categorical):
+        return "constant" if values.codes.min() == values.codes.max() else None
     low, high = np.fmin.reduce(values), np.fmax.reduce(values)
     if np.isnan(low):
         return "empty"
     if low == high and not np.isnan(values).any():
         return "constant"
-    steps = np.diff(values[:100_000])
-    if len(steps) < _FEWEST_ROWS_TO_JUDGE:
-        return None
-    if max(np.mean(steps == 1), np.mean(steps == -1)) > 0.9:
-        return "a row counter"
-    in_epoch = any(_EPOCH_SECONDS[0] < low / unit and high / unit < _EPOCH_SECONDS[1] for unit in (1, 1e3, 1e6, 1e9))
-    return TIMESTAMP if in_epoch and np.mean(steps >= 0) > 0.95 and np.mean(steps > 0) > 0.05 else None
+    return "a row counter" if _counts_rows(name, values[:_ROWS_TO_JUDGE], devices[:_ROWS_TO_JUDGE]) else None
 
 
-def read_moments(table: Table, names: list[str]) -> NDArray[Any]:
-    """Return numbers that put the rows in order of time. Several columns, such as a date and a time, are joined."""
-    if len(names) == 1 and table.is_numeric(names[0]):
-        moments = table.numbers(names[0])
-    else:
-        first, *rest = (pd.Series(table.words(name)[0]).astype("string").str.upper() for name in names)
-        codes, texts = pd.factorize(first.str.cat(rest, sep=" ") if rest else first)
-        readings = [_parse_moments(texts, day_first) for day_first in (False, True)]
-        fewest = min(np.isnan(reading).sum() for reading in readings)
-        one, *other = [reading for reading in readings if np.isnan(reading).sum() == fewest]
-        if other and not fewest and (np.argsort(one, kind="stable") != np.argsort(other[0], kind="stable")).any():
-            raise DataError(
-                f"{table.name}, column {names[0]!r}: {texts[np.argmax(one != other[0])]!r} could have its day or its "
-                "month first. Write the dates as year-month-day."
-            )
-        moments = np.append(one, np.nan)[codes]
-    if np.isnan(moments).any():
-        raise DataError(
-            f"{table.place(int(np.argmax(np.isnan(moments))), names[0])}: the time is missing or unreadable."
-        )
-    return moments
-
-
-def _parse_moments(texts: Any, day_first: bool) -> NDArray[np.float64]:
-    with warnings.catch_warnings(action="ignore"):  # pandas remarks on the formats that it guesses
-        form = "ISO8601" if len(texts) and re.match(r"\d{4}-\d\d-", texts[0]) else None
-        moments = pd.to_datetime(texts, format=form, dayfirst=day_first, errors="coerce", utc=True)
-    return np.asarray((moments - pd.Timestamp(0, tz="UTC")).total_seconds(), np.float64)
+def _counts_rows(name: str, values: Values, devices: NDArray[Any]) -> bool:
+    """Tell whether a column goes up or down by one with each row of the table, or of its device, without cycling."""
+    if len(values) <= FEWEST_ROWS_TO_JUDGE or np.nanmax(values[:100] % 1, initial=0):
+        return False
+    for order in (np.arange(len(values)), np.argsort(devices, kind="stable")):
+        steps, same_device = np.diff(values[order]), np.diff(devices[order]) == 0
+        for step in (1, -1):
+            if np.mean(steps == step) > 0.9:
+                restarts, length = steps * step < 0, np.nanmax(values) - np.nanmin(values) + 1
+                cycles = (
+                    restarts if name_key(name) in _CYCLE_NAMES else restarts & same_device & (length in _CYCLE_LENGTHS)
+                )
+                return not cycles.any()
+    return False

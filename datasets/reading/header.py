@@ -1,8 +1,8 @@
-"""Finds a table among the titles, units, totals and empty rows that people save around it."""
+"""Finds a table among the titles, comments, units, totals and empty rows that people save around it."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from statistics import median, median_low
 from typing import Any
 
 import numpy as np
@@ -11,112 +11,151 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from ..errors import MOST_COLUMNS, DataError, refuse_above
-from .cells import BOOLEANS, MISSING_NUMBERS, looks_numeric, name_key, word
+from .blocks import UNNAMED, Block, Layout
+from .cells import BOOLEANS, MISSING_NUMBERS, match_names, plain, word
+from .dates import looks_like_moment
+from .numbers import as_number
+
+Row = Sequence[str]
 
 HEAD_ROWS = 100
-UNNAMED = "unnamed column "
+_ROWS_TO_JUDGE = 20
+_COMMENT = re.compile(r"\s*#(?!\d|N/A|[A-Z/0]+[!?])")  # not #12, nor a spreadsheet's error
+_ANNOTATION = r"^#(?: |(?:group|datatype|default)$)"
 _TOTAL = re.compile(r"(grand |sub)?(total|sum|average|mean)s?:?")
 
 
-@dataclass
-class Block:
-    """Consecutive rows of one file. `rows` numbers them as a spreadsheet would."""
+def is_comment(line: str) -> bool:
+    return _COMMENT.match(line) is not None
 
-    source: str
-    cells: Any  # a pyarrow.RecordBatch
-    rows: NDArray[np.int64]
-    notes: list[str] = field(default_factory=list)
 
-    def keep(self, mask: NDArray[np.bool_]) -> "Block":
-        return self if mask.all() else Block(self.source, self.cells.filter(mask), self.rows[mask], self.notes)
+def _is_reading(cell: str) -> bool:
+    return as_number(cell := plain(cell)) is not None or looks_like_moment(cell)
 
 
 def _is_text(cell: str) -> bool:
-    return word(cell) not in MISSING_NUMBERS and not looks_numeric(cell)
+    return word(cell) not in MISSING_NUMBERS and not _is_reading(cell)
 
 
-def find_header(head: Sequence[Sequence[str]], source: str) -> int:
-    """Return the index of the header: the first of the rows that hold the most text."""
-    filled = [sum(bool(cell.strip()) for cell in row) for row in head]
-    if not any(filled):
+def find_header(head: Sequence[Row], source: str, layout: Layout) -> tuple[int, Row, list[str]]:
+    """Return the index at which the rows of readings begin, the columns' names, and notes."""
+    filled = {index: count for index, row in enumerate(head) if (count := sum(bool(cell.strip()) for cell in row))}
+    if not filled:
         raise DataError(f"{source} is empty.")
     refuse_above(max(map(len, head)), MOST_COLUMNS, "columns", source)
+    first = next((index for index in filled if not is_comment(head[index][0])), 0)
+    usual = median(count for index, count in filled.items() if index >= first)
     # A title is narrower than the table. The first cell does not count, since an index column often has no name.
-    usual = np.median([count for count in filled if count])
-    wide = [index for index, count in enumerate(filled) if count >= max(usual - 1, min(usual, 2))]
-    text = [sum(map(_is_text, head[index][1:] or head[index])) for index in wide]
-    if not max(text):
-        raise DataError(f"{source} has no header: add a first row that names the columns.")
-    return wide[text.index(max(text))]
+    wide = [index for index, count in filled.items() if index >= first and count >= max(usual - 1, min(usual, 2))]
+    top = max(wide, key=lambda index: sum(map(_is_text, head[index][1:] or head[index])))
+    above = head[top - 1] if top - 1 in wide else []
+    if _is_header(head[top], above, [head[index] for index in wide if index > top], layout):
+        if layout.columns and not match_names(layout.columns, head[top]):
+            return top + 1, head[top], [f"{source} has a header, so its own names are used."]
+        doubt = (
+            f"{source}: row {top + 1} is taken for the header, though it holds numbers. If it is none, pass --columns."
+        )
+        return top + 1, head[top], [doubt] if 2 * sum(map(_is_reading, head[top])) >= filled[top] else []
+    width = median_low(len(head[index]) for index in wide)
+    start = min(
+        index for index in filled
+        if index in wide or (index >= first and len(head[index]) == width and any(map(_is_reading, head[index])))
+    )  # fmt: skip
+    if layout.columns:
+        used = max(column for index in wide for column, cell in enumerate(head[index], 1) if cell.strip())
+        return start, layout.names(width, used, source), []
+    for row in head[:first]:  # NumPy writes its header as a comment
+        names = row[1:] if len(row) == width + 1 and row[0].strip() == "#" else row
+        if len(names) == width and all(map(_is_text, names)):
+            return start, [names[0].lstrip("# ") or "#", *names[1:]], []
+    if width > 2 and list(head[start]) in ([str(column + shift) for column in range(width)] for shift in (0, 1)):
+        raise DataError(
+            f"{source}, row {start + 1}: {', '.join(head[start][:3])}… could be a header or readings. Put names in "
+            "its place, or pass --columns if it holds readings."
+        )
+    note = f"{source} has no header, so its columns are named 1 to {width}. --columns gives other names."
+    return start, [str(column + 1) for column in range(width)], [note]
 
 
-def column_names(header: Sequence[Any], source: str) -> list[str]:
-    refuse_above(len(header), MOST_COLUMNS, "columns", source)
-    names = [" ".join(str(cell).split()) or f"{UNNAMED}{index}" for index, cell in enumerate(header, 1)]
-    first: dict[str, int] = {}
-    for index, name in enumerate(names, 1):
-        if first.setdefault(name_key(name), index) != index:
-            raise DataError(
-                f"{source}: columns {first[name_key(name)]} and {index} are both named {name!r}. "
-                "Rename one, or add a header if the file has none."
-            )
-    return names
+def _is_header(row: Row, above: Row, below: Sequence[Row], layout: Layout) -> bool:
+    """Tell whether the row with the most text names the columns, or is one of the readings."""
+    below = [other for other in below if other != row]
+    columns = [[other[index] for other in below if index < len(other)] for index in range(len(row))]
+    over_readings = [
+        _is_text(cell)
+        for cell, column in zip(row, columns, strict=True)
+        if sum(map(_is_reading, column[:_ROWS_TO_JUDGE])) > sum(map(_is_text, column[:_ROWS_TO_JUDGE]))
+    ]
+    if any(map(_is_reading, row)) and any(map(_is_reading, above)):
+        return False
+    if 2 * sum(over_readings) > len(over_readings):
+        return True
+    recurs = any(_is_text(cell) and cell in column for cell, column in zip(row, columns, strict=True))
+    if layout.columns:
+        return bool(match_names(layout.columns, filter(_is_text, row))) and not recurs
+    return any(over_readings) or (any(map(_is_text, row[1:] or row)) and not (recurs and over_readings))
 
 
-def _rows_where(cells: Any, test: Any) -> NDArray[np.intp]:
+def _rows_where(cells: Any, test: Callable[[Any, str], Any], skip: int = 0) -> NDArray[np.intp]:
     """Return the rows for which `test(column, name)` holds in every column, giving up early."""
-    (first, *columns), (first_name, *names) = cells.columns, cells.schema.names
-    rows = np.flatnonzero(test(first, first_name).to_numpy(zero_copy_only=False))
-    for column, name in zip(columns, names, strict=True):
+    rows = np.arange(cells.num_rows)
+    columns = list(zip(cells.columns, cells.schema.names, strict=True))[skip:]
+    for column, name in sorted(columns, key=lambda pair: pa.types.is_string(pair[0].type)):  # numbers test faster
         if len(rows):
-            rows = rows[test(column.take(rows), name).to_numpy(zero_copy_only=False)]
+            holds = test(column if len(rows) == len(column) else column.take(rows), name)
+            rows = rows[holds.fill_null(False).to_numpy(zero_copy_only=False)]
     return rows
 
 
-def _is_blank(cells: Any, _name: str) -> Any:
+def _is_blank(cells: Any, _name: str = "") -> Any:
     if pa.types.is_string(cells.type):
-        return pc.match_substring_regex(cells, r"^[\s\p{Z}]*$|^[-=_]{3,}$")
+        return pc.match_substring_regex(cells, r"^[\s\p{Z}]*$|^[-=_]{3,}$").fill_null(True)
     return cells.is_null()
 
 
 def _is_name(cells: Any, name: str) -> Any:
-    if name.startswith(UNNAMED):
-        return _is_blank(cells, name)
-    return pc.equal(cells, name) if pa.types.is_string(cells.type) else pa.repeat(False, len(cells))
+    if not pa.types.is_string(cells.type):
+        return cells.is_null() if name.startswith(UNNAMED) else pa.repeat(False, len(cells))
+    return _is_blank(cells) if name.startswith(UNNAMED) else pc.equal(cells, name)
 
 
 def tidy(block: Block, first: bool, last: bool) -> Block:
     """Leave out the rows of a block that are not readings. All but empty ones are noted."""
-    keep = np.ones(len(block.rows), bool)
-    keep[_rows_where(block.cells, _is_blank)] = False
+    keep, opening = np.ones(len(block.rows), bool), block.cells[0]
 
-    def leave_out(index: int, reason: str) -> None:
-        keep[index] = False
-        block.notes.append(f"{block.source}: left out row {block.rows[index]}, which {reason}.")
+    def leave_out(rows: Any, reason: str) -> None:
+        block.notes += [f"{block.source}: left out row {row}, which {reason}." for row in block.rows[rows][keep[rows]]]
+        keep[rows] = False
 
-    def words(index: int) -> list[str]:
-        return [word(column[index].cast(pa.string()).as_py() or "") for column in block.cells.columns]
+    def cells(index: int) -> list[str]:
+        return [plain(column[index].cast(pa.string()).as_py() or "") for column in block.cells.columns]
 
-    for index in _rows_where(block.cells, _is_name):
-        leave_out(index, "repeats the header")
+    alone = _rows_where(block.cells, _is_blank, skip=1)
+    keep[alone[_is_blank(opening.take(alone)).to_numpy(zero_copy_only=False)]] = False
+    if not block.cells.schema.names[-1].isdecimal():  # or else the names may be numbers of our own
+        leave_out(_rows_where(block.cells, _is_name), "repeats the header")
+    if pa.types.is_string(opening.type) and block.cells.num_columns > 1 and keep.any():
+        hashed = pc.indices_nonzero(pc.starts_with(opening, "#")).to_numpy()
+        leave_out(hashed[pc.match_substring_regex(opening.take(hashed), _ANNOTATION).to_pylist()], "is a comment")
     kept = np.flatnonzero(keep) if first or last else np.arange(0)
     if first and len(kept) > 2:
-        top, *below = map(words, kept[:3])
-        units = [
-            _is_text(cell) and cell not in BOOLEANS and all(looks_numeric(row[column]) for row in below)
-            for column, cell in enumerate(top)
-        ]
-        if any(units) and not any(map(looks_numeric, top)):
-            leave_out(kept[0], "holds units, not readings")
-    if last:
-        for index in kept[-2:]:
-            opening = next(filter(None, words(index)), "")
-            alike = pc.sum(pc.equal(block.cells[0], block.cells[0][index])).as_py() or 0
-            if _TOTAL.fullmatch(opening) and (alike <= 2 or not words(index)[0]):
-                leave_out(index, "holds totals")
+        top, *below = map(cells, kept[:3])
+        units = {
+            name: cell.strip("[]() ")
+            for column, (name, cell) in enumerate(zip(block.cells.schema.names, top, strict=True))
+            if _is_text(cell) and word(cell) not in BOOLEANS and all(as_number(row[column]) for row in below)
+        }
+        if (units or set(top) == {"", "-"}) and not any(map(_is_reading, top)):
+            block.units = {name: unit for name, unit in units.items() if as_number(f"1 {unit}")}
+            leave_out(kept[:1], "holds units, not readings")
+    # With one column beside it, a word alone may be a row whose other cell is missing.
+    if len(alone) and keep.any() and block.cells.num_columns > (1 if _is_reading(cells(int(keep.argmax()))[0]) else 2):
+        leave_out(
+            alone[[_is_text(cell or "") for cell in opening.take(alone).cast(pa.string()).to_pylist()]],
+            "holds only a note",
+        )
+    for index in kept[-2:] if last else ():
+        alike = pc.sum(pc.equal(opening, opening[index])).as_py() or 0
+        if _TOTAL.fullmatch(word(next(filter(None, cells(index)), ""))) and (alike <= 2 or not cells(index)[0]):
+            leave_out([index], "holds totals")
     return block.keep(keep)
-
-
-def text_batch(rows: Sequence[Sequence[str]], names: list[str]) -> Any:
-    columns = [pa.array([row[index] for row in rows], pa.string()) for index in range(len(names))]
-    return pa.RecordBatch.from_arrays(columns, names)

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
+from ..errors import DataError
+
 Kind: TypeAlias = Literal["binary", "multiclass", "regression"]
 
 
@@ -30,3 +32,11 @@ class Reading:
     sort_by: str | None = None
     labels_optional: bool = False
     """Whether the table may have no target, or one label alone."""
+
+    def __post_init__(self) -> None:
+        if self.pivot and len(set(self.pivot)) != 2:
+            raise DataError("--pivot takes two columns: the one that names the quantity, and the one that holds it.")
+        if self.decimal not in (None, ".", ","):
+            raise DataError(f"--decimal takes a point or a comma, not {self.decimal!r}.")
+        if sum(map(bool, (self.client_column, self.client_per_file, self.client_per_folder))) > 1:
+            raise DataError("Choose one of --client-column, --client-per-file and --client-per-folder.")

@@ -1,148 +1,174 @@
-"""Opens files, folders and DataFrames as blocks of rows."""
+"""Opens a file, a folder, a zip or a DataFrame as blocks of rows, with the columns that their paths hold."""
 
+import bz2
 import csv
-import io
+import gzip
 import lzma
+import re
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
-from functools import partial
-from pathlib import Path
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial
+from pathlib import Path, PurePosixPath
 from typing import IO, Any, TypeAlias
+from urllib.parse import unquote
 
-import duckdb
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from fsspec.implementations.local import LocalFileSystem
-from fsspec.utils import infer_compression
 
-from ..errors import MOST_ROWS, DataError, refuse_above, suggestion
-from .delimited import Opener, read_delimited
-from .header import HEAD_ROWS, Block, column_names, find_header, text_batch, tidy
+from ..errors import DataError, suggestion
+from .blocks import Block, Layout, Opener
+from .cells import match_names
+from .text import read_text
+from .typed import DATA_FRAME, read_frame, read_parquet, read_workbook
 
 Source: TypeAlias = "str | Path | pd.DataFrame"
 
-_BLOCK_ROWS = 1 << 17
+READERS: dict[str, Callable[[Opener, str, Layout], Iterator[Block]]] = {
+    **dict.fromkeys((".csv", ".tsv", ".tab", ".jsonl", ".ndjson", ".arff"), read_text),
+    **dict.fromkeys((".parquet", ".pq"), read_parquet),
+    **dict.fromkeys((".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"), read_workbook),
+}
+_ANY_TEXT = (".txt", ".log", ".dat", ".data")  # tables only in a folder that holds no other
+_DECOMPRESSORS: dict[str, Any] = {
+    ".gz": gzip.open, ".gzip": gzip.open, ".bz2": bz2.open, ".xz": lzma.open, ".lzma": lzma.open,
+}  # fmt: skip
+_HIDDEN = re.compile(r"(^|/)(\.|~\$|__MACOSX|_SUCCESS$)")
+_WORKING_FOLDER = re.compile(r"(^|/)_[^/=]*/")  # Spark's _temporary, and the like
+_PROSE = re.compile(r"readme|licen[sc]e|changelog|notes?$", re.IGNORECASE)
 _UNREADABLE = (
-    OSError, EOFError, UnicodeError, csv.Error, lzma.LZMAError, zlib.error, zipfile.BadZipFile, duckdb.Error,
+    OSError, EOFError, UnicodeError, NotImplementedError, csv.Error, lzma.LZMAError, zlib.error, zipfile.BadZipFile,
     pa.ArrowException,
 )  # fmt: skip
 
 
-def _typed_block(batch: Any, source: str, first_row: int) -> Block:
-    """Keep numbers as they are, and spell every other type as text."""
-    columns = []
-    for column in batch.columns:
-        if pa.types.is_dictionary(column.type):
-            column = column.dictionary_decode()
-        if pa.types.is_nested(column.type) or "binary" in str(column.type):
-            column = pa.array(map(str, column.to_pylist()), pa.string())
-        elif pa.types.is_boolean(column.type):
-            column = pa.array(["False", "True"]).take(column.cast(pa.int8()))
-        numeric = pa.types.is_integer(column.type) or pa.types.is_floating(column.type)
-        columns.append(column if numeric else column.cast(pa.string()))
-    cells = pa.RecordBatch.from_arrays(columns, column_names(batch.schema.names, source))
-    return Block(source, cells, np.arange(first_row, first_row + batch.num_rows))
+@dataclass(frozen=True)
+class FileLabels:
+    """Makes a column of the files' names, if `is_label` holds for any of them."""
+
+    column: str
+    is_label: Callable[[str], bool] = bool
 
 
-def _read_frame(frame: pd.DataFrame) -> Iterator[Block]:
-    source = "the DataFrame"
-    names = column_names(list(frame.columns), source)
-    for top in range(0, len(frame), _BLOCK_ROWS):
-        columns = [column for _, column in frame.iloc[top : top + _BLOCK_ROWS].items()]
-        arrays = [pa.array(column.astype("string") if column.dtype == object else column) for column in columns]
-        yield _typed_block(pa.table(arrays, names).combine_chunks().to_batches()[0], source, top + 1)
+def source_name(source: Source) -> str:
+    return DATA_FRAME if isinstance(source, pd.DataFrame) else str(source)
 
 
-def _read_parquet(opener: Opener, source: str, limited: bool) -> Iterator[Block]:
-    from pyarrow.parquet import ParquetFile
-
-    with opener() as file:
-        parquet, done = ParquetFile(file, pre_buffer=False), 0
-        if limited:
-            refuse_above(parquet.metadata.num_rows, MOST_ROWS, "rows", source)
-        for batch in parquet.iter_batches(_BLOCK_ROWS):
-            yield _typed_block(batch, source, done + 1)
-            done += batch.num_rows
+def folder_of(source: "str | Path") -> Path:
+    """Return the folder that the names of a source's files start from."""
+    path = Path(source).expanduser().absolute()
+    return path if path.is_dir() else path.parent
 
 
-def _read_workbook(opener: Opener, source: str, _limited: bool) -> Iterator[Block]:
-    from python_calamine import CalamineError, load_workbook
-
-    try:
-        with opener() as file:
-            workbook = load_workbook(io.BytesIO(file.read()))
-        sheets = [workbook.get_sheet_by_name(name, load_merged_cells=False) for name in workbook.sheet_names]
-    except CalamineError as error:
-        raise DataError(f"{source} cannot be read as a workbook: {error}") from None
-    sheet = max(sheets, key=lambda sheet: sheet.height * sheet.width)
-    rows = [
-        [repr(cell).removesuffix(".0") if isinstance(cell, float) else str(cell) for cell in row]
-        for row in sheet.to_python(skip_empty_area=False)
-    ]
-    top = find_header(rows[:HEAD_ROWS], source)
-    cells = text_batch(rows[top + 1 :], column_names(rows[top], source))
-    notes = [f"{source}: read {sheet.name!r}, the largest of its {len(sheets)} sheets."] if len(sheets) > 1 else []
-    yield tidy(Block(source, cells, np.arange(top + 2, len(rows) + 1), notes), first=True, last=True)
-
-
-READERS: dict[str, Callable[[Opener, str, bool], Iterator[Block]]] = {
-    **dict.fromkeys((".csv", ".tsv", ".tab"), read_delimited),
-    **dict.fromkeys((".parquet", ".pq"), _read_parquet),
-    **dict.fromkeys((".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"), _read_workbook),
-}
+def _uncompressed(name: str) -> PurePosixPath:
+    path = PurePosixPath(name)
+    return PurePosixPath(path.stem) if path.suffix.lower() in _DECOMPRESSORS else path
 
 
 def _suffix(name: str) -> str:
-    name = name.lower()
-    return Path(Path(name).stem if infer_compression(name) else name).suffix
+    return _uncompressed(name).suffix.lower()
 
 
-def _is_table(name: str) -> bool:
-    hidden = any(part.startswith((".", "~$", "__MACOSX")) for part in Path(name).parts)
-    return not hidden and _suffix(name) in READERS
-
-
-def _read_file(path: Path, source: str, limited: bool) -> Iterator[Block]:
-    def open_file() -> IO[bytes]:
-        compression = infer_compression(path.name.lower())
-        file: IO[bytes] = (
-            LocalFileSystem().open(str(path.absolute()), compression=compression) if compression else path.open("rb")
-        )
-        return file
-
+@contextmanager
+def _refusing_damage(name: str) -> Iterator[None]:
     try:
-        if path.suffix.lower() != ".zip":
-            yield from READERS.get(_suffix(path.name), read_delimited)(open_file, source, limited)
-            return
-        with zipfile.ZipFile(path) as archive:
-            for name in sorted(filter(_is_table, archive.namelist())):
-                yield from READERS[_suffix(name)](partial(archive.open, name), f"{source}/{name}", limited)
+        yield
     except _UNREADABLE as error:
-        raise DataError(f"{source} cannot be read: {str(error).splitlines()[0]}") from None
+        raise DataError(f"{name} cannot be read: {(str(error) or 'it is damaged').splitlines()[0]}") from None
 
 
-def read_blocks(source: Source, limited: bool = True) -> Iterator[Block]:
-    """Yield the rows of a table, or of every table in a folder. `limited` refuses too large a file at once."""
+@contextmanager
+def _decompressed(opener: Opener, name: str) -> Iterator[IO[bytes]]:
+    with opener() as file:
+        decompress = _DECOMPRESSORS.get(PurePosixPath(name).suffix.lower())
+        # In pandas' `.parquet.gzip` the pages are compressed, not the file.
+        if decompress is None or file.peek(4)[:4] == b"PAR1":  # type: ignore[attr-defined]
+            yield file
+        else:
+            with decompress(file) as inner:
+                yield inner
+
+
+def _open_bytes(file: Path) -> IO[bytes]:
+    return file.open("rb")
+
+
+def _all_files(path: Path) -> dict[str, Opener]:
+    """Return the files in a folder and in its zips, by name."""
+    archive = lru_cache(1)(zipfile.ZipFile)
+
+    def open_member(file: Path, member: zipfile.ZipInfo) -> IO[bytes]:
+        if member.flag_bits & 1:
+            raise DataError(f"{file.name} is encrypted. Unpack it with its password, and pass the folder.")
+        return archive(file).open(member)
+
+    files: dict[str, Opener] = {}
+    paths = [file for file in path.rglob("*") if file.is_file()] if path.is_dir() else [path]
+    for name, file in sorted(
+        (file.relative_to(path if file != path else path.parent).as_posix(), file) for file in paths
+    ):
+        if file.suffix.lower() == ".zip" and (file == path or not _HIDDEN.search(name)):
+            with _refusing_damage(name):
+                members = sorted(archive(file).infolist(), key=lambda member: member.filename)
+            files |= {
+                f"{name}/{each.filename}": partial(open_member, file, each) for each in members if not each.is_dir()
+            }
+        else:
+            files[name] = partial(_open_bytes, file)
+    return files
+
+
+def _tables(path: Path) -> tuple[dict[str, Opener], list[str]]:
+    """Return the files that hold tables, and notes on the others."""
+    if not path.exists():
+        hint = suggestion(path.name, [entry.name for entry in path.parent.iterdir()] if path.parent.is_dir() else [])
+        raise DataError(f"{path} does not exist. {hint if hint.startswith('Did') else ''}".strip())
+    files = _all_files(path)
+    if list(files) == [path.name] and not path.is_dir():
+        return files, []
+    shown = [name for name in files if not _HIDDEN.search(name)]
+    data = [name for name in shown if not _WORKING_FOLDER.search(name)]
+    tables = {name: files[name] for name in data if _suffix(name) in READERS} or {
+        name: files[name] for name in data if _suffix(name) in _ANY_TEXT and not _PROSE.match(_uncompressed(name).stem)
+    }
+    if not tables:
+        raise DataError(f"{path} holds no table: no file in it ends in {', '.join([*READERS, *_ANY_TEXT])}.")
+    reasons = {name: "is in a working folder" if _WORKING_FOLDER.search(name) else "is not a table" for name in shown}
+    return tables, [f"{name} {reason}, and was passed over." for name, reason in reasons.items() if name not in tables]
+
+
+def _with_column(block: Block, name: str, cell: str | None, replacing: bool) -> Block:
+    own = match_names([name], block.cells.schema.names).get(name)
+    if own and not replacing:
+        return block
+    cells = block.cells.drop_columns([own]) if own else block.cells
+    notes = [f"The files' names stand in for their own column {own!r}."] if own else []
+    column = pa.repeat(pa.scalar(cell, pa.string()), len(block.rows))
+    return replace(block, cells=cells.append_column(name, column), notes=block.notes + notes)
+
+
+def read_blocks(source: Source, layout: Layout, labels: FileLabels | None, whole_path: bool) -> Iterator[Block]:
+    """Yield the rows of every table. Folders named `key=value` give a column, with `whole_path` those above too."""
     if isinstance(source, pd.DataFrame):
-        yield from _read_frame(source)
+        yield from read_frame(source, layout)
         return
     if not str(source):
         raise DataError("The path of the table is empty.")
-    path = Path(source).expanduser()
-    if not path.exists():
-        near = [entry.name for entry in path.parent.iterdir()] if path.parent.is_dir() else []
-        hint = suggestion(path.name, near)
-        raise DataError(f"{path} does not exist. {hint if hint.startswith('Did') else ''}".strip())
-    if not path.is_dir():
-        yield from _read_file(path, path.name, limited)
-        return
-    names = sorted(file.relative_to(path).as_posix() for file in path.rglob("*") if file.is_file())
-    if not any(map(_is_table, names)):
-        raise DataError(f"{path} holds no table: no file in it ends in {', '.join(READERS)}.")
-    for name in names:
-        if _is_table(name) or name.lower().endswith(".zip"):
-            yield from _read_file(path / name, name, limited)
-        elif not name.startswith(".") and "/." not in name:
-            yield Block(name, pa.record_batch([]), np.arange(0), [f"{name} is not a table, and was passed over."])
+    with _refusing_damage(str(source)):
+        tables, notes = _tables(Path(source).expanduser())
+    stems = {name: _uncompressed(name).stem for name in tables}
+    labels = labels if labels and any(map(labels.is_label, stems.values())) else None
+    for name, opener in tables.items():
+        folders = (folder_of(source) / name if whole_path else PurePosixPath(name)).parent.parts
+        partitions = [unquote(folder).split("=", 1) for folder in folders if "=" in folder[1:]]
+        units: dict[str, str] = {}
+        with _refusing_damage(name):
+            for block in READERS.get(_suffix(name), read_text)(partial(_decompressed, opener, name), name, layout):
+                block.units = units = units or block.units
+                for key, value in partitions:
+                    block = _with_column(block, key, None if value == "__HIVE_DEFAULT_PARTITION__" else value, False)
+                yield _with_column(block, labels.column, stems[name], replacing=True) if labels else block
+    yield Block(str(source), pa.record_batch([]), np.arange(0), notes)

@@ -1,7 +1,8 @@
 """A table whose columns are matched by name across files, and read as numbers or words on demand."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from itertools import accumulate
 from typing import Any
 
@@ -11,101 +12,78 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from ..errors import MOST_CELLS, MOST_ROWS, DataError, refuse_above, suggestion
+from ..errors import DataError, suggestion
 from ..threads import mapped
-from .cells import BOOLEANS, MISSING_NUMBERS, MISSING_WORDS, NumberFormat, decimal_evidence, name_key, word
-from .header import Block
-from .sources import Source, read_blocks
+from .blocks import Block, Layout, sample
+from .cells import BOOLEANS, MISSING_NUMBERS, level, match_names, name_key, word
+from .codes import LARGEST, Values, is_code
+from .numbers import PLAIN_NUMBER, as_number, fault, parse
+from .spelling import Part, Spelling, numbers_among
 
 _SAMPLE_CELLS = 1000
-_FEW_NUMBERS = 12
-
-
-@dataclass
-class Spelling:
-    """How each file writes its numbers, learnt from its first block. `decimal` overrides what the cells suggest."""
-
-    decimal: str | None = None
-    formats: dict[tuple[str, str], NumberFormat] = field(default_factory=dict)
-    marks: dict[str, str | None] = field(default_factory=dict)
-
-    def of(self, block: Block, name: str) -> NumberFormat:
-        if (block.source, name) not in self.formats:
-            cells = _sample(block.cells[name])
-            mark = self.decimal or decimal_evidence(cells)
-            if mark not in (".", ","):
-                if (usual := self._usual_mark(block)) is None and mark == "?":
-                    cell = next(cell for cell in cells if "," in cell)
-                    raise DataError(
-                        f"{block.source}, column {name!r}: the comma in {cell!r} could mark decimals or thousands. "
-                        "Say which with --decimal , or --decimal ."
-                    )
-                mark = usual or "."
-            self.formats[block.source, name] = NumberFormat.with_unit_of(cells, mark)
-        return self.formats[block.source, name]
-
-    def _usual_mark(self, block: Block) -> str | None:
-        if block.source not in self.marks:
-            # Dates and addresses are full of points, so only columns that then parse have a say.
-            samples = [_sample(column)[::5] for column in block.cells.columns]
-            proven = {
-                mark
-                for cells in samples
-                if (mark := decimal_evidence(cells)) in (".", ",")
-                and not len(NumberFormat.with_unit_of(cells, mark).parse(pa.array(cells))[1])
-                and any(mark in cell for cell in cells)
-            }
-            self.marks[block.source] = proven.pop() if len(proven) == 1 else None
-        return self.marks[block.source]
-
-
-def _sample(column: Any, size: int = _SAMPLE_CELLS) -> list[str]:
-    """Return words from all through a column of text, without the missing ones."""
-    if not pa.types.is_string(column.type):
-        return []
-    if len(column) > size:
-        column = column.filter(pc.greater(pc.binary_length(column), 0))
-        column = column.take(np.linspace(0, len(column) - 1, min(size, len(column))).astype(int))
-    return [cell for cell in map(word, column.drop_null().to_pylist()) if cell not in MISSING_NUMBERS]
+_FEW_NUMBERS, _FEW_UNITS = 12, 3
+_ADDRESS = re.compile(
+    r"((25[0-5]|2[0-4]\d|1?\d?\d)(\.|(:\d+)?$)){4}|[\da-f]*(:[\da-f]*){3,}|[\da-f:]*::[\da-f:]*|0x[\da-f]+"
+)
+_VALUE_NAMES = ("value", "state", "val", "reading", "measurement")
+_QUANTITY_NAMES = ("field", "entityid", "metric", "variable", "quantity", "parameter", "tag", "key", "name", "sensor")
 
 
 class Table:
-    def __init__(self, blocks: Iterable[Block], name: str, spelling: Spelling) -> None:
-        self.name, self.spelling = name, spelling
+    """Columns take their names from `expected` where they match one, and otherwise from the first file with them."""
+
+    def __init__(
+        self, blocks: Iterable[Block], name: str, spelling: Spelling, layout: Layout, expected: Sequence[str] = ()
+    ) -> None:
+        self.name, self.spelling, self.expected = name, spelling, dict.fromkeys(expected)
         self.blocks: list[Block] = []
         self.notes: list[str] = []
-        self.columns: dict[str, str] = {}
-        self._own_names: dict[str, dict[str, str]] = {}
+        self.columns: dict[str, None] = {}
+        self.coded_cells: dict[str, dict[float, int]] = {}
+        """How often each code for no reading was met in each column."""
         self.size = 0
+        self._own_names: list[dict[str, str]] = []
+        self._samples: dict[tuple[str, int], list[str]] = {}
+        headers: dict[tuple[str, ...], dict[str, str]] = {}
         for block in blocks:
             self.notes += block.notes
-            if not len(block.rows):
-                continue
-            self.blocks.append(block)
-            if block.source not in self._own_names:
-                self._own_names[block.source] = {name_key(name): name for name in block.cells.schema.names}
-                self.columns |= {
-                    key: name for key, name in self._own_names[block.source].items() if key not in self.columns
-                }
-            self.size += len(block.rows)
-            refuse_above(self.size, MOST_ROWS, "rows", name)
-            refuse_above(self.size * len(self.columns), MOST_CELLS, "cells", name)
+            if len(block.rows):
+                if (names := tuple(block.cells.schema.names)) not in headers:
+                    ours = {own: name for name, own in match_names(self.expected | self.columns, names).items()}
+                    headers[names] = {ours.get(own, own): own for own in names}
+                    self.columns |= dict.fromkeys(headers[names])
+                self.blocks.append(block)
+                self._own_names.append(headers[names])
+                self.size += len(block.rows)
+                layout.check_size(self.size, len(self.columns), name)
+
+    def lookup(self, name: str) -> str | None:
+        """Return the table's own spelling of a column's name, if it has the column."""
+        if name in self.columns or name in self.expected:
+            return name if name in self.columns else None
+        return match_names([name], self.columns).get(name)
 
     def __contains__(self, name: str) -> bool:
-        return name_key(name) in self.columns
+        return self.lookup(name) is not None
 
     def find(self, name: str) -> str:
-        """Return the table's own spelling of a column's name."""
-        if name not in self:
-            raise DataError(f"{self.name} has no column {name!r}. {suggestion(name, self.columns.values())}")
-        return self.columns[name_key(name)]
+        if (found := self.lookup(name)) is None:
+            raise DataError(
+                f"{self.name} has no column {name!r}. {self.pivot_hint(name) or suggestion(name, self.columns)}"
+            )
+        return found
+
+    def pivot_hint(self, wanted: str = "") -> str:
+        """Suggest --pivot if a column's cells name the wanted one, or else if the header is a long table's."""
+        values = next(filter(None, map(self.lookup, _VALUE_NAMES)), None)
+        holders = (name for name in self.columns if name_key(wanted) in map(name_key, set(self.sample(name))))
+        names = next(holders, None) if wanted and (values or len(self.columns) <= _FEW_NUMBERS) else None
+        names = names or (values and next(filter(None, map(self.lookup, _QUANTITY_NAMES)), None))
+        return f"If each row holds one quantity, add --pivot {names},{values or 'VALUE'}." if names else ""
 
     def files_without(self, name: str) -> list[str]:
-        return [source for source, names in self._own_names.items() if name_key(name) not in names]
-
-    def keep(self, mask: NDArray[np.bool_]) -> "Table":
-        masks = np.split(mask, np.cumsum([len(block.rows) for block in self.blocks])[:-1])
-        return Table(map(Block.keep, self.blocks, masks), self.name, self.spelling)
+        having = {block.source for block, own in self._parts(name) if own}
+        return list(dict.fromkeys(block.source for block in self.blocks if block.source not in having))
 
     def place(self, index: int, name: str) -> str:
         """Say where a cell is, for a message."""
@@ -113,86 +91,131 @@ class Table:
             if index < len(block.rows):
                 break
             index -= len(block.rows)
-        return f"{block.source}, column {name!r}, row {block.rows[index]}"
+        return f"{block.source}, column {name!r}, row {block.cell_rows.get(name, block.rows)[index]}"
+
+    def rows(self) -> NDArray[np.int64]:
+        return np.concatenate([block.rows for block in self.blocks])
 
     def files(self) -> pd.Categorical:
-        codes, sources = pd.factorize(np.array([block.source for block in self.blocks], object))
-        return pd.Categorical.from_codes(np.repeat(codes, [len(block.rows) for block in self.blocks]), sources)
+        files = pd.Categorical(sources := [block.source for block in self.blocks], list(dict.fromkeys(sources)))
+        return files.repeat([len(block.rows) for block in self.blocks])
 
-    def sample(self, name: str) -> list[str]:
-        size = max(20, _SAMPLE_CELLS // len(self.blocks))
-        return [cell for block, own in self._parts(name) if own for cell in _sample(block.cells[own], size)]
+    def cells(self, name: str) -> Any:
+        """Return a column as it was read: as text, unless it is numbers of one type throughout."""
+        parts = [
+            block.cells[own] if own else pa.nulls(len(block.rows), pa.string()) for block, own in self._parts(name)
+        ]
+        alike = len({part.type for part in parts}) == 1
+        return pa.chunked_array(parts if alike else [part.cast(pa.string()) for part in parts])
+
+    def sample(self, name: str, size: int = _SAMPLE_CELLS) -> list[str]:
+        if (name, size) not in self._samples:
+            self._samples[name, size] = sample([block.cells[own] for block, own in self._parts(name) if own], size)
+        return self._samples[name, size]
+
+    def has_true_fractions(self, name: str) -> bool:
+        """Tell whether a column holds numbers that were never text, and so have no spelling of their own."""
+        return any(
+            own and (own in block.pointed or pa.types.is_floating(block.cells[own].type))
+            for block, own in self._parts(name)
+        )
+
+    def is_worded(self, name: str) -> bool:
+        """Tell whether a column spells booleans as words."""
+        return self._has_text(name) and any(cell.casefold() in BOOLEANS for cell in set(self.sample(name)))
 
     def is_numeric(self, name: str) -> bool:
         """Tell whether a column holds numbers. A few stray words do not make it text: `numbers` will name them."""
-        if BOOLEANS.keys() & self.sample(name):  # beside on and off, standby is a third state and no slip
-            return set(self.words(name)[0].categories) <= {*BOOLEANS, "0", "1", "0.0", "1.0", *MISSING_NUMBERS}
-        size, parsed, strays = max(20, _SAMPLE_CELLS // len(self.blocks)), [np.zeros(0)], 0
+        if not self._has_text(name):
+            return True
+        if self.is_worded(name):  # beside on and off, standby is a third state and no slip
+            return set(self.words(name)[0].categories) <= {*BOOLEANS, "0", "1", *MISSING_NUMBERS}
+        cells = self.sample(name)
+        marked = [cell.lower() for cell in cells if not cell.isdecimal()]
+        if len(set(cells)) > _FEW_NUMBERS and all(map(PLAIN_NUMBER.fullmatch, marked)):
+            return True
+        if 2 * sum(_ADDRESS.fullmatch(cell) is not None for cell in marked) > len(marked):
+            return False
+        numbers = numbers_among(cells)
+        distinct = len({level(number.digits) for number in numbers})
+        units = Counter(number.unit.casefold() for number in numbers if number.unit)
+        if distinct <= 1 and len(numbers) >= len(cells) / 2:  # one number among words is a placeholder
+            words = set(self.words(name)[0].categories) - MISSING_NUMBERS
+            return all(as_number(each) and not _ADDRESS.fullmatch(each) for each in words)
+        # kW among W is a slip to be named, but 1a, 2b and 3c are words.
+        is_quantity = distinct > _FEW_NUMBERS
+        odd = 0 if is_quantity and len(units) <= _FEW_UNITS else units.total() - max(units.values(), default=0)
+        return len(cells) - len(numbers) + odd <= (len(numbers) - odd) * (1 if is_quantity else 0.05)
+
+    def numbers(self, name: str) -> Values:
+        """Read a column as numbers, with NaN for an empty or infinite one. Booleans are 0 and 1."""
+        files: dict[str, list[Part]] = defaultdict(list)
         for block, own in self._parts(name):
-            if own and (cells := _sample(block.cells[own], size)):
-                numbers, bad = self.spelling.of(block, own).parse(pa.array(cells))
-                parsed.append(numbers[~np.isnan(numbers)])
-                strays += len(bad)
-        numbers = np.concatenate(parsed)
-        return strays <= len(numbers) * (1 if len(np.unique(numbers)) > _FEW_NUMBERS else 0.05)
+            if own:
+                files[block.source].append((block, own))
+        written, numbers = self.spelling.settle(name, files), np.empty(self.size)
 
-    def numbers(self, name: str) -> NDArray[np.float64]:
-        """Read a column as numbers, with NaN where one is missing. Booleans are 0 and 1."""
-        numbers = np.empty(self.size)
-
-        def parse(part: tuple[Block, str | None, NumberFormat | None, int]) -> None:
-            block, own, written, end = part
-            if written is None:
-                numbers[end - len(block.rows) : end] = np.nan
-                return
-            parsed, bad = written.parse(block.cells[own])
+        def fill(part: tuple[tuple[Block, str | None], int]) -> None:
+            (block, own), top = part
+            out = numbers[top : top + len(block.rows)]
+            out[:], bad = parse(block.cells[own], written[block.source]) if own else (np.nan, np.arange(0))
             if len(bad):
-                cell = str(block.cells[own][bad[0]].as_py())[:60]
-                mark = f" with the decimal mark {written.decimal!r}" if "," in cell or "." in cell else ""
-                raise DataError(
-                    f"{block.source}, column {own!r}, row {block.rows[bad[0]]}: {cell!r} is not a usable number{mark}. "
-                    "Mend it, or empty the cell to mark it as missing."
-                )
-            numbers[end - len(block.rows) : end] = parsed
+                cell = block.cells[own][bad[0]].as_py()
+                raise DataError(f"{self.place(top + bad[0], name)}: {cell[:60]!r} {fault(cell, written[block.source])}")
+            if np.isinf(out).any():
+                out[np.isinf(out)] = np.nan
 
-        ends = accumulate(len(block.rows) for block in self.blocks)
-        parts = [
-            (block, own, self.spelling.of(block, own) if own else None, next(ends)) for block, own in self._parts(name)
-        ]
-        list(mapped(parse, parts))
+        tops = accumulate((len(block.rows) for block in self.blocks), initial=0)
+        list(mapped(fill, zip(self._parts(name), tops, strict=False)))
         return numbers
 
-    def words(self, name: str) -> tuple[pd.Categorical, dict[str, str]]:
-        """Read a column as sorted, normalised words. Also return the commonest spelling of each."""
+    def readings(self, name: str, numbers: Values, codes: Sequence[float]) -> Values:
+        """Blank the codes among a column's `numbers`, in place, and refuse one that is too large to learn from."""
+        for code in codes:
+            if (coded := is_code(numbers, [code])).any():
+                numbers[coded], self.coded_cells.setdefault(name, {})[code] = np.nan, int(coded.sum())
+        if np.fmax.reduce(numbers) > LARGEST or np.fmin.reduce(numbers) < -LARGEST:
+            index = int(np.argmax(np.abs(numbers) > LARGEST))
+            raise DataError(
+                f"{self.place(index, name)}: {float(numbers[index])!r} is too large: the limit is {LARGEST:g}. "
+                "If it means no reading, name it with --missing."
+            )
+        return numbers
+
+    def coded(self, name: str) -> tuple[NDArray[np.int32], Any]:
+        """Return each row's position among the column's distinct cells, and those as text."""
 
         def encode(part: tuple[Block, str | None]) -> Any:
             block, own = part
             coded = pc.dictionary_encode(block.cells[own] if own else pa.repeat("", len(block.rows)), "encode")
-            return pa.DictionaryArray.from_arrays(
-                coded.indices, coded.dictionary.cast(pa.string()).fill_null(""), safe=False
-            )
+            spellings = coded.dictionary.cast(pa.large_string()).fill_null("")
+            return pa.DictionaryArray.from_arrays(coded.indices, spellings, safe=False)
 
         coded = pa.chunked_array(list(mapped(encode, self._parts(name)))).unify_dictionaries().combine_chunks()
-        codes, spellings = coded.indices.to_numpy(), coded.dictionary.to_pylist()
-        normal = [word(spelling) for spelling in spellings]
-        commonest = {
-            normal[index]: spellings[index].strip() for index in np.argsort(-np.bincount(codes), kind="stable")[::-1]
-        }
-        levels = pd.Index(sorted(commonest.keys() - MISSING_WORDS), dtype=object)
+        return coded.indices.to_numpy(), coded.dictionary
+
+    def words(self, name: str, spell: Callable[[str], str] = level) -> tuple[pd.Categorical, dict[str, str]]:
+        """Read a column as sorted words, missing where `spell` gives "". Also return each one's commonest spelling."""
+        codes, distinct = self.coded(name)
+        spellings = distinct.to_pylist()
+        normal = list(map(spell, spellings))
+        alike = len(set(normal)) < len(normal)
+        rarest_first = np.argsort(-np.bincount(codes), kind="stable")[::-1] if alike else range(len(normal))
+        commonest = {normal[index]: spellings[index].strip() for index in rarest_first}
+        levels = pd.Index(sorted(commonest.keys() - {""}), dtype=object)
         places = levels.get_indexer(normal).astype(np.min_scalar_type(-1 - len(levels)))
         return pd.Categorical.from_codes(places[codes], levels, validate=False), commonest
 
+    def _has_text(self, name: str) -> bool:
+        return any(own and pa.types.is_string(block.cells[own].type) for block, own in self._parts(name))
+
     def _parts(self, name: str) -> list[tuple[Block, str | None]]:
-        key = name_key(name)
-        return [(block, self._own_names[block.source].get(key)) for block in self.blocks]
+        return [(block, names.get(name)) for block, names in zip(self.blocks, self._own_names, strict=True)]
 
 
-def source_name(source: Source) -> str:
-    return "the DataFrame" if isinstance(source, pd.DataFrame) else str(source)
-
-
-def read_table(source: Source, decimal: str | None = None) -> Table:
-    table = Table(read_blocks(source), source_name(source), Spelling(decimal))
-    if not table.size:
-        raise DataError(f"{table.name} has no rows of readings.")
-    return table
+def blanked(cells: Any, words: Sequence[str]) -> Any:
+    """Return a column with these words as missing cells."""
+    if not pa.types.is_string(cells.type):
+        return cells
+    spelt = pc.utf8_lower(pc.utf8_trim_whitespace(cells))
+    return pc.if_else(pc.is_in(spelt, pa.array(map(word, words))), None, cells)
