@@ -88,9 +88,8 @@ class Spelling:
         return settled
 
     def _unit(self, block: Block, own: str, name: str, numbers: Sequence[Number]) -> str | None:
-        units, known = Counter(
-            each.unit for each in numbers if each.unit or each.digits.strip("0.,")
-        )  # 0 needs no unit, self.known.get(name, Notation()).unit
+        units = Counter(each.unit for each in numbers if each.unit or each.digits.strip("0.,"))  # 0 needs no unit
+        known = self.known.get(name, Notation()).unit
         if not (unit := max(units, key=units.__getitem__, default="") or block.units.get(own)):
             return None
         if known is None:
