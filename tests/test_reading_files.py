@@ -132,6 +132,14 @@ def test_a_file_with_no_header_keeps_every_row(separator, tmp_path):
     assert "has no header" in data.notes[0]
 
 
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [(["20,5", "3,25"], [20.5, 3.25]), (["7 V", "9 V"], [7, 9]), (["a b", "c d"], ["a b", "c d"])],
+)
+def test_a_single_column_is_not_split(cells, expected, tmp_path):
+    assert read(saved(tmp_path, "\n".join(["x", *cells])), labels_optional=True).features["x"].tolist() == expected
+
+
 def test_a_first_row_with_gaps_is_no_title(tmp_path):
     data = read(saved(tmp_path, "20.5,,,,ok,\n" + "\n".join(LINES)), target="5")
     assert (len(data.y), data.features["1"][0]) == (151, 20.5)
@@ -274,6 +282,7 @@ def test_rows_keep_their_numbers_across_blocks(tmp_path, monkeypatch):
         (TEXT, {"features": ("state",)}, "is the target"),
         (TEXT, {"anomaly": "falt"}, "Did you mean 'fault'"),
         (TEXT.replace("fan", "Load"), {}, "both named"),
+        (TEXT + '"1,2,eco,on,ok,3\n' + LINES[0], {}, "row 152: a quote is opened"),
         (TEXT + "1,2,eco\n", {}, "row 152: 3 cells"),
         (TEXT + "1,1e99,eco,on,ok,3\n", {}, "column 'load', row 152: 1e.99 is too large"),
         (TEXT.replace("Fault", "ok"), {}, "only the label 'ok'"),

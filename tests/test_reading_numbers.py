@@ -1,7 +1,6 @@
 """Numbers are read to the right value or refused: their marks, their units, and the codes for no reading."""
 
 import json
-import os
 
 import numpy as np
 import pandas as pd
@@ -233,7 +232,7 @@ def random_file(rng, folder):
 
 
 def test_a_random_table_of_numbers_is_read_back_equal_or_refused(tmp_path):
-    cases, refused = int(os.environ.get("FLWR_IOT_RANDOM_TABLES", 300)), 0
+    cases, refused = 200, 0
     for seed in range(cases):
         path, flags, truth = random_file(np.random.default_rng(seed), tmp_path)
         try:

@@ -15,7 +15,8 @@ from .cells import plain
 from .header import HEAD_ROWS, Row, find_header, is_comment
 from .numbers import as_number
 
-_SEPARATORS = "\t;,| "
+_MARKS = "\t;,|"
+_ROWS_TO_JUDGE = 5
 _ATTRIBUTE = re.compile(r"""\s*@attribute\s+(?:'([^']*)'|"([^"]*)"|([^\s{]+))""", re.IGNORECASE)
 
 
@@ -44,7 +45,7 @@ def find_dialect(lines: Sequence[str], source: str, layout: Layout) -> Dialect:
         if line.startswith("#fields\t"):  # Zeek
             return Dialect(column_names(line.split("\t")[1:], source), len(comments), "\t", None, ("-", "(empty)"))
     passed = max(0, len(comments) - HEAD_ROWS // 2) if len(comments) < len(lines) else 0
-    separator = _separator([line for line in lines[len(comments) :] or lines if line.strip()])
+    separator = _separator([line for line in lines[len(comments) :] or lines if line.strip()], layout)
     head, ends = _split(lines[passed:], separator)
     start, header, notes = find_header(head, source, layout)
     skip = passed + (ends[start - 1] if start else 0)
@@ -62,18 +63,22 @@ def _split(lines: Sequence[str], separator: str) -> tuple[list[Row], list[int]]:
     return [row for row, _ in rows], [end for _, end in rows]
 
 
-def _separator(lines: Sequence[str]) -> str:
+def _separator(lines: Sequence[str], layout: Layout) -> str:
     """Return the separator that leaves the fewest others inside cells, and then finds the most numbers."""
+    title, *below = map(str.strip, lines[:_ROWS_TO_JUDGE])
+    if len(layout.columns) < 2 and not set(title) & set(_MARKS) and " " not in title and all(map(as_number, below)):
+        return ";"  # one column, whose commas and spaces are its numbers' own
     ranks = {}
-    for separator in _SEPARATORS:
+    for separator in (*_MARKS, " "):
         with suppress(csv.Error):
             rows = _split(lines, separator)[0]
             widths = Counter(map(len, rows))
             if (width := max(widths, key=lambda width: (widths[width], width))) > 1:
-                some = [row for row in rows if len(row) == width][-5:]
+                some = [row for row in rows if len(row) == width][-_ROWS_TO_JUDGE:]
                 others = [cell for row in some for cell in row if "\t" in cell or not as_number(plain(cell))]
-                strays = sum(any(mark in cell for mark in _SEPARATORS.strip(" ")) for cell in others)
-                ranks[separator] = (strays / len(some), len(others) / len(some) - width, -widths[width])
+                strays = sum(any(mark in cell for mark in _MARKS) for cell in others)
+                if separator != " " or len(others) < width * len(some):
+                    ranks[separator] = (strays / len(some), len(others) / len(some) - width, -widths[width])
     return min(ranks, key=ranks.__getitem__, default=";" if "," not in lines[0] else ",")
 
 

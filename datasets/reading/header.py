@@ -14,7 +14,7 @@ from ..errors import MOST_COLUMNS, DataError, refuse_above
 from .blocks import UNNAMED, Block, Layout
 from .cells import BOOLEANS, MISSING_NUMBERS, match_names, plain, word
 from .dates import looks_like_moment
-from .numbers import as_number
+from .numbers import PLAIN_NUMBER, as_number
 
 Row = Sequence[str]
 
@@ -34,7 +34,7 @@ def _is_reading(cell: str) -> bool:
 
 
 def _is_text(cell: str) -> bool:
-    return word(cell) not in MISSING_NUMBERS and not _is_reading(cell)
+    return not PLAIN_NUMBER.fullmatch(cell) and word(cell) not in MISSING_NUMBERS and not _is_reading(cell)
 
 
 def find_header(head: Sequence[Row], source: str, layout: Layout) -> tuple[int, Row, list[str]]:

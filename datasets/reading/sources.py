@@ -153,7 +153,8 @@ def _with_column(block: Block, name: str, cell: str | None, replacing: bool) -> 
 def read_blocks(source: Source, layout: Layout, labels: FileLabels | None, whole_path: bool) -> Iterator[Block]:
     """Yield the rows of every table. Folders named `key=value` give a column, with `whole_path` those above too."""
     if isinstance(source, pd.DataFrame):
-        yield from read_frame(source, layout)
+        with _refusing_damage(DATA_FRAME):
+            yield from read_frame(source, layout)
         return
     if not str(source):
         raise DataError("The path of the table is empty.")

@@ -15,7 +15,7 @@ from .numbers import OTHER_MARK, Notation, Number, as_number, same_unit
 Part = tuple[Block, str]
 """A block, and its own name for a column."""
 
-_SAMPLE_CELLS = 200
+_SAMPLE_CELLS = 100
 _CODES_AMONG_READINGS = 2
 
 

@@ -126,7 +126,7 @@ def _plain_types(rows: Sequence[Row], names: list[str], layout: Layout) -> dict[
             and all(map(PLAIN_NUMBER.fullmatch, cells))
             and name_key(name) not in layout.spelt
         ):
-            types[name] = pa.float64() if proven_mark(numbers_among(cells)) else pa.string()
+            types[name] = pa.float64() if any(proven_mark(numbers_among([cell])) for cell in cells) else pa.string()
     return types
 
 
@@ -217,6 +217,8 @@ class _Parser:
             count, notes = piece.skip + cells.num_rows + len(ragged), list(self.dialect.notes if piece.first else [])
             for row in ragged:
                 text, place = row.text.strip(f"{self.dialect.separator} \t"), f"row {done + row.number}"
+                if text.startswith('"') and text.count('"') % 2:
+                    raise DataError(f"{self.source}, {place}: a quote is opened and never closed: {text[:40]!r}")
                 if text and row.actual_columns > 1 and not text.startswith(self.dialect.comment):
                     raise DataError(
                         f"{self.source}, {place}: {row.actual_columns} cells, where the table has "
