@@ -2,7 +2,8 @@
 
 from .client import RebalancingClient, reply
 from .network import default_hidden, initial_weights, mlp
-from .rebalancing.rebalancer import REBALANCERS, Outcome, Rebalancer
+from .rebalancing.outcomes import Outcome
+from .rebalancing.rebalancer import REBALANCERS, Rebalancer
 from .training import Trainer, Training
 
 __all__ = [

@@ -1,8 +1,7 @@
 """A Flower `NumPyClient` that rebalances its rows and then trains."""
 
-import copy
 import zlib
-from dataclasses import replace
+from collections.abc import Mapping
 from numbers import Real
 from typing import TYPE_CHECKING, Any
 
@@ -10,10 +9,12 @@ import numpy as np
 from flwr.app import Array, ArrayRecord, Message, MetricRecord, RecordDict
 from flwr.client import NumPyClient
 from flwr.common import Scalar
+from numpy.typing import NDArray
 
+from .local_round import LocalRound
 from .rebalancing.rebalancer import RawRows, Rebalancer
 from .scoring import confusion, mean_loss
-from .training import Arrays, Rows, Trainer, Training, epoch_orders
+from .training import Arrays, Rows, Trainer, Training
 
 if TYPE_CHECKING:
     import torch
@@ -30,6 +31,8 @@ class RebalancingClient(NumPyClient):
         training: The loss, optimiser, epochs and batch size.
         seed: With `client_id` and the round, decides every random draw.
         raw: The readings behind `x`, for samplers that generate readings.
+        rows: The rows of `x` that this client trains on, by default all.
+        validation: The rows of `x` on which an algorithm may choose for this client.
 
     `fit` reports the row count before rebalancing, so copies earn no weight. Its metrics are `steps`, and
     `rebalancing`, the number of an `Outcome`.
@@ -46,19 +49,30 @@ class RebalancingClient(NumPyClient):
         seed: int = 0,
         client_id: int = 0,
         raw: RawRows | None = None,
+        rows: NDArray[Any] | None = None,
+        validation: NDArray[Any] | None = None,
     ) -> None:
         self.trainer = _as_trainer(model)
         self.training = training or Training()
-        self.seed, self.client_id = seed, client_id
-        # SMOTE would truncate the rows that it makes from integers.
-        self.x = x.tocsr().astype(np.float32, copy=False) if hasattr(x, "tocsr") else np.asarray(x, np.float32)
+        self.seed, self.client_id, self.raw = seed, client_id, raw
+        if hasattr(x, "tocsr"):
+            self.x = x.tocsr().astype(np.float32, copy=False)
+        else:  # SMOTE would truncate the rows that it makes from integers
+            self.x = x if hasattr(x, "window") else np.asarray(x, np.float32)
         self.y = np.asarray(y)
         if self.x.shape[0] != len(self.y):
             raise ValueError(f"x has {self.x.shape[0]} rows, but y has {len(self.y)}.")
+        self.rows = np.arange(len(self.y)) if rows is None else rows
+        self.validation = self.rows[:0] if validation is None else validation
         classifies = self.training.loss in ("binary", "multiclass")
         if classifies:
-            self.y = _class_indices(self.y, self.training.loss == "binary")
-        self.rebalancer = Rebalancer(self.x, self.y, sampler if classifies else None, raw)
+            self.y = self.y.reshape(len(self.y)) if self.y.size == len(self.y) else self.y
+            _check_class_indices(self.y[self.rows], self.training.loss == "binary")
+        self.rebalancer = Rebalancer(self.x, self.y, sampler if classifies else None, raw, self.rows)
+
+    def for_round(self, number: int) -> LocalRound:
+        """Return this client as an `Algorithm` sees it in one round."""
+        return LocalRound(self, number)
 
     def get_parameters(self, config: dict[str, Scalar]) -> Arrays:
         from .trainers.torch_trainer import TorchTrainer
@@ -68,31 +82,29 @@ class RebalancingClient(NumPyClient):
         return self.trainer.weights()
 
     def fit(self, parameters: Arrays, config: dict[str, Scalar]) -> tuple[Arrays, int, dict[str, Scalar]]:
-        if not len(self.y):
+        if not len(self.rows):
             return parameters, 0, {"steps": 0, "rebalancing": 0}
         # Classic strategies send no round number, but their weights differ from round to round.
         moment = config.get("server-round") or zlib.crc32(b"".join(array.tobytes() for array in parameters))
-        rng = np.random.default_rng([self.seed, int(moment), self.client_id])
-        training = self.training
-        if proximal_mu := config.get("proximal-mu", config.get("proximal_mu")):
-            training = replace(training, proximal_mu=float(proximal_mu))
-        torch_seed = int(rng.integers(1 << 63))
-        draw = self.rebalancer.draw(rng)
-        orders = epoch_orders(draw.rows, training.epochs, rng)
-        weights = self.trainer.train(parameters, draw.x, draw.y, orders, training, torch_seed)
-        steps = training.epochs * -(-len(draw.rows) // training.batch_size)
-        return weights, len(self.y), {"steps": steps, "rebalancing": int(draw.outcome)}
+        local = LocalRound(self, int(moment), pull_in(config))
+        trained = local.train({str(index): array for index, array in enumerate(parameters)})
+        return list(trained.weights.values()), local.rows, {"steps": local.steps, "rebalancing": int(local.outcome)}
 
     def evaluate(self, parameters: Arrays, config: dict[str, Scalar]) -> tuple[float, int, dict[str, Scalar]]:
         """Score the client's own rows. A detector returns counts, which pool across clients where F1 does not."""
-        if not len(self.y):
+        if not len(self.rows):
             return 0.0, 0, {}
-        outputs = self.trainer.predict(parameters, self.x)
+        outputs, y = self.trainer.predict(parameters, self.x, self.rows), self.y[self.rows]
         counts: dict[str, Scalar] = {}
         if self.training.loss == "binary":
-            cells = confusion(self.y, outputs[:, 0] > 0, 2).ravel().tolist()
+            cells = confusion(y, outputs[:, 0] > 0, 2).ravel().tolist()
             counts = dict(zip(("tn", "fp", "fn", "tp"), cells, strict=True))
-        return mean_loss(outputs, self.y, self.training.loss), len(self.y), counts
+        return mean_loss(outputs, y, self.training.loss), len(y), counts
+
+
+def pull_in(config: Mapping[str, Any]) -> float:
+    """Return the proximal term that Flower's FedProx asks for, in either API."""
+    return float(config.get("proximal-mu", config.get("proximal_mu", 0)))
 
 
 def _as_trainer(model: Any) -> Trainer:
@@ -104,46 +116,23 @@ def _as_trainer(model: Any) -> Trainer:
     return TorchTrainer(model, str(next(model.parameters()).device))
 
 
-def _class_indices(y: Any, binary: bool) -> Any:
-    y = y.reshape(len(y)) if y.size == len(y) else y
+def _check_class_indices(y: Any, binary: bool) -> None:
     if y.ndim != 1 or y.dtype.kind not in "biuf" or (y < 0).any() or (y % 1).any() or (binary and (y > 1).any()):
         wanted = "0 or 1 (for more classes, set the loss to 'multiclass')" if binary else "a class index from 0"
         raise ValueError(f"Each label must be {wanted}.")
-    return y.astype(np.int64, copy=False)
-
-
-_latest: list[tuple[list[bytes], Arrays]] = [([], [])]
-
-
-def _decode(record: ArrayRecord) -> Arrays:
-    """Every client of a process gets the same weights in a round, and comparing them is cheaper than decoding."""
-    encoded, (known, arrays) = [array.data for array in record.values()], _latest[0]
-    if encoded != known:
-        arrays = record.to_numpy_ndarrays()
-        _latest[0] = encoded, arrays
-    return [array.copy(order="K") for array in arrays]
-
-
-def _encode(array: Any, received: Array, decoded: Any) -> Array:
-    """An array like the one received can reuse its header, which takes longer to write than the data."""
-    if (array.dtype, array.shape) != (decoded.dtype, decoded.shape) or not decoded.flags.c_contiguous:
-        return Array(np.asarray(array))
-    encoded = copy.copy(received)
-    encoded.data = b"".join([received.data[: len(received.data) - array.nbytes], np.ascontiguousarray(array).data])
-    return encoded
 
 
 def reply(client: NumPyClient, message: Message) -> Message:
     """Answer a train or evaluate message of Flower's current API with any `NumPyClient`."""
     (arrays_key, arrays), *_ = message.content.array_records.items()
-    parameters = _decode(arrays)
+    parameters = arrays.to_numpy_ndarrays()
     config: dict[str, Any] = {
         key: value for part in message.content.config_records.values() for key, value in part.items()
     }
     content = RecordDict()
     if message.metadata.message_type.startswith("train"):
         weights, rows, metrics = client.fit(parameters, config)
-        encoded = [_encode(*each) for each in zip(weights, arrays.values(), parameters, strict=True)]
+        encoded = [Array(np.asarray(array)) for array in weights]
         content[arrays_key] = ArrayRecord(dict(zip(arrays, encoded, strict=True)))
     else:
         loss, rows, metrics = client.evaluate(parameters, config)

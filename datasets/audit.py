@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 from .dataset import Dataset
 from .encode import fit_encoder
 from .errors import DataError
-from .split import Indices, Split, split
+from .split import SPLITS, Request, Split
 from .statistics import describe
+from .streams import Indices, Streams
 
 _MOSTLY_SEEN = 0.2
 _MANY_CONFLICTS = 0.05
@@ -19,8 +20,12 @@ _ALMOST_PERFECT = 0.98
 _MEMORISED_GAP = 0.1
 _NEAR_CHANCE = 0.55
 _COLUMN_BINS = 256
+_NEIGHBOURS_TELL = 0.5
+_FEWEST_FLAGS, _FLAGS_NEAR_ANOMALIES = 5, 0.9
+_HANDFUL, _FEW_INCIDENTS = 20, 3
 _MOST_SAMPLED_ROWS = 50_000
 _MOST_FOREST_CELLS = 400_000
+_MOST_FOREST_COUNTS = 40_000_000
 
 
 @dataclass
@@ -31,6 +36,11 @@ class Audit:
     """Of all rows, those whose features also stand in a row with another label."""
     giveaways: dict[str, float]
     """Columns that alone predict the target almost perfectly, with their balanced accuracy or R²."""
+    second_labels: list[str] = field(default_factory=list)
+    """Columns of two values, whose rarer one stands only at or beside an anomaly."""
+    neighbours: dict[str, float] | None = None
+    """What copying the target of the nearest training row in time is worth, from 0 for chance to 1: with the `split`
+    that was used, and with a `random` one."""
     findings: list[str] = field(default_factory=list)
     quick_scores: dict[str, float | None] | None = None
     """A random forest's ROC AUC or R², on a `random` and on a `grouped` split."""
@@ -43,16 +53,30 @@ def seen_in_training(data: Dataset, train: Indices, rows: Indices) -> NDArray[np
     return np.asarray(known[np.minimum(np.searchsorted(known, wanted), len(known) - 1)] == wanted)
 
 
-def _conflicting_share(data: Dataset) -> float:
-    groups, distinct = pd.factorize(data.row_hashes)
-    label, mixed = np.empty(len(distinct), data.y.dtype), np.zeros(len(distinct), bool)
-    label[groups] = data.y
-    mixed[groups[label[groups] != data.y]] = True
+def _classes(data: Dataset) -> int:
+    return len(data.target.classes) if data.target else 0
+
+
+def _conflicting_share(data: Dataset, rows: Indices) -> float:
+    (groups, distinct), y = pd.factorize(data.row_hashes[rows]), data.y[rows]
+    label, mixed = np.empty(len(distinct)), np.zeros(len(distinct), bool)
+    label[groups] = y
+    mixed[groups[label[groups] != y]] = True
     return float(mixed[groups].mean())
 
 
 def _thinned(rows: Indices, most: int) -> Indices:
     return rows[:: 1 + len(rows) // most]
+
+
+def _skill(guesses: NDArray[Any], y: NDArray[Any], classes: int) -> float:
+    """Return the balanced accuracy, or R²."""
+    if not len(y) or not np.ptp(y) or not y.var():
+        return 0.0
+    if not classes:
+        return float(1 - np.mean((guesses - y) ** 2) / y.var())
+    rows = np.bincount(labels := y.astype(np.intp))
+    return float(np.mean(np.bincount(labels, guesses == y)[rows > 0] / rows[rows > 0]))
 
 
 def _column_score(column: pd.Series, data: Dataset, train: Indices, test: Indices) -> float:
@@ -63,46 +87,134 @@ def _column_score(column: pd.Series, data: Dataset, train: Indices, test: Indice
         values = column.to_numpy()
         edges = np.unique(np.sort(values[train])[:: max(5, len(train) // _COLUMN_BINS)])
         fitted, tested = (np.searchsorted(edges, values[rows], "right") for rows in (train, test))
-    bins, y, classes = max(fitted.max(), tested.max()) + 1, data.y[test], len(data.target.classes)
-    if y.min() == y.max() or not y.var():
-        return 0.0
+    levels, places = np.unique(np.concatenate([fitted, tested]), return_inverse=True)
+    fitted, tested, y, classes = places[: len(train)], places[len(train) :], data.y[train], _classes(data)
     if not classes:
-        means = (np.bincount(fitted, data.y[train], bins) + 1e-9 * data.y[train].mean()) / (
-            np.bincount(fitted, None, bins) + 1e-9
+        guesses = (np.bincount(fitted, y, len(levels)) + 1e-9 * y.mean()) / (
+            np.bincount(fitted, None, len(levels)) + 1e-9
         )
-        return float(1 - np.mean((means[tested] - y) ** 2) / y.var())
-    counts = np.zeros((bins, classes), np.float32)
-    np.add.at(counts, (fitted, data.y[train]), 1)
-    right = counts.argmax(axis=1)[tested] == y
-    return float(np.mean([right[y == label].mean() for label in np.unique(y)]))
+    else:
+        pairs, counts = np.unique(fitted * classes + y.astype(np.intp), return_counts=True)
+        guesses, pairs = np.zeros(len(levels)), pairs[np.argsort(counts, kind="stable")]
+        guesses[pairs // classes] = pairs % classes  # the commonest comes last, and stays
+    return _skill(guesses[tested], data.y[test], classes)
 
 
-def audit(data: Dataset, rows: Split) -> Audit:
-    """The cheap part, which every run does."""
-    scored = np.concatenate([rows.global_test, rows.holdout])
-    train, test = _thinned(rows.train, _MOST_SAMPLED_ROWS), _thinned(scored, _MOST_SAMPLED_ROWS)
-    scores = {name: _column_score(column, data, train, test) for name, column in data.features.items()}
-    result = Audit(
-        float(seen_in_training(data, rows.train, scored).mean()),
-        _conflicting_share(data) if data.target.classes else None,
-        {name: score for name, score in scores.items() if score >= _ALMOST_PERFECT},
-    )
+def _neighbours_skill(data: Dataset, streams: Streams, train: Indices, test: Indices) -> float:
+    """Guess each test row's target from the training row nearest to it in its device's stream."""
+    known, wanted = np.sort(streams.position[train]), streams.position[test]
+    after = np.minimum(np.searchsorted(known, wanted), len(known) - 1)
+    sides = known[np.stack([np.maximum(after - 1, 0), after])]
+    distance = np.where(streams.device[streams.order[sides]] == streams.device[test], np.abs(sides - wanted), np.inf)
+    nearest = streams.order[sides[distance.argmin(axis=0), np.arange(len(test))]]
+    y, classes = data.y[test], _classes(data)
+    blind = np.bincount(data.y[train].astype(np.intp)).argmax() if classes else data.y[train].mean()
+    skill = _skill(np.where(np.isfinite(distance.min(axis=0)), data.y[nearest], blind), y, classes)
+    chance = 1 / max(2, len(np.unique(y))) if classes else 0
+    return max(0.0, (skill - chance) / (1 - chance))
+
+
+def _second_labels(data: Dataset, streams: Streams) -> list[str]:
+    anomalous = data.y[streams.order] == 1
+    near = np.convolve(anomalous, np.ones(3), "same") > 0
+    beside = (
+        near.mean() < 1.2 * anomalous.mean()
+    )  # only where anomalies come in runs does being beside one say anything
+    marked, found = near if beside else anomalous, []
+    for name, column in data.features.items():
+        values = (column.cat.codes if column.dtype == "category" else column).to_numpy()
+        if len(pd.unique(values[:1000])) > 3 or len(counts := pd.Series(values).value_counts()) != 2:
+            continue
+        flagged = marked[values[streams.order] == counts.index[1]]
+        unlikely = flagged.sum() * np.log(max(marked.mean(), 1e-9)) < np.log(1e-4)
+        if (
+            len(flagged) >= _FEWEST_FLAGS
+            and flagged.mean() >= max(_FLAGS_NEAR_ANOMALIES, (1 + marked.mean()) / 2)
+            and unlikely
+        ):
+            found.append(name)
+    return found
+
+
+def _thin_evidence(data: Dataset, streams: Streams, parts: dict[str, Indices], in_order: bool) -> list[str]:
+    assert data.target is not None
+    labels, findings = data.target.classes, []
+    counts = {
+        name: np.bincount(data.y[rows].astype(np.intp), None, len(labels)) for name, rows in parts.items() if len(rows)
+    }
+    for name, held in counts.items():
+        if lacking := [repr(label) for label, rows in zip(labels, held, strict=False) if not rows]:
+            shown = ", ".join(lacking[:5]) + (f" and {len(lacking) - 5:,} more" if len(lacking) > 5 else "")
+            findings.append(f"The {name} has no row of the class {shown}, so the scores say nothing sure about it.")
+    name, rows = list(parts.items())[-1]
+    if data.target.kind == "binary" and (anomalies := int(np.sum(data.y[rows] == 1))):
+        rows = streams.in_order(rows)
+        anomalous = data.y[rows] == 1
+        incidents = int(np.sum(anomalous & (streams.breaks(rows) | ~np.roll(anomalous, 1))))
+        if anomalies < _HANDFUL or (in_order and incidents <= _FEW_INCIDENTS):
+            runs = f" in {incidents} incident{'s' * (incidents > 1)}" * in_order
+            findings.append(f"The scores rest on a handful of anomalies: the {name} has {anomalies:,} such rows{runs}.")
+    return findings
+
+
+def audit(data: Dataset, streams: Streams, splits: list[Split], in_order: bool) -> Audit:
+    """The cheap part, which every run does. With several `splits`, devices were held out in turn."""
+    first, labelled = splits[0], ~np.isnan(data.y)
+    scored = np.concatenate([first.global_test, first.holdout])
+    result = Audit(float(seen_in_training(data, first.train, scored).mean()), None, {})
+    findings, classes = result.findings, _classes(data)
     if result.seen_share >= _MOSTLY_SEEN:
-        result.findings.append(
+        findings.append(
             f"{result.seen_share:.0%} of the test rows also stand in the training rows, so a high score may be recall "
             "of seen rows. Judge by the unseen rows, or by --split grouped."
         )
-    if (result.conflicting_share or 0) >= _MANY_CONFLICTS:
-        result.findings.append(
-            f"{result.conflicting_share:.0%} of the rows have a twin with the same features and another label, "
-            "which no model can tell apart."
+    holdout = np.concatenate([split.holdout for split in splits])
+    train, validation, holdout, scored = (
+        rows[labelled[rows]] for rows in (first.train, first.global_test, holdout, scored)
+    )
+    if not len(train) or not len(scored) or data.target is None:
+        return result
+    if classes and (share := _conflicting_share(data, np.flatnonzero(labelled))) >= _MANY_CONFLICTS:
+        findings.append(
+            f"{share:.0%} of the rows have a twin with the same features and another label, which no model can tell apart."
         )
+    result.conflicting_share = share if classes else None
+    sampled = _thinned(train, _MOST_SAMPLED_ROWS), _thinned(scored, _MOST_SAMPLED_ROWS)
+    scores = {name: _column_score(column, data, *sampled) for name, column in data.features.items()}
+    result.giveaways = {name: score for name, score in scores.items() if score >= _ALMOST_PERFECT}
     for name, score in result.giveaways.items():
-        result.findings.append(
-            f"{name!r} alone predicts the target almost perfectly "
-            f"({'balanced accuracy' if data.target.classes else 'R²'} "
-            f"{score:.3f}). If a device would not know it, leave it out with --features."
+        findings.append(
+            f"{name!r} alone predicts the target almost perfectly ({'balanced accuracy' if classes else 'R²'} "
+            f"{score:.3f}). If a device would not know it, leave it out with --exclude."
         )
+    if data.target.kind == "binary":
+        result.second_labels = [name for name in _second_labels(data, streams) if name not in result.giveaways]
+    if names := result.second_labels:
+        findings.append(
+            f"{' and '.join(map(repr, names))} look{'s' * (len(names) == 1)} like part of the label: the rarer value "
+            f"stands only at or beside anomalies. If a device would not know that, add --exclude {','.join(names)}."
+        )
+    known = np.flatnonzero(labelled)
+    drawn = np.random.default_rng(0).random(len(known)) < min(0.2, _MOST_SAMPLED_ROWS / len(known))
+    result.neighbours = {
+        "split": _neighbours_skill(data, streams, train, sampled[1]),
+        "random": _neighbours_skill(data, streams, known[~drawn], known[drawn])
+        if 0 < drawn.sum() < len(known)
+        else 0.0,
+    }
+    if result.neighbours["split"] >= _NEIGHBOURS_TELL and len(scored) >= 2 * _HANDFUL:
+        advice = (
+            "The gaps are short for this table"
+            if in_order
+            else "Test on later rows or new devices with --split time or client"
+        )
+        findings.append(
+            f"Neighbouring rows give the target away: copying the nearest training row goes "
+            f"{result.neighbours['split']:.0%} of the way from chance to a perfect score. {advice}."
+        )
+    if classes:
+        parts = {"training set": train, "global test set": validation} | ({"hold-out": holdout} if len(holdout) else {})
+        findings += _thin_evidence(data, streams, parts, in_order)
     return result
 
 
@@ -110,19 +222,23 @@ def _forest_score(data: Dataset, method: str, rng: np.random.Generator) -> float
     from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
     from sklearn.metrics import roc_auc_score
 
+    everything, classes = np.arange(len(data.y)), _classes(data)
+    streams = Streams.of(0 * everything, None)
     try:
-        rows = split(data, method, 0.2, 0, rng=rng)
+        rows = SPLITS[method](Request(data, streams, everything, data.y, classes, 0.2, 0, 0, rng))
     except DataError:  # too few distinct rows to keep apart
         return None
     train, test = rows.train, rows.global_test
-    if data.y[test].min() == data.y[test].max():
+    if not len(test) or not np.ptp(data.y[test]):
         return None
     x = np.clip(fit_encoder(describe(data.features, train)).compact(data.features), -1e30, 1e30)
     settings: dict[str, Any] = {"n_estimators": 24, "max_features": "sqrt", "n_jobs": -1, "random_state": 0}
-    if not data.target.classes:
+    if not classes:
         return float(RandomForestRegressor(**settings).fit(x[train], data.y[train]).score(x[test], data.y[test]))
-    forest = RandomForestClassifier(**settings).fit(x[train], data.y[train])
-    columns = dict(zip(forest.classes_, forest.predict_proba(x[test]).T, strict=True))
+    # Each node of each tree holds a count for every class.
+    leaves = _MOST_FOREST_COUNTS // (2 * settings["n_estimators"] * classes)
+    forest = RandomForestClassifier(**settings, max_leaf_nodes=leaves if leaves < len(train) else None)
+    columns = dict(zip(forest.fit(x[train], data.y[train]).classes_, forest.predict_proba(x[test]).T, strict=True))
     areas = [
         roc_auc_score(data.y[test] == label, columns[label]) for label in np.unique(data.y[test]) if label in columns
     ]
@@ -132,22 +248,22 @@ def _forest_score(data: Dataset, method: str, rng: np.random.Generator) -> float
 def _sample(data: Dataset, rng: np.random.Generator) -> Dataset:
     """Thin a large table, keeping equal rows together so that their repetition still shows."""
     most = min(2 * _MOST_SAMPLED_ROWS, _MOST_FOREST_CELLS // int(np.sqrt(data.features.shape[1]) + 2))
-    rows = np.arange(len(data.y))
-    if (
-        len(rows) > most
-        and len(whole := np.flatnonzero(data.row_hashes % np.uint64(1 + len(rows) // most) == 0)) > most // 4
-    ):
-        rows = whole
-    rows = np.sort(rng.permutation(rows)[:most])
-    return Dataset(data.features.iloc[rows], data.y[rows], data.target)
+    most = min(most, _MOST_FOREST_COUNTS // 2 // max(1, _classes(data)))
+    rows = np.flatnonzero(~np.isnan(data.y))
+    if len(rows) > most:
+        whole = rows[data.row_hashes[rows] % np.uint64(1 + len(rows) // most) == 0]
+        rows = whole if len(whole) > most // 4 else rows
+    return data.take(np.sort(rng.permutation(rows)[:most]))
 
 
-def full_audit(data: Dataset, rows: Split, rng: np.random.Generator) -> Audit:
+def add_quick_model(result: Audit, data: Dataset, rng: np.random.Generator) -> None:
     """Also train a quick centralised model, on a random split and on one that keeps equal rows together."""
-    result, sample = audit(data, rows), _sample(data, rng)
+    if np.isnan(data.y).all():
+        return
+    sample = _sample(data, rng)
     result.quick_scores = {method: _forest_score(sample, method, rng) for method in ("random", "grouped")}
     random, grouped = result.quick_scores.values()
-    name, chance = ("ROC AUC", _NEAR_CHANCE) if data.target.classes else ("R²", 0.05)
+    name, chance = ("ROC AUC", _NEAR_CHANCE) if _classes(data) else ("R²", 0.05)
     learns = random is not None and random >= chance
     result.memorised = (
         learns
@@ -165,4 +281,3 @@ def full_audit(data: Dataset, rows: Split, rng: np.random.Generator) -> Audit:
         result.findings.insert(
             0, f"Near chance: a quick model has {name} {random:.3f}, so these features hardly tell the target."
         )
-    return result

@@ -33,7 +33,7 @@ __all__ = ["Column", "Dataset", "Reading", "Schema", "Source", "blocks_like", "j
 NO_CLIENT = ""
 """The owner of a row that names none, in a table that is read like another."""
 _MOST_NOTES = 12
-_BY_ROW = ("y", "rows", "files", "owners", "moments")
+_BY_ROW = ("y", "rows", "files", "owners", "moments", "has_new_label")
 
 
 class Schema(BaseModel):
@@ -75,6 +75,7 @@ class Dataset:
     """Columns that are no features, but that a partition sorts by."""
     new_labels: dict[str, int] = field(default_factory=dict)
     """The labels that the schema does not know, with their numbers of rows."""
+    has_new_label: NDArray[np.bool_] | None = None
 
     @property
     def target(self) -> Target | None:
@@ -273,8 +274,10 @@ class _Like:
                 owners = owners.add_categories(NO_CLIENT).fillna(NO_CLIENT)
         else:
             owners = owners_by_path(table, self.opening.source, reading, self.path_clients)
-        data = _dataset(table, schema, values, y, owners, self._time(table))
-        data.task, data.new_labels = reading.task, new
+        data = _dataset(
+            table, schema, values, np.where(np.isinf(y), np.nan, y) if new else y, owners, self._time(table)
+        )
+        data.task, data.new_labels, data.has_new_label = reading.task, new, np.isinf(y) if new else None
         return data
 
     def _feature(self, table: Table, column: Column) -> Any:

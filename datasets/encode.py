@@ -11,7 +11,7 @@ from pydantic import BaseModel, Field
 from .errors import MOST_INPUTS, DataError, refuse_above
 from .known import REGISTER_RANGE
 from .reading.cells import name_key
-from .statistics import Numbers, Statistics, Words
+from .statistics import FEWEST_ROWS, Numbers, Statistics, Words
 from .threads import mapped
 
 MOST_LEVELS = 256
@@ -112,11 +112,26 @@ class Encoder(BaseModel):
         ]
         return np.array(columns, np.float64).T  # stored by column, which is how `expand` reads it
 
-    def expand(self, values: Values) -> Any:
-        """Return float32 inputs: a CSR matrix where most would be zero, and otherwise an array."""
+    @cached_property
+    def standard(self) -> dict[int, Standard]:
+        """The features that are standardised numbers, by their place."""
+        return {place: feature for place, feature in enumerate(self.features) if isinstance(feature, Standard)}
+
+    def deviations(self, values: Values) -> Values:
+        """Return the standardised numbers alone, with NaN for missing ones."""
+        features = self.standard.values()
+        return np.asarray((values[:, list(self.standard)] - [f.mean for f in features]) / [f.scale for f in features])
+
+    def expand(self, values: Values, more: NDArray[np.float32] | None = None) -> Any:
+        """Return float32 inputs, followed by `more`: a CSR matrix where that saves work, and otherwise an array."""
         filled = sum(len(feature.entries(values[:0, 0])) for feature in self.features)
-        inputs = np.empty((len(values), filled), np.float32)
+        added = 0 if more is None else more.shape[1]
+        inputs = np.empty((len(values), filled + added), np.float32)
         places = np.empty(inputs.shape, np.int32) if filled < self.width else None
+        if more is not None:
+            inputs[:, filled:] = more
+            if places is not None:
+                places[:, filled:] = np.arange(self.width, self.width + added)
 
         def fill(top: int) -> None:
             rows, slot, offset = slice(top, top + _ROWS_AT_ONCE), 0, 0
@@ -133,34 +148,37 @@ class Encoder(BaseModel):
             return inputs
         from scipy.sparse import csr_matrix
 
-        starts = np.arange(0, inputs.size + 1, filled, dtype=np.int32 if inputs.size < 1 << 31 else np.int64)
-        matrix = csr_matrix((inputs.ravel(), places.ravel(), starts), shape=(len(values), self.width))
+        starts = np.arange(0, inputs.size + 1, filled + added, dtype=np.int32 if inputs.size < 1 << 31 else np.int64)
+        matrix = csr_matrix((inputs.ravel(), places.ravel(), starts), shape=(len(values), self.width + added))
         return matrix if filled < _SPARSE_BELOW * self.width else matrix.toarray()
 
 
 def fit_encoder(statistics: Statistics, bin_size: int = 0, quantiles: bool = False) -> Encoder:
     """Put numbers in bins of `bin_size`, or standardise them, with `quantiles` as knots if asked."""
     features: list[Standard | Bins | Categories] = []
-    for name in sorted(statistics, key=name_key):  # so that the order of a file's columns changes nothing
+    for name in sorted(
+        statistics, key=lambda name: (name_key(name), name)
+    ):  # so that the order of a file's columns changes nothing
         column = statistics[name]
         if isinstance(column, Words):
             commonest = sorted(column.counts, key=lambda level: (-column.counts[level], level))[:MOST_LEVELS]
             features.append(Categories(name=name, levels=sorted(commonest) + [""] * bool(column.missing)))
         elif bin_size:
-            if column.count and not 0 <= column.quantiles[0] <= column.quantiles[-1] < REGISTER_RANGE:
+            if column.beyond_registers:
                 raise DataError(
-                    f"{name!r} runs from {column.quantiles[0]:g} to {column.quantiles[-1]:g}, but bins cover 0 to "
+                    f"{name!r} has {column.beyond_registers:,} readings outside what bins cover, which is 0 to "
                     f"{REGISTER_RANGE - 1:,}. Pass --bin-size 0 to standardise it."
                 )
             features.append(Bins(name=name, size=bin_size))
         else:
-            constant = not column.count or column.quantiles[0] == column.quantiles[-1]
-            scale = 1.0 if constant else column.variance**0.5 or 1.0
+            scale = column.variance**0.5 or 1.0
             knots = _knots(column, len(statistics)) if quantiles else []
             features.append(
                 Standard(name=name, mean=column.mean, scale=scale, flags_missing=column.missing > 0, knots=knots)
             )
     encoder = Encoder(features=features)
+    if not encoder.width:
+        raise DataError(f"No word of the features stands in {FEWEST_ROWS} training rows, so there is nothing to go by.")
     refuse_above(
         encoder.width, MOST_INPUTS, "inputs", "The encoded table", "Use fewer --features, or a larger --bin-size."
     )

@@ -5,7 +5,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .split import Indices
+from .errors import refuse_above
+from .streams import Indices
+
+MOST_COPIES = 200_000_000
 
 
 def _edge_rows(values: NDArray[Any], count: int) -> Indices:
@@ -20,11 +23,15 @@ def exchange(values: NDArray[Any], parts: list[Indices], count: int) -> tuple[li
     Return the clients' rows afterwards, and the number of rows that left their owner.
     """
     offered = np.concatenate([rows[_edge_rows(values[rows], count)] for rows in parts if len(rows)])
+    refuse_above(
+        len(offered) * len(parts), MOST_COPIES, "rows on offer to clients", "This --exchange", "Share fewer rows."
+    )
+    edges, offered = values[offered], offered.astype(np.int32)
     widened, taken = [], np.zeros(len(offered), bool)
     for rows in parts:
         if len(rows):
             own = values[rows]
-            outside = ((values[offered] < np.fmin.reduce(own)) | (values[offered] > np.fmax.reduce(own))).any(axis=1)
-            rows, taken = np.concatenate([rows, offered[outside]]), taken | outside
+            outside = ((edges < np.fmin.reduce(own)) | (edges > np.fmax.reduce(own))).any(axis=1)
+            rows, taken = np.concatenate([rows, offered[outside]], dtype=np.int32), taken | outside
         widened.append(rows)
     return widened, int(taken.sum())

@@ -3,7 +3,7 @@
 import math
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,9 +11,13 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from .dataset import Dataset
+from .encode import fit_encoder
 from .errors import DataError, suggestion
+from .fleet import ClientData
 from .reading.cells import name_key
-from .split import Indices
+from .split import Split
+from .statistics import describe
+from .streams import Indices, Streams
 
 SMOTE_ROWS = 6  # a row and its five neighbours
 _TARGET_BANDS = 10
@@ -28,11 +32,19 @@ class Request:
     rng: np.random.Generator
     alpha: float
     shards: int
-    column: str | None
+    column: str
+    labelled: bool
+    """Whether a partitioner may look at the targets."""
+
+    @property
+    def classes(self) -> int:
+        return len(self.data.target.classes) if self.labelled and self.data.target else 0
 
     @property
     def y(self) -> NDArray[Any]:
-        return self.data.y[self.rows]
+        if not self.labelled:
+            raise DataError("This --partition shares the rows by their labels, which a run without labels cannot use.")
+        return self.data.y[self.rows].astype(np.int64 if self.classes else float)
 
     def shuffled(self) -> Indices:
         return self.rng.permutation(len(self.rows))
@@ -45,7 +57,7 @@ class Request:
     def strata(self) -> list[Indices]:
         """Return the shuffled rows of each class, or of each tenth of a regression's target."""
         order = self.in_order_of(self.y)
-        if not self.data.target.classes:
+        if not self.classes:
             return [self.rng.permutation(band) for band in np.array_split(order, _TARGET_BANDS)]
         return [rows for rows in np.split(order, np.cumsum(np.bincount(self.y))[:-1]) if len(rows)]
 
@@ -76,7 +88,7 @@ def hetero(request: Request) -> Indices:
     """The paper's: each client in turn takes a Gaussian draw's smaller tail as its share of the rows still left."""
     tails = np.array([math.erfc(abs(z) / math.sqrt(2)) / 2 for z in request.rng.standard_normal(request.clients)])
     shares = tails * np.cumprod(np.append(1, 1 - tails[:-1]))
-    groups = request.strata() if request.data.target.classes else [request.shuffled()]
+    groups = request.strata() if request.classes else [request.shuffled()]
     largest = max(groups, key=len)
     counts, turn = [], 0
     for rows in groups:
@@ -117,15 +129,26 @@ def shards(request: Request) -> Indices:
     return (request.rng.permutation(count) % request.clients)[_equal_runs(request.in_order_of(request.y), count)]
 
 
+def _sort_key(request: Request) -> NDArray[Any]:
+    data = request.data
+    if not request.column or (data.target and name_key(request.column) == name_key(data.target.name)):
+        return request.y
+    columns = {**dict(data.features.items()), **data.sort_keys}
+    for name, column in columns.items():
+        if name_key(name) == name_key(request.column):
+            values = pd.Categorical(column).codes if column.dtype == "category" else np.asarray(column)
+            return np.asarray(values[request.rows])
+    raise DataError(f"There is no column {request.column!r} to sort by. {suggestion(request.column, columns)}")
+
+
 def sorted_by(request: Request) -> Indices:
     """Each client holds its own range of one column, by default the target."""
-    data, wanted = request.data, name_key(request.column or request.data.target.name)
-    columns = {data.target.name: data.y, **dict(data.features.items()), **data.sort_keys}
-    for name, column in columns.items():
-        if name_key(name) == wanted:
-            values = pd.Categorical(column).codes if column.dtype == "category" else np.asarray(column)
-            return _equal_runs(request.in_order_of(values[request.rows]), request.clients)
-    raise DataError(f"There is no column {request.column!r} to sort by. {suggestion(str(request.column), columns)}")
+    return _equal_runs(request.in_order_of(_sort_key(request)), request.clients)
+
+
+def _encoded(request: Request, rows: Indices) -> Any:
+    encoder = fit_encoder(describe(request.data.features, request.rows))
+    return encoder.expand(encoder.compact(request.data.features.iloc[rows]))
 
 
 def clusters(request: Request) -> Indices:
@@ -133,17 +156,12 @@ def clusters(request: Request) -> Indices:
     from sklearn.cluster import KMeans
     from threadpoolctl import threadpool_limits
 
-    from .encode import fit_encoder
-    from .statistics import describe
-
     distinct = len(pd.unique(request.data.row_hashes[request.rows]))
     if distinct < request.clients:
         raise DataError(
             f"The training rows hold {distinct:,} distinct readings: too few for {request.clients:,} clusters."
         )
-    features = request.data.features.iloc[request.rows]
-    encoder = fit_encoder(describe(features))
-    x = encoder.expand(encoder.compact(features))
+    x = _encoded(request, request.rows)
     sample = request.shuffled()[: max(_MOST_CLUSTERED_ROWS, 5 * request.clients)]
     with threadpool_limits(1), warnings.catch_warnings(action="ignore"):  # a cluster may end up empty
         start = "k-means++" if request.clients <= 1000 else "random"
@@ -153,7 +171,7 @@ def clusters(request: Request) -> Indices:
 
 def by_column(request: Request) -> Indices:
     if request.data.owners is None:
-        raise DataError("--partition column needs --client-column or --client-per-file.")
+        raise DataError("--partition column needs a table that names its clients, as with --client-column.")
     return np.asarray(request.data.owners.codes[request.rows], np.intp)
 
 
@@ -170,20 +188,44 @@ PARTITIONS: dict[str, Callable[[Request], Indices]] = {
 }
 
 
-def partition(
-    data: Dataset,
-    rows: Indices,
-    clients: int,
-    method: str = "iid",
-    *,
-    rng: np.random.Generator,
-    alpha: float = 0.5,
-    shards: int = 2,
-    column: str | None = None,
-) -> list[Indices]:
-    """Give each of `rows` to exactly one client, by a method of `PARTITIONS`."""
-    if clients > len(rows) and method != "column":
-        raise DataError(f"{len(rows):,} training rows cannot be shared among {clients:,} clients.")
-    owner = PARTITIONS[method](Request(data, rows, clients, rng, alpha, shards, column))
-    order = np.argsort(owner.astype(np.min_scalar_type(clients)), kind="stable")
-    return np.split(rows[order], np.cumsum(np.bincount(owner, minlength=clients))[:-1])
+def _like_training_rows(request: Request, method: str, owner: Indices, rows: Indices) -> Indices:
+    """Give each of `rows` to the client of a training row like it, so that a client is tested on what it would see."""
+    others = replace(request, rows=rows)
+    if method == "column":
+        return by_column(others)
+    if method == "clusters":
+        from sklearn.metrics import pairwise_distances_argmin
+
+        sample = request.shuffled()[: max(2000, 5 * request.clients)]
+        return np.asarray(
+            owner[sample][
+                pairwise_distances_argmin(*(_encoded(request, each) for each in (rows, request.rows[sample])))
+            ]
+        )
+    draws = request.rng.random(len(rows))
+    if method in ("iid", "quantity") or (method != "sorted" and not request.labelled):
+        return owner[(draws * len(owner)).astype(np.intp)]
+    known, wanted = (_sort_key(each) if method == "sorted" else each.y for each in (request, others))
+    order = np.argsort(known, kind="stable")
+    first, last = (np.searchsorted(known[order], wanted, side) for side in ("left", "right"))
+    return owner[order[np.minimum(first + (draws * (last - first)).astype(np.intp), len(owner) - 1)]]
+
+
+def share_out(request: Request, method: str, split: Split, streams: Streams) -> list[ClientData]:
+    """Give each row of the split to exactly one client. `request.rows` are its training rows."""
+    if request.clients > len(request.rows) and method != "column":
+        raise DataError(f"{len(request.rows):,} training rows cannot be shared among {request.clients:,} clients.")
+    owner = PARTITIONS[method](request)
+
+    def grouped(rows: Indices, owners: Indices) -> list[Indices]:
+        in_time = np.argsort(streams.position[rows], kind="stable")
+        order = in_time[np.argsort(owners[in_time].astype(np.min_scalar_type(request.clients)), kind="stable")]
+        return np.split(rows[order], np.cumsum(np.bincount(owners, minlength=request.clients))[:-1])
+
+    held = [
+        grouped(rows, _like_training_rows(request, method, owner, rows) if len(rows) else rows)
+        for rows in (split.global_test, split.holdout)
+    ]
+    owners = request.data.owners
+    names = owners.categories if method == "column" and owners is not None else range(request.clients)
+    return list(map(ClientData, map(str, names), grouped(request.rows, owner), *held))

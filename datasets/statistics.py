@@ -9,10 +9,13 @@ import pandas as pd
 from numpy.typing import NDArray
 from pydantic import BaseModel
 
+from .known import REGISTER_RANGE
 from .threads import mapped
 
-_QUANTILES = 129
-_ROWS_A_QUANTILE = 5
+FEWEST_ROWS = 5
+"""Nothing that is shared stands for fewer rows, so that none of it is a single reading."""
+
+_GROUPS = 129
 _MOST_SKETCHED_ROWS = 200_000
 
 
@@ -22,22 +25,29 @@ class Numbers(BaseModel):
     missing: int = 0
     mean: float = 0.0
     variance: float = 0.0
+    beyond_registers: int = 0
+    """How many readings a 16-bit register could not hold."""
     quantiles: list[float] = []
-    """Evenly spaced, from the least value to the greatest."""
+    """The means of equal groups of the sorted readings."""
 
     @classmethod
     def of(cls, values: NDArray[Any]) -> "Numbers":
         absent = np.isnan(values)
         present = values[~absent] if absent.any() else values
-        if not len(present):
-            return cls(missing=len(values))
-        sample = np.sort(present[:: 1 + len(present) // _MOST_SKETCHED_ROWS])
-        points = min(_QUANTILES, 2 + len(present) // _ROWS_A_QUANTILE)
-        quantiles = sample[np.linspace(0, len(sample) - 1, points).round().astype(int)]
-        quantiles[[0, -1]] = present.min(), present.max()
+        missing = len(values) - len(present)
+        if len(present) < FEWEST_ROWS:
+            return cls(missing=missing)
+        sample, low, high = np.sort(present[:: 1 + len(present) // _MOST_SKETCHED_ROWS]), present.min(), present.max()
+        edges = np.linspace(0, len(sample), min(_GROUPS, len(sample) // FEWEST_ROWS) + 1).astype(int)
+        # Summed from each group's first reading, so that a group of equal readings has just their value.
+        above_first = sample - np.repeat(sample[edges[:-1]], np.diff(edges))
+        means = sample[edges[:-1]] + np.add.reduceat(above_first, edges[:-1]) / np.diff(edges)
+        beyond = (
+            0 if 0 <= low <= high < REGISTER_RANGE else np.count_nonzero((present < 0) | (present >= REGISTER_RANGE))
+        )
         return cls(
-            count=len(present), missing=len(values) - len(present), mean=present.mean(), variance=present.var(),
-            quantiles=quantiles.tolist(),
+            count=len(present), missing=missing, mean=present.mean() if low < high else low,
+            variance=present.var() if low < high else 0, beyond_registers=int(beyond), quantiles=means.tolist(),
         )  # fmt: skip
 
     @classmethod
@@ -46,12 +56,15 @@ class Numbers(BaseModel):
         if not parts:
             return cls(missing=missing)
         counts = [part.count for part in parts]
-        mean = np.average([part.mean for part in parts], weights=counts)
+        mean = parts[0].mean + np.average([part.mean - parts[0].mean for part in parts], weights=counts)
         variance = np.average([part.variance + (part.mean - mean) ** 2 for part in parts], weights=counts)
         points = np.concatenate([part.quantiles for part in parts])
         weights = np.concatenate([np.full(len(part.quantiles), part.count / len(part.quantiles)) for part in parts])
-        quantiles = np.quantile(points, np.linspace(0, 1, _QUANTILES), weights=weights, method="inverted_cdf")
-        return cls(count=sum(counts), missing=missing, mean=mean, variance=variance, quantiles=quantiles.tolist())
+        quantiles = np.quantile(points, np.linspace(0, 1, _GROUPS), weights=weights, method="inverted_cdf")
+        return cls(
+            count=sum(counts), missing=missing, mean=mean, variance=variance, quantiles=quantiles.tolist(),
+            beyond_registers=sum(part.beyond_registers for part in parts),
+        )  # fmt: skip
 
 
 class Words(BaseModel):
@@ -62,7 +75,7 @@ class Words(BaseModel):
     @classmethod
     def of(cls, column: pd.Series) -> "Words":
         counts = column.value_counts(sort=False)
-        return cls(counts=counts[counts > 0].to_dict(), missing=len(column) - counts.sum())
+        return cls(counts=counts[counts >= FEWEST_ROWS].to_dict(), missing=len(column) - counts.sum())
 
     @classmethod
     def merge(cls, parts: Sequence["Words"]) -> "Words":

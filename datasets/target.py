@@ -40,7 +40,7 @@ class Target(Notation):
         return label_key(label) in {*map(label_key, (*self.classes, *self.anomalies)), *plainly}
 
     def read(self, table: Table) -> tuple[Values, dict[str, int]]:
-        """Read this target from another table, with NaN where it is missing or new. Also count each new label."""
+        """Read this target from another table, with NaN where it is missing and infinity where it is new. Count those."""
         if self.kind == "regression":
             return table.readings(self.name, table.numbers(self.name), self.missing), {}
         labels, spellings = _labels(table, self.name)
@@ -48,9 +48,9 @@ class Target(Notation):
         known = {label_key(label): index for index, label in enumerate(self.classes)}
         if table.has_true_fractions(self.name):  # 0.50 has become 0.5
             known = {repr(_value(key)): index for key, index in known.items() if "." in key} | known
-        other = 1 if self.others_anomalous else np.nan
+        other = 1 if self.others_anomalous else np.inf
         indices = np.array([*(known.get(key, other) for key in labels.categories), np.nan])
-        new = labels.value_counts()[np.isnan(indices[:-1])] if np.isnan(indices[:-1]).any() else {}
+        new = labels.value_counts()[np.isinf(indices[:-1])] if np.isinf(indices).any() else {}
         return indices[labels.codes], {spellings[key]: int(rows) for key, rows in new.items()}
 
 

@@ -7,14 +7,13 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from .config import Config
-    from .datasets import DataError
-    from .errors import RunFailedError, SettingsError
+    from .errors import DataError, RunFailedError, SettingsError
+    from .exports import export
     from .inspection import inspect
-    from .onnx_export import export
     from .prediction import predict
-    from .results import Results
+    from .settings.config import Config
     from .simulation import resume, simulate
+    from .store.results import Results
     from .studies import study
 
 __all__ = [
@@ -23,8 +22,8 @@ __all__ = [
 ]  # fmt: skip
 
 _MODULES = {
-    "Config": "config", "DataError": "datasets", "Results": "results", "RunFailedError": "errors",
-    "SettingsError": "errors", "export": "onnx_export", "inspect": "inspection", "predict": "prediction",
+    "Config": "settings.config", "DataError": "errors", "Results": "store.results", "RunFailedError": "errors",
+    "SettingsError": "errors", "export": "exports", "inspect": "inspection", "predict": "prediction",
     "resume": "simulation", "simulate": "simulation", "study": "studies",
 }  # fmt: skip
 

@@ -13,22 +13,25 @@ from typing import Annotated, Any, Literal
 import click
 import typer
 
-from .config import DATA, FEDERATION, Config, flag, read_settings
-from .errors import LOG, RunFailedError, SettingsError
+from .errors import LOG, DataError, RunFailedError, SettingsError
+from .settings.config import FEDERATION, PATHS, READING, RUNNING, SPLITTING, Config, flag
+from .settings.files import read_settings
 
 BAD_INPUT, FAILED, INTERRUPTED = 2, 1, 130
 
 _EXAMPLES = """Examples:
 
-python run_sim.py --strategy best-local --clients 35 --hetero
-
-python run_sim.py --task power --clients 4 --partition skewed
-
 flwr-iot run --data sensors.csv --target fault --client-column device
 
-flwr-iot run --resume runs/earlier --rounds 200"""
-_FIELDS: dict[str, Any] = Config.model_fields
-_SHAPES_THE_DATA = {name for name, field in _FIELDS.items() if field.json_schema_extra["group"] in (DATA, FEDERATION)}
+python run_sim.py --strategy best-local --clients 35 --hetero"""
+_FIELDS: dict[str, Any] = {name: each for name, each in Config.model_fields.items() if each.json_schema_extra["group"]}  # type: ignore[index]
+_ABOUT_THE_TABLE = {
+    name for name, field in _FIELDS.items() if field.json_schema_extra["group"] in (READING, SPLITTING, FEDERATION)
+} - {"rounds", "fraction", "exchange", "compare"} | {"unsupervised", "bin_size", "quantiles", "seed", "out"}
+_COMMON = {
+    "data", "task", "target", "exclude", "client_column", "client_per_file", "split", "test_data", "clients", "rounds",
+    "strategy", "unsupervised", "epsilon", "out",
+}  # fmt: skip
 
 _APP_SETTINGS: dict[str, Any] = {
     "add_completion": False,
@@ -45,23 +48,31 @@ def _option(name: str) -> inspect.Parameter:
     kind = typing.get_args(field.annotation)[0] if union else field.annotation
     choices = typing.get_args(kind) if typing.get_origin(kind) is Literal else None
     plain = False if field.default is None or kind is bool else str(field.default)
-    shown = field.json_schema_extra["shown"] or plain
     option = typer.Option(
         None,
         f"{flag(name)}/{flag('no_' + name)}" if kind is bool and field.default is None else flag(name),
         help=field.description + (f" One of {', '.join(choices)}." if choices and name != "decimal" else ""),
-        show_default=shown,
+        show_default=field.json_schema_extra["shown"] or plain,
         rich_help_panel=field.json_schema_extra["group"],
-        metavar={int: "N", float: "X", bool: ""}.get(kind, "PATH" if name in ("data", "out") else "TEXT"),
+        metavar={int: "N", float: "X", bool: ""}.get(kind, "PATH" if name in (*PATHS, "out") else "TEXT"),
+        hidden=name not in _COMMON,
     )
-    annotation = (kind if kind in (int, float, bool) else str) | None
+    annotation = (kind if kind in (int, float, bool) else list[str] if name == "set" else str) | None
     return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=option, annotation=annotation)
+
+
+def _show_every_flag(context: click.Context, wanted: bool) -> None:
+    if wanted:
+        for parameter in context.command.params:
+            parameter.hidden = False  # type: ignore[attr-defined]
+        click.echo(context.get_help())
+        context.exit()
 
 
 def _with_settings(names: typing.Iterable[str]) -> Callable[[Any], Any]:
     def add(command: Any) -> Any:
         own = [each for each in inspect.signature(command).parameters.values() if each.kind is not each.VAR_KEYWORD]
-        options = [_option(name) for name in Config.model_fields if name in set(names)]
+        options = [_option(name) for name in _FIELDS if name in set(names)]
         command.__signature__ = inspect.Signature(options + [each.replace(kind=each.KEYWORD_ONLY) for each in own])
         command.__annotations__ |= {option.name: option.annotation for option in options}
         return command
@@ -70,35 +81,42 @@ def _with_settings(names: typing.Iterable[str]) -> Callable[[Any], Any]:
 
 
 def _given(flags: dict[str, Any], config_file: Path | None, hetero: bool) -> dict[str, Any]:
-    given = {name: value for name, value in flags.items() if value is not None}
+    given = {name: value for name, value in flags.items() if value is not None and value != []}
     if hetero and given.setdefault("partition", "hetero") != "hetero":
         raise SettingsError(f"--hetero is --partition hetero, so it cannot go with --partition {given['partition']}.")
-    return (read_settings(config_file) if config_file else {}) | given
+    return read_settings(config_file, given) if config_file else given
 
 
 Hetero = Annotated[bool, typer.Option("--hetero", help="The same as --partition hetero.", rich_help_panel=FEDERATION)]
 ConfigFile = Annotated[
     Path | None,
-    typer.Option("--config", help="A TOML file of settings, which flags override.", rich_help_panel="Running"),
+    typer.Option("--config", help="A TOML file of settings, which flags override.", rich_help_panel=RUNNING),
 ]
-Resume = Annotated[Path | None, typer.Option(help="Carry on the run in this folder.", rich_help_panel="Running")]
+Resume = Annotated[Path | None, typer.Option(help="Carry on the run in this folder.", rich_help_panel=RUNNING)]
+HelpAll = Annotated[bool, typer.Option("--help-all", help="Show every flag.", is_eager=True, callback=_show_every_flag)]
 RunFolder = Annotated[Path, typer.Argument(help="A finished run's folder.")]
 
 
 @app.command(epilog=_EXAMPLES)
-@_with_settings(Config.model_fields)
-def run(hetero: Hetero = False, config_file: ConfigFile = None, resume: Resume = None, **flags: Any) -> None:
-    """Simulate one federation, and write its scores, model and report to a folder."""
+@_with_settings(_FIELDS)
+def run(
+    hetero: Hetero = False,
+    config_file: ConfigFile = None,
+    resume: Resume = None,
+    _help_all: HelpAll = False,
+    **flags: Any,
+) -> None:
+    """Simulate one federation, and write its verdict, model and report to a folder."""
     settings = _given(flags, config_file, hetero)
     config = Config.checked(settings)
     from . import terminal
     from .simulation import Run
 
     with Run.resumed(resume, settings) if resume else Run.new(config) as started:
-        terminal.show_job(started.job)
+        terminal.show_setup(started.setup)
         try:
-            with terminal.round_bar(started.job.config, started.server.progress.rounds) as on_round:
-                results = started.finish(on_round)
+            with terminal.run_bar(started.setup.settings, started.server.state.rounds) as (on_round, on_piece):
+                results = started.finish(on_round, on_piece=on_piece)
         except KeyboardInterrupt:
             LOG.warning("Carry on with --resume %s", started.folder)
             raise
@@ -108,11 +126,12 @@ def run(hetero: Hetero = False, config_file: ConfigFile = None, resume: Resume =
 @app.command(
     "inspect", epilog="Example: flwr-iot inspect sensors.csv --target fault --clients 10 --partition dirichlet"
 )
-@_with_settings(_SHAPES_THE_DATA - {"rounds", "fraction", "exchange"} | {"seed", "out"})
+@_with_settings(_ABOUT_THE_TABLE)
 def inspect_command(
     table: Annotated[str | None, typer.Argument(help="The same as --data.")] = None,
     hetero: Hetero = False,
     config_file: ConfigFile = None,
+    _help_all: HelpAll = False,
     **flags: Any,
 ) -> None:
     """Describe a table and its clients, and audit it for leaks, in the terminal and as a page."""
@@ -124,7 +143,10 @@ def inspect_command(
 
 @app.command(epilog="Example: flwr-iot study uppsala --quick --data power.csv --out uppsala")
 def study(
-    name: Annotated[str, typer.Argument(help="A TOML file, or weinger, uppsala, faults or methods.")],
+    name: Annotated[
+        str,
+        typer.Argument(help="A TOML file, or a built-in study: fleets, methods, faults, privacy, weinger or uppsala."),
+    ],
     out: Annotated[Path, typer.Option(help="The study's folder. Runs that it holds already are not repeated.")],
     data: Annotated[str | None, typer.Option(help="The table to use in place of the study's own.")] = None,
     target: Annotated[str | None, typer.Option(help="That table's column to predict.")] = None,
@@ -137,10 +159,10 @@ def study(
     from .studies.runner import run_study
 
     with terminal.study_bar() as on_run:
-        outcome = run_study(name, out, data, target, quick, workers, ray_address, on_run)
-    terminal.show_study(outcome)
-    if outcome.failures:
-        raise RunFailedError(f"{len(outcome.failures)} of the study's runs failed. The report holds the others.")
+        result = run_study(name, out, data, target, quick, workers, ray_address, on_run)
+    terminal.show_study(result)
+    if result.failures:
+        raise RunFailedError(f"{len(result.failures)} of the study's runs failed. The report holds the others.")
 
 
 @app.command(epilog="Example: flwr-iot predict runs/earlier new.csv --out alarms.csv")
@@ -149,29 +171,36 @@ def predict(
     table: Annotated[str, typer.Argument(help="The rows to score. Columns match by name.")],
     out: Annotated[Path, typer.Option(help="A new CSV file, which gets one row for each row of the table.")],
     decimal: Annotated[str | None, typer.Option(click_type=click.Choice([".", ","]), help="The decimal mark.")] = None,
+    client: Annotated[str | None, typer.Option(help="The device that all rows are from.")] = None,
+    calibrate: Annotated[
+        str | None, typer.Option(help="A table of new devices' normal rows, to scale them by.")
+    ] = None,
 ) -> None:
     """Score a new table with a run's model, encoding and threshold."""
     from . import prediction, terminal
 
-    terminal.show_prediction(prediction.predict(run_dir, table, out, decimal=decimal), out)
+    terminal.show_prediction(
+        prediction.predict(run_dir, table, out, decimal=decimal, client=client, calibrate=calibrate), out
+    )
 
 
 @app.command(epilog="Example: flwr-iot export runs/earlier --out detector.onnx")
 def export(
     run_dir: RunFolder,
     out: Annotated[
-        Path | None, typer.Option(help="A new ONNX file.", show_default="model.onnx in the run's folder")
+        Path | None, typer.Option(help="A new file: .onnx, or .h for C.", show_default="model.onnx in the run's folder")
     ] = None,
+    client: Annotated[str | None, typer.Option(help="The device whose own model to write.")] = None,
 ) -> None:
-    """Write a run's model as one ONNX file that takes the raw columns."""
-    from . import onnx_export
+    """Write a run's model as one ONNX file or C header that takes the raw columns."""
+    from . import exports
 
-    print(f"Wrote {onnx_export.export(run_dir, out)}")
+    print(f"Wrote {exports.export(run_dir, out, client=client)}")
 
 
 @app.command(epilog="Example: flwr-iot fetch power --out data")
 def fetch(
-    name: Annotated[str | None, typer.Argument(help="power, wsn or ton-iot. Left out, lists them.")] = None,
+    name: Annotated[str | None, typer.Argument(help="power, skab, wsn or ton-iot. Left out, lists them.")] = None,
     out: Annotated[Path, typer.Option(help="The folder to download to.")] = Path("data"),
 ) -> None:
     """Download an openly licensed data set from its pinned commit."""
@@ -198,12 +227,8 @@ def _guarded(command: typer.Typer) -> None:
         command()
     except KeyboardInterrupt:
         sys.exit(INTERRUPTED)
-    except (ValueError, RunFailedError, OSError, MemoryError) as error:
-        from .datasets import DataError
-
+    except (SettingsError, DataError, RunFailedError, OSError, MemoryError) as error:
         bad_input = isinstance(error, SettingsError | DataError)
-        if isinstance(error, ValueError) and not bad_input:
-            raise
         print(f"Error: {str(error) or 'out of memory.'}", file=sys.stderr)
         sys.exit(BAD_INPUT if bad_input else FAILED)
 

@@ -1,7 +1,12 @@
-"""The errors that end a command, besides `flwr_iot.datasets.DataError`."""
+"""The errors that end a command."""
 
 import logging
-from collections.abc import Iterable
+from typing import Any
+
+from .datasets.errors import DataError
+from .datasets.errors import suggestion as suggest
+
+__all__ = ["LOG", "DataError", "RunFailedError", "SettingsError", "require", "suggest"]
 
 LOG = logging.getLogger("flwr_iot")
 
@@ -14,7 +19,6 @@ class RunFailedError(RuntimeError):
     """A run started and could not finish."""
 
 
-def suggest(wanted: str, names: Iterable[str]) -> str:
-    from .datasets.errors import suggestion  # loads pandas, which `--help` does without
-
-    return suggestion(wanted, names)
+def require(condition: Any, message: str) -> None:
+    if not condition:
+        raise SettingsError(message)

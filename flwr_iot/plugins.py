@@ -24,8 +24,12 @@ def load(reference: str) -> Any:
 
 def loaded_sources() -> list[Path]:
     """Return the files and folders of the user's code that is not installed, which a cluster has to be sent."""
-    modules = [sys.modules[name] for name in sorted(_packages) if name in sys.modules]
+    modules = [sys.modules[name] for name in sorted(_packages) if hasattr(sys.modules.get(name), "__file__")]
     paths = [
         Path(next(iter(module.__path__)) if hasattr(module, "__path__") else str(module.__file__)) for module in modules
     ]
-    return [path for path in paths if not {"site-packages", "dist-packages"} & set(path.parts) and path.exists()]
+    return [path for path in paths if not is_installed(path) and path.exists()]
+
+
+def is_installed(path: Path) -> bool:
+    return bool({"site-packages", "dist-packages"} & set(path.parts))

@@ -1,8 +1,10 @@
 """Scores a new table with a run's model, a block of rows at a time."""
 
-from collections.abc import Iterator
+import csv
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,18 +12,24 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
-from numpy.typing import NDArray
 
-from . import metrics
-from .datasets import DataError
-from .datasets.reading.sources import Source, read_blocks
-from .datasets.reading.table import Spelling, Table, source_name
+from .datasets.dataset import Dataset, blocks_like, load_like
+from .datasets.encode import Categories
+from .datasets.reading.sources import Source
+from .datasets.streams import devices_of
 from .datasets.threads import mapped
-from .errors import SettingsError
-from .folder import as_text, refuse_unwritable, replacing
-from .model import Model
+from .errors import DataError, SettingsError, require, suggest
+from .model.causes import spelled
+from .model.model import Model
+from .model.monitor import Judged, Monitor, OutOfOrderError, calibrated
+from .store.folder import as_text, refuse_unwritable, replacing
+from .tasks import Task
+from .tasks.classify import MOST_RANKED_CELLS
+from .tasks.metrics import Metrics
 
-_HEADERS = (b"prediction\n", b"prediction,score\n")
+_COLUMNS = ("prediction", "score", "sensors", "row", "file", "time", "client")
+_SCORES_AT_ONCE = 1 << 22
+_MOST_NOTES, _NAMED = 20, 5
 
 
 @dataclass
@@ -29,91 +37,211 @@ class Prediction:
     rows: int = 0
     frame: pd.DataFrame | None = None
     """The predictions, unless they went to a file."""
-    scores: metrics.Metrics | None = None
+    scores: Metrics | None = None
     """Against the table's own target, if it has one."""
     notes: list[str] = field(default_factory=list)
 
 
 def _refuse_to_lose(out: Path, table: Source) -> None:
-    if out.is_dir():
-        raise SettingsError(f"{out} is a folder. --out names a file.")
+    require(not out.is_dir(), f"{out} is a folder. --out names a file.")
     if out.exists():
         with out.open("rb") as file:
-            ours = file.readline(100) in (b"", *_HEADERS)
+            header = next(csv.reader([file.readline(200).decode(errors="replace").replace("\0", "")]), [])
+        ours = not out.stat().st_size or (header[:1] == ["prediction"] and set(header) <= set(_COLUMNS))
         if not ours or (isinstance(table, str | Path) and Path(table).exists() and out.samefile(table)):
             raise SettingsError(f"{out} exists and holds something other than predictions. Name another --out.")
+    refuse_unwritable(out)
 
 
-def _blocks(model: Model, source: Source, decimal: str | None, notes: list[str]) -> Iterator[tuple[Any, Any]]:
-    """Yield each block's features, and its target or None."""
-    spelling, target = Spelling(decimal), model.blueprint.target
-    for block in read_blocks(source, limited=False):
-        table = Table([block], block.source, spelling)
-        y, new = target.read(table) if target.name in table else (None, [])
-        found = [
-            *table.notes,
-            *(f"The model knows no label {label!r}, so such rows are not scored." for label in new[:5]),
-        ]
-        notes += [note for note in found if note not in notes and len(notes) < 20]
-        if table.size:
-            yield model.blueprint.read(table), y
+class _Scoreboard:
+    """Holds each labelled row's target and prediction, and as many of their scores as the ranked metrics need."""
+
+    def __init__(self, task: Task) -> None:
+        self.task, self.step = task, 1
+        self.rows: list[tuple[Any, Any]] = []
+        self.ranked: list[tuple[Any, Any]] = []
+
+    def add(self, block: Dataset, judged: Judged) -> None:
+        # A label that the model lacks is one that it gets wrong.
+        y = block.y if block.has_new_label is None else np.where(block.has_new_label, self.task.classes, block.y)
+        if (known := ~np.isnan(y)).any():
+            self.rows.append((y[known], judged.predicted[known]))
+            self.ranked.append((y[known][:: self.step], judged.scores[known][:: self.step].copy()))
+        if judged.scores.ndim > 1 and sum(scores.size for _, scores in self.ranked) > MOST_RANKED_CELLS:
+            self.ranked, self.step = [(y[::2], scores[::2].copy()) for y, scores in self.ranked], 2 * self.step
+
+    def scores(self) -> Metrics | None:
+        if not self.rows:
+            return None
+        counted, ranked = (map(np.concatenate, zip(*each, strict=True)) for each in (self.rows, self.ranked))
+        return self.task.measure(*counted) | self.task.ranked(*ranked)
 
 
-def _columns(model: Model, scores: NDArray[Any], for_spreadsheet: bool) -> Any:
-    target = model.blueprint.target
-    if target.kind == "regression":
-        return pa.table({"prediction": scores})
-    labels = pa.array([as_text(label) if for_spreadsheet else label for label in target.classes])
-    prediction = labels.take(metrics.decide(target.kind, scores, model.threshold))
-    return pa.table(
-        {
-            "prediction": prediction,
-            "score": scores if target.kind == "binary" else metrics.probabilities(scores).max(axis=1),
-        }
-    )
+class _Remarks:
+    """What is worth saying about the rows, over all blocks."""
+
+    def __init__(self, model: Model, known_devices: Iterable[str]) -> None:
+        self.model, self.known_devices = model, set(known_devices)
+        self.notes, self.new_devices = dict[str, None](), dict[str, None]()
+        self.new_labels, self.new_words, self.words = Counter[str](), Counter[str](), Counter[str]()
+
+    def add(self, block: Dataset) -> None:
+        self.notes |= dict.fromkeys(block.notes[: _MOST_NOTES - len(self.notes)])
+        self.new_labels.update(block.new_labels)
+        if self.known_devices:
+            device, names = devices_of(block, self.model.blueprint.by_file)
+            self.new_devices |= {
+                names[each]: None for each in pd.unique(device) if names[each] not in self.known_devices
+            }
+        for feature in self.model.blueprint.encoder.features:
+            if isinstance(feature, Categories):
+                words = pd.Categorical(block.features[feature.name]).dropna()
+                self.words[feature.name] += len(words)
+                self.new_words[feature.name] += int(np.sum(feature.codes(words) < 0))
+
+    def __iter__(self) -> Iterator[str]:
+        yield from self.notes
+        if self.new_labels:
+            shown = ", ".join(map(repr, list(self.new_labels)[:_NAMED]))
+            yield f"The model knows no label {shown}: those {self.new_labels.total():,} rows count as wrong."
+        for name, count in (+self.new_words).items():
+            share = "Every word" if count == self.words[name] else f"In {count:,} rows, the word"
+            yield f"{share} of {name!r} is new to the model, and sets no input."
+        if self.new_devices:
+            who = ", ".join(map(repr, list(self.new_devices)[:_NAMED])) + " and more" * (len(self.new_devices) > _NAMED)
+            advice = "Name it with --client" if "" in self.new_devices else "Pass its normal rows as --calibrate"
+            what = "scale" if self.model.scales else "weights"
+            yield (
+                f"{'The table names no device, so it gets' if '' in self.new_devices else f'{who} had no rows in the run, and get'}"
+                f" the fleet's {what}.{f' {advice}.' if self.model.scales or '' in self.new_devices else ''}"
+            )
 
 
-def predict(run: str | Path, table: Source, out: str | Path | None = None, *, decimal: str | None = None) -> Prediction:
+def _columns(model: Model, block: Dataset, judged: Judged, text: Callable[[Any], Any], in_folder: bool) -> Any:
+    def words(codes: Any, levels: Iterable[str]) -> Any:
+        return pa.array([text(level) for level in levels], pa.string()).take(codes)
+
+    blueprint = model.blueprint
+    columns = {"prediction": words(judged.predicted, blueprint.labels) if blueprint.labels else judged.predicted}
+    if (confidence := blueprint.task.confidence(judged.scores)) is not None:
+        columns["score"] = confidence
+    if judged.causes is not None:
+        width = len(blueprint.encoder.features) + 1
+        codes, kinds = pd.factorize(np.ravel_multi_index(tuple(judged.causes.T + 1), (width,) * judged.causes.shape[1]))
+        columns["sensors"] = words(codes, spelled(model, np.column_stack(np.unravel_index(kinds, (width,) * 3)) - 1))
+    columns["row"] = block.rows
+    if in_folder:
+        columns["file"] = words(block.files.codes, block.files.categories)
+    if (moments := block.moments) is not None:
+        whole = not block.dated or not (moments % 1).any()
+        stamps = (
+            np.rint(moments * (1 if whole else 1e6)).astype("datetime64[s]" if whole else "datetime64[us]")
+            if block.dated
+            else moments
+        )
+        columns["time"] = stamps
+    if block.owners is not None:
+        columns["client"] = words(block.owners.codes, map(str, block.owners.categories))
+    return pa.table(columns)
+
+
+def _in_pieces(blocks: Iterable[Dataset], model: Model, client: str | None, whole: bool) -> Iterator[Dataset]:
+    at_once = max(1, _SCORES_AT_ONCE // model.blueprint.widths[-1])
+    for block in blocks:
+        if client is not None:
+            block = replace(block, owners=pd.Categorical.from_codes(np.zeros(len(block.y), np.int8), [client]))
+        if whole or len(block.y) <= at_once:
+            yield block
+            continue
+        for top in range(0, len(block.y), at_once):
+            piece = block.take(np.arange(top, min(top + at_once, len(block.y))))
+            yield replace(piece, new_labels={} if top else block.new_labels)
+
+
+def predict(
+    run: str | Path,
+    table: Source,
+    out: str | Path | None = None,
+    *,
+    decimal: str | None = None,
+    client: str | None = None,
+    calibrate: "Source | None" = None,
+) -> Prediction:
     """Predict each row of a file, a folder or a DataFrame, whose columns match the run's by name.
 
-    With `out`, predictions go to that CSV file as they are made. Otherwise they come back as `frame`.
+    Args:
+        run: A finished run's folder.
+        table: The rows to score.
+        out: A CSV file that gets the predictions as they are made. Without it, they come back as `frame`.
+        decimal: The table's decimal mark, where it is not the run's.
+        client: The device that all rows are from, where the table does not say.
+        calibrate: A table with a stretch of each new device's normal rows, from which to take its own scale.
     """
-    model, result = Model.load(run), Prediction()
-    kept, labelled = [], []
+    model = Model.load(run)
+    schema, scales = model.blueprint.table, dict(model.scales)
+    if calibrate is not None:
+        require(model.blueprint.fleet_scale, "This model scales all devices alike, so there is nothing to calibrate.")
+        (stretch,) = _in_pieces([load_like(schema, calibrate, decimal=decimal)], model, client, whole=True)
+        scales |= calibrated(model, stretch)
+    known = [*model.blueprint.devices, *scales]
+    if client is not None and known:
+        require(client in known, f"The run has no client {client!r}. {suggest(client, known)}")
+    if out is not None:
+        _refuse_to_lose(Path(out), table)
 
-    def score(block: tuple[Any, Any]) -> tuple[Any, NDArray[Any], Any]:
-        scores, text = model.scores(block[0]), pa.BufferOutputStream()
-        columns = _columns(model, scores, for_spreadsheet=out is not None)
-        if out is None:
-            return block[1], scores, columns
-        pyarrow.csv.write_csv(columns, text, pyarrow.csv.WriteOptions(include_header=False))
-        return block[1], scores, text.getvalue()
-
-    with ExitStack() as stack:
-        if out is not None:
-            _refuse_to_lose(Path(out), table)
-            refuse_unwritable(Path(out))
-            file = stack.enter_context(replacing(Path(out)))
-            file.write(_HEADERS[model.blueprint.target.kind != "regression"])
-        # A torch module cannot serve two threads at once.
-        spread: Any = map if model.blueprint.module else mapped
-        for y, scores, written in spread(score, _blocks(model, table, decimal, result.notes)):
-            result.rows += len(scores)
-            if out is None:
-                kept.append(written)
-            else:
-                file.write(written)
-            if y is not None and (known := ~np.isnan(y)).any():
-                labelled.append((y[known].astype(np.int16 if model.blueprint.target.classes else float), scores[known]))
-        if not result.rows:
-            raise DataError(f"{source_name(table)} has no rows of readings.")
-    if out is None:
-        result.frame = (
-            pa.concat_tables(kept)
-            .to_pandas()
-            .set_axis(table.index if isinstance(table, pd.DataFrame) else range(result.rows))
+    def attempt(blocks: Iterable[Dataset], whole: bool) -> Prediction:
+        pieces = _in_pieces(blocks, model, client, whole)
+        return _predict(
+            Monitor(model, scales), pieces, _Remarks(model, known), table, None if out is None else Path(out)
         )
-    if labelled:
-        y, scores = map(np.concatenate, zip(*labelled, strict=True))
-        result.scores = metrics.measure(model.blueprint.target.kind, y, scores, model.threshold)
+
+    try:
+        return attempt(blocks_like(schema, table, decimal=decimal), whole=False)
+    except OutOfOrderError:  # history needs the rows sorted, and so all at hand
+        return attempt([load_like(schema, table, decimal=decimal)], whole=True)
+
+
+def _predict(
+    monitor: Monitor, blocks: Iterable[Dataset], remarks: _Remarks, table: Source, out: Path | None
+) -> Prediction:
+    model, result, kept = monitor.model, Prediction(), []
+    board, in_folder = (
+        _Scoreboard(model.blueprint.task),
+        not isinstance(table, pd.DataFrame) and (Path(table).is_dir() or Path(table).suffix == ".zip"),
+    )
+
+    def score(block: Dataset) -> tuple[Dataset, Judged, Any]:
+        judged = monitor.judge(block)
+        columns = _columns(model, block, judged, str if out is None else as_text, in_folder)
+        if out is None:
+            return block, judged, columns
+        pyarrow.csv.write_csv(columns, text := pa.BufferOutputStream(), pyarrow.csv.WriteOptions(include_header=False))
+        return block, judged, (columns.column_names, text.getvalue())
+
+    # History goes from block to block, and a torch module cannot serve two threads at once.
+    spread: Any = map if model.blueprint.module or model.blueprint.history else mapped
+    with ExitStack() as stack:
+        file, header = stack.enter_context(replacing(out)) if out else None, None
+        for block, judged, written in spread(score, (block for block in blocks if len(block.y))):
+            result.rows += len(block.y)
+            board.add(block, judged)
+            remarks.add(block)
+            if file is None:
+                kept.append(written)
+                continue
+            if header is None:
+                file.write(",".join(header := written[0]).encode() + b"\n")
+            if written[0] != header:
+                raise DataError(
+                    f"{block.files[0]} lacks a time or a client column that the other files have, or the reverse."
+                )
+            file.write(written[1])
+        if not result.rows:
+            raise DataError(f"{'the DataFrame' if isinstance(table, pd.DataFrame) else table} has no rows of readings.")
+    if out is None:
+        frame = pa.concat_tables(kept, promote_options="permissive").to_pandas()
+        result.frame = (
+            frame.set_axis(table.index) if isinstance(table, pd.DataFrame) and len(table) == len(frame) else frame
+        )
+    result.scores, result.notes = board.scores(), list(remarks)
     return result

@@ -11,16 +11,17 @@ from rich import box, progress
 from rich.console import Console
 from rich.table import Table as RichTable
 
-from . import metrics
 from .reports import tables
+from .store.layout import REPORT_FILE
+from .tasks import metrics
 
 if TYPE_CHECKING:
-    from .config import Config
     from .inspection import Inspection
-    from .job import Job
     from .prediction import Prediction
-    from .results import Results
-    from .studies.analysis import Outcome
+    from .run.setup import Setup
+    from .settings.resolved import Settings
+    from .store.results import Results
+    from .studies.analysis import StudyResult
 
 _MOST_ROWS = 40
 _LONGEST_FIGURE = 20
@@ -61,33 +62,35 @@ def _show_data(summary: dict[str, Any]) -> None:
     _say(tables.data_lines(summary))
 
 
-def show_job(job: "Job") -> None:
-    from .summary import describe_data
+def show_setup(setup: "Setup") -> None:
+    from .run.summary import describe_data
 
-    config, sizes = job.config, list(map(len, job.parts))
-    _show_data(describe_data(job))
+    config, sizes = setup.settings.config, [len(client.train) for client in setup.clients]
+    _show_data(describe_data(setup))
+    method = (
+        f"Detector: {config.detector}." if config.detector else f"Strategy: {config.strategy}. Preset: {config.preset}."
+    )
     _say([
-        f"Clients: {len(sizes):,} ({config.partition}), with {min(sizes):,} to {max(sizes):,} rows. Strategy: "
-        f"{config.strategy}. "
-        f"Rebalancing: {config.rebalance}. Engine: {config.engine}. Trainer: {config.trainer}."
+        f"Clients: {len(sizes):,} ({config.partition}), with {min(sizes):,} to {max(sizes):,} rows. {method} "
+        f"Rebalancing: {setup.settings.local.rebalance}. Engine: {config.engine}."
     ])  # fmt: skip
 
 
 @contextmanager
-def _bar(unit: str, done: int, total: int | None) -> Iterator[Callable[[int, int, str], None]]:
+def _bar(unit: str, done: int, total: int | None) -> Iterator[Callable[[str, int, int, str], None]]:
     """Show a progress bar; where the output is not a terminal, a line now and then."""
     columns = (
-        progress.TextColumn(unit), progress.MofNCompleteColumn(), progress.BarColumn(),
+        progress.TextColumn("{task.fields[unit]}"), progress.MofNCompleteColumn(), progress.BarColumn(),
         progress.TextColumn("{task.description}"), progress.TimeRemainingColumn(), progress.TextColumn("left"),
     )  # fmt: skip
     with progress.Progress(
         *columns, console=console, disable=not console.is_terminal, refresh_per_second=4, transient=True
     ) as bar:
-        task, printed = bar.add_task("starting", total=total, completed=done), -float(_SECONDS_A_LINE)
+        task, printed = bar.add_task("starting", total=total, completed=done, unit=unit), -float(_SECONDS_A_LINE)
 
-        def update(done: int, total: int, status: str) -> None:
+        def update(unit: str, done: int, total: int, status: str) -> None:
             nonlocal printed
-            bar.update(task, completed=done, total=total, description=status)
+            bar.update(task, completed=done, total=total, description=status, unit=unit)
             if not console.is_terminal and (done == total or time.monotonic() - printed >= _SECONDS_A_LINE):
                 printed, left = time.monotonic(), bar.tasks[0].time_remaining
                 _say([f"{unit} {done}/{total}  {status}" + (f"  {left:.0f} s left" if left else "")])
@@ -96,16 +99,20 @@ def _bar(unit: str, done: int, total: int | None) -> Iterator[Callable[[int, int
 
 
 @contextmanager
-def round_bar(config: "Config", done: int) -> Iterator[Callable[[dict[str, Any]], None]]:
-    name, total = metrics.headline(config.kind or "binary"), config.rounds or 0
+def run_bar(settings: "Settings", done: int) -> Iterator[tuple[Callable[..., None], Callable[..., None]]]:
+    """Yield what to call after each round, and after each piece of the comparison."""
+    name, total = settings.task.headline if settings.task.supervised else "loss", settings.schedule.rounds
     with _bar("Round", done, total) as update:
-        yield lambda row: update(row["round"], total, f"{metrics.LABELS[name]} {tables.number(row[name])}")
+        yield (
+            lambda row: update("Round", row["round"], total, f"{metrics.LABELS[name]} {tables.number(row[name])}"),
+            lambda ended, pieces: update("Comparison", ended, pieces, ""),
+        )
 
 
 @contextmanager
 def study_bar() -> Iterator[Callable[[int, int, int], None]]:
     with _bar("Run", 0, None) as update:
-        yield lambda done, total, failed: update(done, total, f"{failed} failed" if failed else "")
+        yield lambda done, total, failed: update("Run", done, total, f"{failed} failed" if failed else "")
 
 
 def show_results(results: "Results") -> None:
@@ -116,7 +123,8 @@ def show_results(results: "Results") -> None:
     console.print()
     _say((f"! {finding}" for finding in summary["findings"]), "yellow")
     _say(summary["events"])
-    _say([f"{summary['rounds']} rounds took {summary['seconds']:.1f} s. Report: {results.folder / 'report.html'}"])
+    _say([summary["verdict_text"], summary["verdict_devices"]], "bold")
+    _say([f"{summary['rounds']} rounds took {summary['seconds']:.1f} s. Report: {results.folder / REPORT_FILE}"])
 
 
 def show_inspection(inspection: "Inspection") -> None:
@@ -126,15 +134,15 @@ def show_inspection(inspection: "Inspection") -> None:
         _show(table)
     console.print()
     _say((f"! {finding}" for finding in summary["findings"]), "yellow")
-    _say([*tables.all_clear(summary["findings"]), f"Report: {inspection.folder / 'report.html'}"])
+    _say([*tables.all_clear(summary["findings"]), f"Report: {inspection.folder / REPORT_FILE}"])
 
 
-def show_study(outcome: "Outcome") -> None:
-    _say(outcome.notices, "yellow")
-    for comparison in outcome.comparisons:
+def show_study(result: "StudyResult") -> None:
+    _say(result.notices, "yellow")
+    for comparison in result.comparisons:
         _show(replace(comparison.headline_table(), title=comparison.experiment.title))
-    _say((f"! {name} failed: {cause}" for name, cause in outcome.failures.items()), "red")
-    _say([f"Report: {outcome.folder / 'report.html'}"])
+    _say((f"! {name} failed: {cause}" for name, cause in result.failures.items()), "red")
+    _say([f"Report: {result.folder / REPORT_FILE}"])
 
 
 def show_prediction(prediction: "Prediction", out: Path) -> None:

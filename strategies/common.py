@@ -1,34 +1,98 @@
 """What our strategies have in common, whichever of Flower's APIs they serve."""
 
 import math
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
-from .rules import RoundReport, Rule, run_rule
-from .updates import LOG, BadReplyError, ClientId, Updates, Weights, checked_count
+from .algorithm import Algorithm, Round
+from .changes import Layout
+from .intake import Intake
+from .privacy import SystemRandom
+from .rules import RoundReport
+from .updates import LOG, BadReplyError, ClientId, Payload, Update, Weights, checked_count
+
+Replies = Iterable[tuple[ClientId, Callable[[], Update]]]
+"""Each client, with a function that decodes its reply or raises `BadReplyError`."""
 
 
-class RuleHolder:
-    def hold(self, rule: Rule, min_updates: int) -> None:
-        self.rule, self.min_updates = rule, min_updates
-        self.current: Weights | None = None
+class ServerHalf:
+    """Runs the server's half of an algorithm within one of Flower's strategies."""
+
+    def hold(self, algorithm: Algorithm, min_updates: int, fraction: float) -> None:
+        if algorithm.chance is not None and (fraction < 1 or min_updates > 1):
+            raise ValueError("Privacy does its own sampling, by its chance, and cannot wait for min_updates.")
+        self.algorithm, self.min_updates = algorithm, min_updates
+        self.current: Weights = {}
+        self.clients = 0
         self.report = RoundReport()
         """The latest round's winners, scores and rejected replies."""
-
-    def apply(self, server_round: int, updates: Updates) -> RoundReport:
-        self.report = run_rule(self.rule, updates, server_round)
-        return self.report
+        self._state: Weights | None = None
 
     def state_dict(self) -> Weights:
-        return dict(self.rule.state)
+        return dict(self._state or {})
 
     def load_state_dict(self, state: Weights) -> None:
-        self.rule.state = dict(state)
+        self._state = dict(state) or None
+
+    def _server_state(self) -> Weights:
+        return self.algorithm.init(self.current) if self._state is None else self._state
+
+    def begin(self, weights: Weights, clients: int) -> Payload:
+        self.current, self.clients = weights, clients
+        return self.algorithm.broadcast(weights, self._server_state())
+
+    def sampled(self, instructions: list[Any]) -> list[Any]:
+        if self.algorithm.chance is None:
+            return instructions
+        chosen = SystemRandom().random(len(instructions)) < self.algorithm.chance
+        return [instruction for instruction, takes_part in zip(instructions, chosen, strict=True) if takes_part]
+
+    def conclude(
+        self, number: int, replies: Replies, failures: dict[ClientId, str], needed: int
+    ) -> tuple[set[ClientId], dict[str, Any]]:
+        """Take the server's step, and set `report`. Return the clients whose updates counted, and the metrics."""
+        algorithm, state = self.algorithm, self._server_state()
+        intake, updates = Intake(algorithm.zero(state), rejected=failures), dict[ClientId, Update]()
+        for client, decode in replies:
+            try:
+                if client in updates:
+                    LOG.warning("Left out a second reply from client %s.", client)
+                else:
+                    updates[client] = decode()
+            except BadReplyError as error:
+                intake.rejected[client] = str(error)
+        layout = Layout(algorithm.blank(self.current or _commonest_blank(list(updates.values()))))
+        for client, update in updates.items():
+            if received := intake.screen(algorithm, layout, client, update):
+                intake.add(received, algorithm.score_fn)
+        # Drawn from NumPy's global generator, so that seeding that repeats a run.
+        rng = np.random.default_rng(np.random.randint(1 << 31))
+        step, total = intake.close(algorithm, layout, Round(number, self.current, state, self.clients, rng), needed)
+        for client, cause in intake.rejected.items():
+            LOG.warning("Left out client %s: %s", client, cause)
+        if total is None:
+            message = "Round %s leaves the model as it was: %s valid updates arrived, and %s are needed."
+            LOG.warning(message, number, intake.accepted, max(1, needed))
+        else:
+            self._state = step.state
+        self.report = RoundReport.of(step, intake.scores, intake.rejected)
+        # Flower pools the clients' own metrics, by the user's function.
+        own = {name: value for name, value in step.metrics.items() if total and name not in total.metrics}
+        counts = {"accepted": intake.accepted, "rejected": len(intake.rejected)}
+        return updates.keys() - intake.rejected.keys(), own | counts
 
 
-def sound_evaluation(client: ClientId, rows: Any, metrics: Mapping[str, Any]) -> bool:
+def _commonest_blank(updates: list[Update]) -> Weights:
+    """Without the current model to compare with, the commonest layout among the replies counts as right."""
+    layouts = [str(sorted((key, a.shape, a.dtype.str) for key, a in each.weights.items())) for each in updates]
+    usual = updates[layouts.index(Counter(layouts).most_common(1)[0][0])].weights if updates else {}
+    return {key: np.zeros_like(array) for key, array in usual.items() if array.dtype.kind in "biuf"}
+
+
+def valid_evaluation(client: ClientId, rows: Any, metrics: Mapping[str, Any]) -> bool:
     try:
         checked_count(rows)
         for name, value in metrics.items():

@@ -1,6 +1,7 @@
-"""Our rules as strategies of Flower's current API. Sampling and messages are Flower's own."""
+"""Our algorithms as strategies of Flower's current API. Sampling and messages are Flower's own."""
 
 from collections.abc import Iterable
+from functools import partial
 from typing import Any
 
 from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDict
@@ -8,26 +9,27 @@ from flwr.serverapp import Grid
 from flwr.serverapp.strategy import FedAvg as FlowerFedAvg
 from flwr.serverapp.strategy import Result
 
-from .common import RuleHolder, sound_evaluation
-from .optimizers import ServerOptimizer
-from .records import in_client_order, only_record, screen, to_record, to_weights
-from .rules import Average, Best, Rule, ScoreFn
-from .updates import LOG, BadReplyError
+from .algorithm import Algorithm, ScoreFn
+from .common import ServerHalf, valid_evaluation
+from .optimizers import ServerOptimizer, stepped
+from .records import in_client_order, only_record, to_record, to_update, to_weights
+from .rules import Best, Rule, Ruled
+from .updates import LOG, BadReplyError, ClientId
 
 
-class RuleStrategy(RuleHolder, FlowerFedAvg):
-    """Runs any `Rule`. Other arguments are those of Flower's `FedAvg`.
+class AlgorithmStrategy(ServerHalf, FlowerFedAvg):
+    """Runs the server's half of any `Algorithm`. Other arguments are those of Flower's `FedAvg`.
 
     Args:
-        min_updates: With fewer sound replies, a round leaves the model as it was.
+        min_updates: With fewer valid replies, a round leaves the model as it was.
         round_timeout: Seconds that `start` waits for a round's replies, in place of its `timeout`.
     """
 
     def __init__(
-        self, rule: Rule, *args: Any, min_updates: int = 1, round_timeout: float | None = None, **kwargs: Any
+        self, algorithm: Algorithm, *args: Any, min_updates: int = 1, round_timeout: float | None = None, **kwargs: Any
     ) -> None:
         super().__init__(*args, **kwargs)
-        self.hold(rule, min_updates)
+        self.hold(algorithm, min_updates, self.fraction_train)
         self.round_timeout = round_timeout
         self._asked: set[int] = set()
 
@@ -47,8 +49,9 @@ class RuleStrategy(RuleHolder, FlowerFedAvg):
     def configure_train(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
-        self.current = to_weights(arrays)
-        messages = list(super().configure_train(server_round, arrays, config, grid))
+        payload = self.begin(to_weights(arrays), 0)
+        messages = self.sampled(list(super().configure_train(server_round, to_record(payload.arrays), config, grid)))
+        self.clients = len(list(grid.get_node_ids()))  # Flower has waited for them by now
         self._asked = {message.metadata.dst_node_id for message in messages}
         return messages
 
@@ -56,15 +59,13 @@ class RuleStrategy(RuleHolder, FlowerFedAvg):
         self, server_round: int, replies: Iterable[Message]
     ) -> tuple[ArrayRecord | None, MetricRecord | None]:
         replies = in_client_order(replies)
-        updates = screen(replies, self.current, self.weighted_by_key, self.min_updates)
-        for node in sorted(self._asked - {reply.metadata.src_node_id for reply in replies}):
-            updates.reject(node, "it did not reply in time")
-        report = self.apply(server_round, updates)
-        sound = [
-            reply.content for reply in replies if reply.has_content() and reply.metadata.src_node_id in updates.accepted
-        ]
-        metrics = self._pooled(self.train_metrics_aggr_fn, sound) or MetricRecord()
-        metrics["accepted"], metrics["rejected"] = len(updates.accepted), len(report.rejected)
+        nodes = [reply.metadata.src_node_id for reply in replies]
+        silent: dict[ClientId, str] = dict.fromkeys(sorted(self._asked - set(nodes)), "it did not reply in time")
+        decoders = zip(nodes, (partial(to_update, reply, self.weighted_by_key) for reply in replies), strict=True)
+        accepted, own = self.conclude(server_round, decoders, silent, self.min_updates)
+        valid = [reply.content for reply in replies if reply.has_content() and reply.metadata.src_node_id in accepted]
+        report, metrics = self.report, self._pooled(self.train_metrics_aggr_fn, valid) or MetricRecord()
+        metrics.update(own)
         if report.winners:
             metrics["winner"] = int(report.winners[0])
             metrics["scored-clients"] = list(map(int, report.scores))
@@ -72,16 +73,16 @@ class RuleStrategy(RuleHolder, FlowerFedAvg):
         return None if report.weights is None else to_record(report.weights), metrics
 
     def aggregate_evaluate(self, server_round: int, replies: Iterable[Message]) -> MetricRecord | None:
-        sound = []
+        valid = []
         for reply in in_client_order(replies):
             try:
                 metrics = only_record(reply, "metric")
             except BadReplyError as error:
                 LOG.warning("Left out the evaluation of client %s: %s", reply.metadata.src_node_id, error)
                 continue
-            if sound_evaluation(reply.metadata.src_node_id, metrics.get(self.weighted_by_key), metrics):
-                sound.append(reply.content)
-        return self._pooled(self.evaluate_metrics_aggr_fn, sound)
+            if valid_evaluation(reply.metadata.src_node_id, metrics.get(self.weighted_by_key), metrics):
+                valid.append(reply.content)
+        return self._pooled(self.evaluate_metrics_aggr_fn, valid)
 
     def _pooled(self, aggregate: Any, contents: list[RecordDict]) -> MetricRecord | None:
         try:
@@ -91,19 +92,28 @@ class RuleStrategy(RuleHolder, FlowerFedAvg):
             return None
 
 
-class FedAvg(RuleStrategy):
+class RuleStrategy(AlgorithmStrategy):
+    """Runs any `Rule`."""
+
+    def __init__(self, rule: Rule, *args: Any, **kwargs: Any) -> None:
+        super().__init__(Ruled(rule), *args, **kwargs)
+
+
+class FedAvg(AlgorithmStrategy):
     """The mean of the local models by rows, optionally followed by `Momentum`, `Adam` or `Yogi`."""
 
     def __init__(self, *args: Any, server_optimizer: ServerOptimizer | None = None, **kwargs: Any) -> None:
-        super().__init__(Average(server_optimizer), *args, **kwargs)
+        super().__init__(stepped(Algorithm(), server_optimizer), *args, **kwargs)
 
 
-class BestLocal(RuleStrategy):
+class BestLocal(AlgorithmStrategy):
     """Sends everyone the local model that `score_fn` rates highest, or the mean of the `top_k` highest.
 
     `score_fn` takes a list of NumPy arrays, and returns a float or a tuple of floats that break ties. After that,
     the lowest client id wins. A model for which it raises or returns NaN is left out.
     """
 
-    def __init__(self, score_fn: ScoreFn, *, top_k: int = 1, **kwargs: Any) -> None:
-        super().__init__(Best(score_fn, top_k), **kwargs)
+    def __init__(
+        self, score_fn: ScoreFn, *, top_k: int = 1, server_optimizer: ServerOptimizer | None = None, **kwargs: Any
+    ) -> None:
+        super().__init__(stepped(Best(score_fn, top_k), server_optimizer), **kwargs)

@@ -1,11 +1,15 @@
 """Server optimisers. Each turns the clients' mean change into the model's step, with Flower's formulas."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
+
+from .algorithm import Algorithm, Round, Step, Wrapper
+from .sums import Total
+from .updates import Weights, like, trainable
 
 Moments = Mapping[str, NDArray[Any]]
 
@@ -38,7 +42,7 @@ class Adam:
 
     def step(self, change: NDArray[Any], moments: Moments, count: int) -> tuple[NDArray[Any], Moments]:
         mean = self.momentum * moments.get("mean", 0.0) + (1 - self.momentum) * change
-        square = self._square(moments.get("square", np.zeros(())), change**2)
+        square = self._square(moments.get("square", np.zeros((), change.dtype)), change**2)
         return self._rate(count) * mean / (np.sqrt(square) + self.tau), {"mean": mean, "square": square}
 
     def _square(self, old: NDArray[Any], new: NDArray[Any]) -> NDArray[Any]:
@@ -59,3 +63,41 @@ class Yogi(Adam):
 
     def _rate(self, count: int) -> float:
         return self.lr
+
+
+class Stepped(Wrapper):
+    """Takes the change that `inner` would make to the model as a gradient, and lets `optimizer` take the step."""
+
+    def __init__(self, inner: Algorithm, optimizer: ServerOptimizer) -> None:
+        super().__init__(inner)
+        self.optimizer = optimizer
+
+    def after(self, step: Step, own: Weights, round: Round, total: Total) -> tuple[Step, Weights]:
+        weights, count = dict(step.weights or {}), int(own.get("count", 0)) + 1
+        state: Weights = {"count": np.asarray(count)}
+        for key in trainable(round.weights):
+            current = round.weights[key]
+            change = np.subtract(weights[key], current, dtype=np.result_type(current, np.float32))
+            moments = {name.partition("/")[0]: old for name, old in own.items() if name.partition("/")[2] == key}
+            moved, moments_after = self.optimizer.step(np.asarray(change), moments, count)
+            weights[key] = like(current, current + moved)
+            state |= {f"{name}/{key}": moment for name, moment in moments_after.items()}
+        return replace(step, weights=weights), state
+
+
+def stepped(algorithm: Algorithm, optimizer: ServerOptimizer | None) -> Algorithm:
+    return algorithm if optimizer is None else Stepped(algorithm, optimizer)
+
+
+class Smoothed(Wrapper):
+    """Clients train from `inner`'s model, and predictions come from its running mean, which keeps `memory` a round."""
+
+    def __init__(self, inner: Algorithm, memory: float) -> None:
+        super().__init__(inner)
+        self.memory = memory
+
+    def after(self, step: Step, own: Weights, round: Round, total: Total) -> tuple[Step, Weights]:
+        served = dict(step.served or step.weights or {})
+        for key in trainable(served):
+            served[key] = like(served[key], self.memory * own.get(key, served[key]) + (1 - self.memory) * served[key])
+        return replace(step, served=served), served

@@ -1,16 +1,19 @@
-"""Between Flower's messages and the rules' updates."""
+"""Between Flower's messages and an algorithm's arrays."""
 
 import io
 from collections.abc import Iterable
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
-from flwr.app import Array, ArrayRecord, Message
+from flwr.app import Array, ArrayRecord, Context, Message, MetricRecord, RecordDict
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
-from .updates import BadReplyError, Update, Updates, Weights
+from .algorithm import Algorithm, Learner
+from .updates import BadReplyError, Payload, Update, Weights
+
+ROWS_KEY, STATE_KEY = "num-examples", "flwr-iot"
 
 _NPY_VERSION_1 = b"\x93NUMPY\x01\x00"
 
@@ -46,16 +49,35 @@ def only_record(message: Message, kind: str) -> Any:
     return records[0]
 
 
-def _to_update(message: Message, weighted_by_key: str) -> Update:
-    metrics, weights = only_record(message, "metric"), to_weights(only_record(message, "array"))
-    return Update(message.metadata.src_node_id, weights, metrics.get(weighted_by_key), metrics, message)
+def to_update(reply: Message, rows_key: str = ROWS_KEY) -> Update:
+    metrics: Any = dict(only_record(reply, "metric"))
+    try:
+        arrays = to_weights(only_record(reply, "array"))
+    except BadReplyError:
+        raise
+    except (ValueError, TypeError, EOFError) as error:
+        raise BadReplyError(f"it is unreadable: {error}") from None
+    return Update.of(arrays, metrics.pop(rows_key, None), metrics)
+
+
+def to_content(update: Update, arrays_key: str = "arrays") -> RecordDict:
+    metrics = {name: np.asarray(value).tolist() for name, value in update.metrics.items()}
+    rows = np.asarray(update.rows).item()
+    return RecordDict({arrays_key: to_record(update.arrays), "metrics": MetricRecord(metrics | {ROWS_KEY: rows})})
 
 
 def in_client_order(replies: Iterable[Message]) -> list[Message]:
     return sorted(replies, key=lambda reply: reply.metadata.src_node_id)
 
 
-def screen(replies: Iterable[Message], current: Weights | None, weighted_by_key: str, min_updates: int) -> Updates:
-    """Screen replies that come in client order. Each is decoded only when the rule gets to it."""
-    decoders = ((reply.metadata.src_node_id, partial(_to_update, reply, weighted_by_key)) for reply in replies)
-    return Updates(decoders, current, min_updates)
+def client_state(node_state: RecordDict | None) -> Weights:
+    return to_weights(node_state.array_records[STATE_KEY]) if node_state and STATE_KEY in node_state else {}
+
+
+def answer(algorithm: Algorithm, client: Learner, message: Message, context: Context) -> Message:
+    """Answer a train message with `algorithm`'s client step. The client's state is kept in `context.state`."""
+    (key, arrays), *_ = message.content.array_records.items()
+    update, state = algorithm.client_step(Payload.of(to_weights(arrays)), client_state(context.state), client)
+    if state or STATE_KEY in context.state:
+        context.state[STATE_KEY] = to_record(state)
+    return Message(to_content(update, key), reply_to=message)

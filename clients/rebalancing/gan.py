@@ -12,7 +12,7 @@ from torch.nn.functional import softplus
 from ..network import mlp
 from ..trainers.torch_trainer import reproducible
 from .generative import GenerativeOverSampler, Points, neighbourhood_radii
-from .rebalancer import ModeCollapseError
+from .outcomes import ModeCollapseError
 
 LEAST_COVERAGE = 0.5
 _NOISE, _WIDTH, _BATCH, _STEPS = 8, 64, 64, 400

@@ -9,7 +9,7 @@ from sklearn.neighbors import KDTree
 from sklearn.utils import check_random_state
 
 from ..training import dense
-from .rebalancer import NEIGHBOURS
+from .outcomes import NEIGHBOURS
 
 Points = NDArray[np.float64]
 

@@ -2,39 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from enum import IntEnum
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..training import Rows
-
-NEIGHBOURS = 5
-
-
-class Outcome(IntEnum):
-    """What rebalancing came to on one client in one round."""
-
-    AS_ASKED = 0
-    ONE_CLASS = 1
-    TOO_FEW = 2
-    REFUSED = 3
-    COLLAPSED = 4
-
-    @property
-    def description(self) -> str:
-        return (
-            "rebalanced as asked",
-            "held one class, and trained on its rows as they are",
-            "had too few rows of a class for the method, and used random oversampling",
-            "had rows on which the method can generate nothing, and used random oversampling",
-            "had a generator whose modes collapsed, and used random oversampling",
-        )[self]
-
-
-class ModeCollapseError(RuntimeError):
-    """A generator's rows cover too little of the real ones."""
+from .outcomes import NEIGHBOURS, ModeCollapseError, Outcome
 
 
 @dataclass(frozen=True)
@@ -44,6 +18,8 @@ class RawRows:
     values: NDArray[np.float64]
     continuous: NDArray[np.bool_]
     encode: Callable[[NDArray[np.float64]], Rows]
+    features: int | None = None
+    """How many columns are readings, where others follow that were derived from them."""
 
 
 @dataclass(frozen=True)
@@ -56,16 +32,15 @@ class Draw:
     outcome: Outcome = Outcome.AS_ASKED
 
 
-def _random() -> Any:
-    from imblearn.over_sampling import RandomOverSampler
+# These two draw what imbalanced-learn's random samplers do, which would cost each worker a second to import.
+def _oversample(classes: list[NDArray[Any]], rng: np.random.RandomState) -> list[NDArray[Any]]:
+    most = max(map(len, classes))
+    return [*classes, *(rows[rng.randint(len(rows), size=most - len(rows))] for rows in classes if len(rows) < most)]
 
-    return RandomOverSampler()
 
-
-def _undersample() -> Any:
-    from imblearn.under_sampling import RandomUnderSampler
-
-    return RandomUnderSampler()
+def _undersample(classes: list[NDArray[Any]], rng: np.random.RandomState) -> list[NDArray[Any]]:
+    fewest = min(map(len, classes))
+    return [rng.choice(rows, fewest, replace=False) if len(rows) > fewest else rows for rows in classes]
 
 
 def _smote() -> Any:
@@ -98,21 +73,21 @@ def _gan() -> Any:
 
 @dataclass(frozen=True)
 class Method:
-    make: Callable[[], Any]
-    fewest_rows: int = 1
-    """Rows that each class needs."""
-    only_picks_rows: bool = False
+    """It either makes new rows with a sampler, or only picks among the rows of each class."""
+
+    make: Callable[[], Any] | None = None
+    pick: Callable[[list[NDArray[Any]], np.random.RandomState], list[NDArray[Any]]] = _oversample
     on_readings: bool = False
 
 
 REBALANCERS: dict[str, Method | None] = {
     "none": None,
-    "random": Method(_random, only_picks_rows=True),
-    "undersample": Method(_undersample, only_picks_rows=True),
-    "smote": Method(_smote, NEIGHBOURS + 1),
-    "adasyn": Method(_adasyn, NEIGHBOURS + 1),
-    "density": Method(_density, NEIGHBOURS + 1, on_readings=True),
-    "gan": Method(_gan, NEIGHBOURS + 1, on_readings=True),
+    "random": Method(),
+    "undersample": Method(pick=_undersample),
+    "smote": Method(_smote),
+    "adasyn": Method(_adasyn),
+    "density": Method(_density, on_readings=True),
+    "gan": Method(_gan, on_readings=True),
 }
 
 
@@ -122,13 +97,8 @@ def _own_method(sampler: Any) -> Method:
     return Method(lambda: clone(sampler))
 
 
-def _resample(sampler: Any, x: Rows, y: NDArray[Any]) -> Any:
-    """Check the rows once, then call the sampler's core: the checks take longer than a small client's draw."""
-    return sampler._fit_resample(x, y) if hasattr(sampler, "sampling_strategy_") else sampler.fit_resample(x, y)
-
-
 class Rebalancer:
-    """Rebalances one client's rows with a name from `REBALANCERS`, or with any imbalanced-learn sampler.
+    """Rebalances `rows` of a table, by default all, with a name from `REBALANCERS` or any imbalanced-learn sampler.
 
     >>> y = np.array([0, 0, 0, 0, 1])
     >>> draw = Rebalancer(np.zeros((5, 2), "float32"), y, "smote").draw(np.random.default_rng(0))
@@ -136,58 +106,60 @@ class Rebalancer:
     ([4, 4], 'TOO_FEW')
     """
 
-    def __init__(self, x: Rows, y: NDArray[Any], sampler: Any = "random", raw: RawRows | None = None) -> None:
+    def __init__(
+        self,
+        x: Rows,
+        y: NDArray[Any],
+        sampler: Any = "random",
+        raw: RawRows | None = None,
+        rows: NDArray[Any] | None = None,
+    ) -> None:
         if isinstance(sampler, str) and sampler not in REBALANCERS:
             raise ValueError(f"Unknown rebalancer {sampler!r}: choose from {', '.join(REBALANCERS)}.")
-        self.x, self.y = x, y
-        self.method = (
-            None if sampler is None else REBALANCERS[sampler] if isinstance(sampler, str) else _own_method(sampler)
-        )
+        self.x, self.y, self.rows = x, y, np.arange(len(y)) if rows is None else rows
+        self.built_in = isinstance(sampler, str)
+        self.method = None if sampler is None else REBALANCERS[sampler] if self.built_in else _own_method(sampler)
         if self.method is None:
             return
-        self.class_rows = np.unique(y, return_counts=True)[1]
-        self.sampler = self.method.make()
-        self.picker = self.sampler if self.method.only_picks_rows else None
+        self.labels = y[self.rows].astype(np.int64)
+        self.classes = [self.rows[self.labels == label] for label in np.flatnonzero(np.bincount(self.labels))]
+        self.sampler = self.method.make() if self.method.make else None
         self.raw = raw if self.method.on_readings else None
-        if self.raw is not None:
-            self.sampler.set_params(continuous=self.raw.continuous)
-        self.seed_names = [name for name in self.sampler.get_params() if name.endswith("random_state")]
+        if self.sampler is not None:
+            self.sampler.set_params(**{} if self.raw is None else {"continuous": self.raw.continuous})
+            self.seed_names = [name for name in self.sampler.get_params() if name.endswith("random_state")]
+            self.own = x[self.rows] if self.raw is None else self.raw.values[self.rows]
 
     def draw(self, rng: np.random.Generator) -> Draw:
         if self.method is None:
-            return Draw(self.x, self.y, np.arange(len(self.y)))
-        if len(self.class_rows) < 2:
-            return Draw(self.x, self.y, np.arange(len(self.y)), Outcome.ONE_CLASS)
-        seed = np.random.RandomState(rng.bit_generator)
-        if self.method.only_picks_rows:
-            return self._pick(seed, Outcome.AS_ASKED)
-        if self.class_rows.min() < self.method.fewest_rows:
-            return self._pick(seed, Outcome.TOO_FEW)
-        try:
-            return self._generate(seed)
-        except ModeCollapseError:
-            return self._pick(seed, Outcome.COLLAPSED)
-        except (ValueError, RuntimeError) as error:
-            if isinstance(error, TypeError):  # scikit-learn's error for a bad argument is both
-                raise
-            return self._pick(seed, Outcome.REFUSED)
+            return Draw(self.x, self.y, self.rows)
+        if len(self.classes) < 2:
+            return Draw(self.x, self.y, self.rows, Outcome.ONE_CLASS)
+        outcome, seed = Outcome.AS_ASKED, np.random.RandomState(rng.bit_generator)
+        if self.sampler is not None:
+            outcome = Outcome.TOO_FEW if min(map(len, self.classes)) <= NEIGHBOURS else Outcome.REFUSED
+            try:
+                if outcome != Outcome.TOO_FEW or not self.built_in:
+                    return self._generate(self.sampler, seed)
+            except ModeCollapseError:
+                outcome = Outcome.COLLAPSED
+            except (ValueError, RuntimeError) as error:
+                # Only we know why our own samplers give up. A user's is excused for a lack of neighbours alone.
+                if isinstance(error, TypeError) or not (self.built_in or "n_neighbors <" in str(error)):
+                    raise
+                outcome = outcome if self.built_in else Outcome.TOO_FEW
+        return Draw(self.x, self.y, np.concatenate(self.method.pick(self.classes, seed)), outcome)
 
-    def _pick(self, seed: np.random.RandomState, outcome: Outcome) -> Draw:
-        self.picker = self.picker or _random()
-        self.picker.random_state = seed
-        rows, _ = _resample(self.picker, np.arange(len(self.y))[:, None], self.y)
-        return Draw(self.x, self.y, rows[:, 0], outcome)
-
-    def _generate(self, seed: np.random.RandomState) -> Draw:
-        self.sampler.set_params(**dict.fromkeys(self.seed_names, seed))
+    def _generate(self, sampler: Any, seed: np.random.RandomState) -> Draw:
+        sampler.set_params(**dict.fromkeys(self.seed_names, seed))
+        # Once the rows have been checked, call the sampler's core: the checks take longer than a small client's draw.
+        checked = self.built_in and hasattr(sampler, "sampling_strategy_")
+        flat = self.own.reshape(len(self.labels), -1) if self.own.ndim > 2 else self.own
+        x, y = (sampler._fit_resample if checked else sampler.fit_resample)(flat, self.labels)
         if self.raw is not None:
-            values, y = self.sampler.fit_resample(self.raw.values, self.y)
-            x = self.raw.encode(values)
-        elif self.x.ndim > 2:
-            flat, y = self.sampler.fit_resample(self.x.reshape(len(self.y), -1), self.y)
-            x = flat.reshape(-1, *self.x.shape[1:])
-        elif self.method in REBALANCERS.values():
-            x, y = _resample(self.sampler, self.x, self.y)
-        else:
-            x, y = self.sampler.fit_resample(self.x, self.y)
-        return Draw(x, y, np.arange(len(y)))
+            x = self.raw.encode(x)
+        elif self.own.ndim > 2:
+            x = x.reshape(-1, *self.own.shape[1:])
+        counts = np.bincount(self.labels)
+        idle = np.array_equal(np.bincount(y), counts) and len(set(counts[counts > 0])) > 1
+        return Draw(x, y, np.arange(len(y)), Outcome.UNCHANGED if idle else Outcome.AS_ASKED)

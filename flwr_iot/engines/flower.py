@@ -7,53 +7,72 @@ import os
 import subprocess
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
 from pathlib import Path
+from typing import Any
 
 import psutil
+from flwr.app import Message, RecordDict
 from ray import cloudpickle
 
 from ..errors import RunFailedError
-from .host import Answer, Clients, Engine, Job, Pending
+from .host import Nodes, Pending, States, Transport
 from .processes import end, temporary_folder, uninterrupted, with_descendants
 from .ray_start import child_environment, usable_workers
 
+SAVE, RESTORE, IDENTIFY = "query.flwr_iot_save", "query.flwr_iot_restore", "query.flwr_iot_identify"
 
-class FlowerEngine:
-    def __init__(self, connection: Connection, workers: int, log: Path) -> None:
-        self.workers = workers
+
+class FlowerTransport:
+    """Passes messages to the child's `ServerApp`, which sends them on. Flower keeps the nodes' state."""
+
+    def __init__(self, connection: Connection, nodes: list[int], workers: int, log: Path) -> None:
+        self.workers, self._nodes = workers, nodes
         self._connection, self._log = connection, log
         self._lock = threading.Lock()
 
-    def submit(self, jobs: list[Job], together: bool) -> list[Pending]:
-        answers: list[list[Answer | None]] = []
+    def submit(self, messages: list[Message], together: bool) -> list[Pending]:
+        replies: list[list[Message | None]] = []
 
-        def answer(index: int, timeout: float | None) -> Answer | None:
+        def reply(index: int, timeout: float | None) -> Message | None:
             with self._lock:
-                if not answers:
-                    answers.append(self.exchange(jobs, timeout or None))
-            return answers[0][index]
+                if not replies:
+                    replies.append(self.exchange(messages, timeout or None))
+            return replies[0][index]
 
-        return [partial(answer, index) for index in range(len(jobs))]
+        return [partial(reply, index) for index in range(len(messages))]
 
-    def exchange(self, jobs: list[Job], timeout: float | None) -> list[Answer | None]:
+    def exchange(self, messages: list[Message], timeout: float | None) -> list[Message | None]:
         try:
-            self._connection.send((jobs, timeout))
-            answers: list[Answer | None] | str = self._connection.recv()
+            self._connection.send((messages, timeout))
+            bodies: list[Any] | str = self._connection.recv()
         except (EOFError, OSError):
-            answers = self._log.read_text(errors="replace")[-2000:]
-        if isinstance(answers, str):
-            raise RunFailedError(f"Flower's engine failed, and does not restart its workers: {answers}")
-        return answers
+            bodies = self._log.read_text(errors="replace")[-2000:]
+        if isinstance(bodies, str):
+            raise RunFailedError(f"Flower's engine failed, and does not restart its workers: {bodies}")
+        return [
+            None if body is None else Message(body, reply_to=asked)
+            for asked, body in zip(messages, bodies, strict=True)
+        ]
+
+    def states(self) -> States:
+        replies = self.exchange([Message(RecordDict(), node, SAVE) for node in self._nodes], None)
+        return {
+            node: reply.content for node, reply in zip(self._nodes, replies, strict=True) if reply and reply.content
+        }
+
+    def restore(self, states: States) -> None:
+        self.exchange([Message(state, node, RESTORE) for node, state in states.items()], None)
 
 
 @contextmanager
-def start(clients: Clients, workers: int | None, address: str | None) -> Iterator[Engine]:
-    count = min(workers or usable_workers(), len(clients.data))
+def flower_engine(nodes: Nodes, share: Callable[[], Any], workers: int, needs_gpu: bool) -> Iterator[Transport]:
+    """`share` makes, in each of Flower's workers, what the nodes share."""
+    count = min(workers or usable_workers(), len(nodes.loads))
     ours, theirs = Pipe()
     with ours, temporary_folder() as folder, (folder / "engine.log").open("wb") as log:
         command = [sys.executable, "-m", f"{__package__}.flower_child", str(theirs.fileno())]
@@ -65,8 +84,8 @@ def start(clients: Clients, workers: int | None, address: str | None) -> Iterato
             )  # fmt: skip
         with child:
             try:
-                ours.send_bytes(cloudpickle.dumps((clients, count, folder)))
-                engine = FlowerEngine(ours, count, folder / "engine.log")
+                ours.send_bytes(cloudpickle.dumps((nodes, share, count, needs_gpu, folder)))
+                engine = FlowerTransport(ours, sorted(nodes.loads), count, folder / "engine.log")
                 engine.exchange([], None)  # returns once the engine is up
                 yield engine
             finally:

@@ -1,7 +1,7 @@
-"""The child process of the `flower` engine: a Flower simulation whose `ServerApp` passes the parent's jobs on."""
+"""The child process of the `flower` engine: a Flower simulation whose `ServerApp` passes the parent's messages on."""
 
+import copy
 import os
-import pickle
 import sys
 import threading
 import time
@@ -15,56 +15,64 @@ from flwr.clientapp import ClientApp
 from flwr.serverapp import Grid, ServerApp
 from flwr.simulation import run_simulation
 
-from .host import Host, Job
-from .private import flower_session
+from .flower import IDENTIFY, RESTORE, SAVE
+from .host import Host
+from .private import CLIENT_RAISED, flower_session
 from .ray_start import gpu_share, private_ray
-
-_KEY = "flwr-iot"
 
 
 @cache
-def _host(clients: Any) -> Host:
-    return Host(ray.get(clients))
-
-
-def _packed(value: Any) -> RecordDict:
-    return RecordDict({_KEY: ConfigRecord({_KEY: pickle.dumps(value)})})
-
-
-def _unpacked(message: Message) -> Any:
-    data: Any = message.content[_KEY][_KEY]
-    return pickle.loads(data)
+def _host(recipe: Any) -> Host:
+    nodes, share = ray.get(recipe)
+    return Host(nodes, share())
 
 
 class HostedApp(ClientApp):
-    """Flower pickles its app for every message, so this one holds a reference to the clients, not their data."""
+    """The nodes' own app, which also hands over its state for a checkpoint.
 
-    def __init__(self, clients: Any) -> None:
+    Flower pickles its app for every message, so this holds a reference to the nodes' data, and not the data.
+    """
+
+    def __init__(self, recipe: Any, nodes: list[int]) -> None:
         super().__init__()
-        self.clients = clients
+        self.recipe, self.nodes = recipe, nodes
 
     def __call__(self, message: Message, context: Context) -> Message:
+        node, kind = self.nodes[int(context.node_config["partition-id"])], message.metadata.message_type
+        host = _host(self.recipe)
         with flower_session(quiet=True):
-            return Message(_packed(_host(self.clients).answer(_unpacked(message))), reply_to=message)
+            if kind == IDENTIFY:
+                return Message(RecordDict({"node": ConfigRecord({"id": node})}), reply_to=message)
+            if kind in (SAVE, RESTORE):
+                context.state = message.content if kind == RESTORE else context.state
+                return Message(context.state, reply_to=message)
+            reply, state = host.answer(node, message, copy.deepcopy(context.state))
+        context.state = context.state if state is None else state
+        return reply
 
 
-def _relay(connection: Connection, nodes: list[int], grid: Grid) -> None:
-    while len(registered := sorted(grid.get_node_ids())) < len(nodes):  # Flower may start us first
+def _relay(connection: Connection, count: int, grid: Grid) -> None:
+    while len(registered := list(grid.get_node_ids())) < count:  # Flower may start us first
         time.sleep(0.01)
-    flower_id = dict(zip(nodes, registered, strict=True))
+    greetings = grid.send_and_receive([Message(RecordDict(), node, IDENTIFY) for node in registered])
+    flower_id = {reply.content["node"]["id"]: reply.metadata.src_node_id for reply in greetings}
     while True:
-        jobs: list[Job]
-        jobs, timeout = connection.recv()
-        messages = [Message(_packed(job), flower_id[job.metadata.dst_node_id], "train") for job in jobs]
-        replies = {
-            reply.metadata.reply_to_message_id: reply for reply in grid.send_and_receive(messages, timeout=timeout)
+        asked, timeout = connection.recv()
+        messages = [
+            Message(
+                each.content,
+                flower_id[each.metadata.dst_node_id],
+                each.metadata.message_type,
+                group_id=each.metadata.group_id,
+            )
+            for each in asked
+        ]
+        replies = list(grid.send_and_receive(messages, timeout=timeout)) if messages else []
+        bodies = {
+            each.metadata.reply_to_message_id: each.error if each.has_error() else each.content for each in replies
         }
-        # A client's own error comes back inside its answer, so these are the engine's.
-        if failures := [reply.error.reason for reply in replies.values() if reply.has_error()]:
-            connection.send(failures[0])
-        else:
-            ids = [message.metadata.message_id for message in messages]
-            connection.send([_unpacked(replies[key]) if key in replies else None for key in ids])
+        failures = [each.error.reason for each in replies if each.has_error() and each.error.code != CLIENT_RAISED]
+        connection.send(failures[0] if failures else [bodies.get(each.metadata.message_id) for each in messages])
 
 
 def _die_with_parent() -> None:
@@ -76,13 +84,13 @@ def main() -> None:
     threading.Thread(target=_die_with_parent, daemon=True).start()
     connection = Connection(int(sys.argv[1]))
     os.set_inheritable(connection.fileno(), False)
-    clients, workers, folder = connection.recv()
-    server = ServerApp()
-    server.main()(lambda grid, _context: _relay(connection, sorted(clients.data), grid))
+    nodes, share, workers, needs_gpu, folder = connection.recv()
+    server, ids = ServerApp(), sorted(nodes.loads)
+    server.main()(lambda grid, _context: _relay(connection, len(ids), grid))
     with private_ray(workers, folder):
-        resources: dict[str, Any] = {"num_cpus": 1, "num_gpus": gpu_share(workers, clients.needs_gpu)}
+        resources: dict[str, Any] = {"num_cpus": 1, "num_gpus": gpu_share(workers, needs_gpu)}
         run_simulation(
-            server, HostedApp(ray.put(clients)), len(clients.data), backend_config={"client_resources": resources}
+            server, HostedApp(ray.put((nodes, share)), ids), len(ids), backend_config={"client_resources": resources}
         )
 
 

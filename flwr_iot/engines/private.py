@@ -1,10 +1,9 @@
 """Every use of a private name of Flower or Ray. `tests/test_private_names.py` fails when one of them moves."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
-from unittest.mock import patch
 
 from flwr.app import Message, Metadata, RecordDict
 from flwr.app.message.message import make_message
@@ -16,23 +15,40 @@ from flwr.supercore import telemetry
 from flwr.supercore.run import Run as Run
 from flwr.supercore.task_identity import TaskIdentity
 
+from .processes import swapped
+
 RUN_ID = 1
 CLIENT_RAISED = ErrorCode.CLIENT_APP_RAISED_EXCEPTION
 NO_REPLY = ErrorCode.REPLY_MESSAGE_UNAVAILABLE
 
 
 @contextmanager
-def flower_session(quiet: bool) -> Iterator[None]:
+def flower_session(quiet: bool = False) -> Iterator[None]:
     """Let `Message()` work outside Flower's runtime, and keep Flower from sending telemetry."""
     logger = logging.getLogger("flwr")
     level = logger.level
     with ExitStack() as stack:
-        stack.enter_context(patch.object(telemetry, "FLWR_TELEMETRY_ENABLED", "0"))
+        stack.enter_context(swapped(telemetry, FLWR_TELEMETRY_ENABLED="0"))
         if TaskIdentity._run_id is None:
             # Left in place afterwards, since another thread's run may still need it.
             TaskIdentity.task_id, TaskIdentity.run_id, TaskIdentity.node_id = 1, RUN_ID, SUPERLINK_NODE_ID
         stack.callback(logger.setLevel, level)
         logger.setLevel(logging.CRITICAL if quiet else level)
+        yield
+
+
+@contextmanager
+def classic_waits_checked(check: Callable[[int], None]) -> Iterator[None]:
+    """Tell `check` how many clients a classic strategy is about to wait for, which it would do for a day."""
+    from flwr.server.client_manager import SimpleClientManager
+
+    wait_for = SimpleClientManager.wait_for
+
+    def checked(manager: SimpleClientManager, num_clients: int, *more: Any, **named: Any) -> bool:
+        check(num_clients)
+        return wait_for(manager, num_clients, *more, **named)
+
+    with swapped(SimpleClientManager, wait_for=checked):
         yield
 
 
@@ -73,8 +89,8 @@ def ray_on_loopback() -> Iterator[None]:
         pass
 
     with (
-        patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
-        patch.multiple(Node, start_api_server=skip, start_monitor=skip, start_log_monitor=skip),
+        swapped(ray_constants, ENABLE_RAY_CLUSTER=False),
+        swapped(Node, start_api_server=skip, start_monitor=skip, start_log_monitor=skip),
     ):
         yield
 

@@ -10,11 +10,23 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 import psutil
 
 _LONGEST_TEMP_ROOT = 24  # Ray's sockets lie up to 70 characters below it, and a socket's path holds about 100
+
+
+@contextmanager
+def swapped(owner: Any, **replacements: Any) -> Iterator[None]:
+    """Replace attributes of a module or a class until the block ends."""
+    before = {name: getattr(owner, name) for name in replacements}
+    try:
+        for name, replacement in replacements.items():
+            setattr(owner, name, replacement)
+        yield
+    finally:
+        for name, original in before.items():
+            setattr(owner, name, original)
 
 
 @contextmanager
@@ -29,7 +41,7 @@ def uninterrupted() -> Iterator[None]:
     }
     install = signal.signal
     try:
-        with patch("signal.signal", lambda number, handler: None if number in handlers else install(number, handler)):
+        with swapped(signal, signal=lambda number, handler: None if number in handlers else install(number, handler)):
             yield
     finally:
         for number, handler in handlers.items():

@@ -151,18 +151,20 @@ def _cluster(address: str, folder: Path) -> Iterator[None]:
 
 
 @contextmanager
-def ray_session(workers: int | None, most: int, address: str | None) -> Iterator[int]:
-    """Use the Ray that is running, join the cluster at `address`, or start one. Yield the number of workers."""
+def ray_session(workers: int, most: int, address: str, needs_gpu: bool = False) -> Iterator[int]:
+    """Use the Ray that is running, join the cluster at `address`, or start one. Yield the number of workers.
+
+    With `workers` 0 that is one for each free core, or for each GPU. A cluster may be asked for more than it has yet.
+    """
     import ray
 
     with ExitStack() as stack:
-        if ray.is_initialized():
-            free = ray.available_resources()
-        elif address:
+        if address and not ray.is_initialized():
             stack.enter_context(_cluster(address, stack.enter_context(temporary_folder())))
-            free = ray.available_resources()
+        if ray.is_initialized():
+            cores = max(1, int(ray.available_resources().get("CPU", 0)))
         else:
-            free = {"CPU": min(workers or usable_workers(), most)}
-            stack.enter_context(private_ray(free["CPU"], stack.enter_context(temporary_folder())))
-        cores = max(1, int(free.get("CPU", 0)))
-        yield min(workers or cores, cores, most)
+            cores = min(workers or usable_workers(), most)
+            stack.enter_context(private_ray(cores, stack.enter_context(temporary_folder())))
+        usual = min(cores, max(1, int(ray.cluster_resources().get("GPU", 0)))) if needs_gpu else cores
+        yield min(workers or usual, most, (workers or cores) if address else cores)

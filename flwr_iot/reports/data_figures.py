@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..datasets import Dataset
+from ..datasets.dataset import Dataset
 from .drawing import BLUE, COLOURS, GREY, Gallery, line_style, short, whole_ticks
 
 MOST_FEATURES = 12

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .. import metrics
-from ..results import Results
-from ..summary import Assessment
+from ..run.summary import Assessment
+from ..store.results import Results
+from ..tasks import metrics
 from . import tables
 from .data_figures import client_axis, draw_clients, per_client, thinned
 from .drawing import BLUE, GREY, VERMILION, Gallery, line_style, short, whole_ticks
@@ -19,7 +19,7 @@ _MOST_TRACED_CLIENTS = 7
 
 
 def _learning_curves(gallery: Gallery, rounds: pd.DataFrame, summary: Mapping[str, Any]) -> None:
-    name = metrics.headline(summary["kind"])
+    name = summary["headline"]
     scores = ["mae", "rmse"] if name == "mae" else ["f1", "precision", "recall", "accuracy"]
     for stem, names, what in (("learning-curve", scores, "scores"), ("loss", ["loss"], "loss")):
         with gallery.figure(stem, f"The global model's {what} on the global test set.") as figure:
@@ -54,11 +54,11 @@ def _precision_recall(gallery: Gallery, assessment: Assessment, summary: Mapping
         axes = figure.subplots()
         for rows, label, colour in (
             (slice(None), "All scored rows", BLUE),
-            (assessment.unseen, "Unseen rows", VERMILION),
+            (assessment.answers.unseen, "Unseen rows", VERMILION),
         ):
-            y = assessment.y[rows]
-            if y.any() and (colour == BLUE or len(y) < len(assessment.y)):
-                _, hits, alarms = metrics.alarm_curve(y == 1, assessment.scores[rows])
+            y = assessment.answers.y[rows]
+            if y.any() and (colour == BLUE or len(y) < len(assessment.answers.y)):
+                _, hits, alarms = metrics.alarm_curve(y == 1, assessment.answers.scores[rows])
                 axes.step(
                     np.append(0, hits / hits[-1]),
                     np.append(hits[0] / alarms[0], hits / alarms),
@@ -101,15 +101,21 @@ def _confusion(gallery: Gallery, summary: Mapping[str, Any]) -> None:
 
 
 def _predicted_against_actual(gallery: Gallery, assessment: Assessment, target: str) -> None:
-    rows = thinned(len(assessment.y))
+    rows = thinned(len(assessment.answers.y))
     with gallery.figure(
         "predicted-actual", "Predicted against actual values. The line marks a perfect prediction."
     ) as figure:
         axes = figure.subplots()
         axes.plot(
-            assessment.y[rows], assessment.scores[rows], ".", color=BLUE, alpha=0.4, markeredgewidth=0, rasterized=True
+            assessment.answers.y[rows],
+            assessment.answers.scores[rows],
+            ".",
+            color=BLUE,
+            alpha=0.4,
+            markeredgewidth=0,
+            rasterized=True,
         )
-        axes.axline((assessment.y.mean(),) * 2, slope=1, color=GREY, linewidth=1)
+        axes.axline((assessment.answers.y.mean(),) * 2, slope=1, color=GREY, linewidth=1)
         axes.set(xlabel=f"Actual {short(target)}", ylabel=f"Predicted {short(target)}")
 
 
@@ -169,7 +175,7 @@ def _attendance(gallery: Gallery, rounds: pd.DataFrame) -> None:
 
 
 def run_report(assessment: Assessment, summary: Mapping[str, Any], results: Results) -> dict[str, bytes]:
-    config, kind, gallery = assessment.job.config, summary["kind"], Gallery(summary["synthetic"])
+    config, kind, gallery = assessment.setup.settings.config, summary["kind"], Gallery(summary["synthetic"])
     scores = Section("Result", summary["events"], summary["findings"], [tables.score_table(summary)])
     if kind == "multiclass":
         scores.tables.append(tables.class_table(summary))
@@ -183,8 +189,8 @@ def run_report(assessment: Assessment, summary: Mapping[str, Any], results: Resu
     scores.drawings = gallery.take()
 
     draw_clients(gallery, summary)
-    name = metrics.LABELS[metrics.headline(kind)]
-    with gallery.figure("client-scores", f"The final model's {name} on each client's own training rows.") as figure:
+    name = metrics.LABELS[summary["headline"]]
+    with gallery.figure("client-scores", f"The final model's {name} on each client's own test rows.") as figure:
         per_client(axes := figure.subplots(), summary, summary["client_scores"], color=BLUE)
         axes.set_ylabel(name)
     if config.score_clients or config.strategy == "best-local":

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .. import metrics
-from ..folder import csv_bytes
-from ..studies.analysis import Comparison, Finished, Outcome
+from ..store.folder import csv_bytes
+from ..studies.analysis import Comparison, Finished, StudyResult
 from ..studies.statistics import half_width
+from ..tasks import metrics
 from . import tables
 from .data_figures import draw_clients, draw_features
 from .drawing import GREY, Gallery, line_style, short, whole_ticks
@@ -61,7 +61,7 @@ def _curve(run: Finished, metric: str) -> pd.Series:
 def _draw(gallery: Gallery, comparison: Comparison) -> None:
     runs: dict[tuple[str, str], list[Finished]] = defaultdict(list)
     for run in comparison.runs:
-        if not run.task.baseline:
+        if not run.trial.baseline:
             runs[run.entry.case, run.entry.method].append(run)
     styles = {method: line_style(index) for index, method in enumerate(dict.fromkeys(comparison.frame["method"]))}
     every_case, goal = comparison.cases(), comparison.experiment.target_score
@@ -102,7 +102,7 @@ def _draw(gallery: Gallery, comparison: Comparison) -> None:
     traced = {
         key: own
         for key, own in runs.items()
-        if own[0].task.config.score_clients and (own[0].task.config.clients or 0) > 1
+        if own[0].results.config.score_clients and (own[0].results.config.clients or 0) > 1
     }
     if traced := dict(list(traced.items())[:_PANELS_A_FIGURE]):
         titles = [", ".join(filter(None, key)) for key in traced]
@@ -117,7 +117,7 @@ def _draw(gallery: Gallery, comparison: Comparison) -> None:
                 pooled = [
                     others
                     for (where, _), others in runs.items()
-                    if where == case and others[0].task.config.clients == 1
+                    if where == case and others[0].results.config.clients == 1
                 ]
                 _client_curves(axes, own, pooled[0] if pooled else [])
 
@@ -137,7 +137,7 @@ def _final_scores(axes: Any, rows: pd.DataFrame, metric: str, styles: dict[str, 
 
 
 def _client_curves(axes: Any, runs: list[Finished], centralised: list[Finished]) -> None:
-    summary, chooser = runs[0].results.summary, str(runs[0].task.config.select_by)
+    summary, chooser = runs[0].results.summary, str(runs[0].results.config.select_by)
     scores = pd.concat([run.results.clients for run in runs]).pivot_table(
         index="round", columns="client", values="score"
     )
@@ -178,7 +178,7 @@ def _section(comparison: Comparison) -> Section:
     summaries = [run.results.summary for run in comparison.runs if run.entry.seed == first.entry.seed]
     gallery, number = Gallery(any(summary["synthetic"] for summary in summaries)), comparison.number
     if comparison.experiment.show_data:
-        draw_features(gallery, first.task.data)
+        draw_features(gallery, first.trial.loaded.data)
         draw_clients(gallery, first.results.summary)
     of_data = gallery.take()
     for drawing in of_data:
@@ -190,9 +190,9 @@ def _section(comparison: Comparison) -> Section:
         if "audit" in summary
     }
     stored = {
-        (run.entry.case, run.entry.method): run.task.config.stored()
+        (run.entry.case, run.entry.method): run.results.config.stored()
         for run in reversed(comparison.runs)
-        if not run.task.baseline
+        if not run.trial.baseline
     }
     shared = {
         name: value
@@ -220,22 +220,22 @@ def _section(comparison: Comparison) -> Section:
     )
 
 
-def study_report(outcome: Outcome) -> dict[str, bytes]:
+def study_report(result: StudyResult) -> dict[str, bytes]:
     sections, warned = [], set[str]()
-    for section in map(_section, outcome.comparisons):
+    for section in map(_section, result.comparisons):
         section.warnings = [warning for warning in section.warnings if warning not in warned]
         warned.update(section.warnings)
         sections.append(section)
-    if outcome.failures:
-        failed = tables.Table("failures", "Failed runs", ["Run", "Cause"], list(map(list, outcome.failures.items())), 2)
+    if result.failures:
+        failed = tables.Table("failures", "Failed runs", ["Run", "Cause"], list(map(list, result.failures.items())), 2)
         sections.insert(
             0, Section("Failures", warnings=["These runs are missing from the means below."], tables=[failed])
         )
-    frame = outcome.frame.astype(object).where(outcome.frame.notna(), None)
+    frame = result.frame.astype(object).where(result.frame.notna(), None)
     subtitle = (
-        f"{outcome.study.note} {frame['seed'].nunique()} seeds. A method is better or worse only where a paired "
+        f"{result.study.note} {frame['seed'].nunique()} seeds. A method is better or worse only where a paired "
         "t-test, "
         "with Holm's correction, says so at the 95% level."
     )
-    files = page_files(outcome.study.title, subtitle.strip(), outcome.notices, sections)
+    files = page_files(result.study.title, subtitle.strip(), result.notices, sections)
     return files | {"results.csv": csv_bytes([list(frame), *frame.itertuples(index=False)])}

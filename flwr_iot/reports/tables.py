@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import PurePath
 from typing import Any
 
-from ..folder import csv_bytes
-from ..metrics import LABELS
+from ..store.folder import csv_bytes
+from ..tasks.metrics import LABELS
 
 _LATEX = str.maketrans({
     **{character: "\\" + character for character in "&%$#_{}"},
@@ -147,6 +147,7 @@ def data_lines(summary: Mapping[str, Any]) -> list[str]:
     lines = [
         f"Rows: {rows['total']:,}, of which {rows['train']:,} train, {rows['global_test']:,} are the global test set "
         f"and {rows['holdout']:,} are held out.",
+        summary["split_explanation"],
         target,
         f"Features: {', '.join(summary['features'])} ({summary['inputs']:,} inputs).",
     ]

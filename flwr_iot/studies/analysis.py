@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .. import metrics
 from ..reports.tables import Table, number
-from ..results import Results
+from ..store.results import Results
+from ..tasks import metrics
 from .plan import Entry, Experiment, Study
 from .statistics import Difference, compare, mean_and_interval
-from .tasks import Task
+from .trials import Trial
 
 _MOST_METHODS_IN_PAIRS = 16
 
@@ -20,7 +20,7 @@ _MOST_METHODS_IN_PAIRS = 16
 @dataclass(frozen=True)
 class Finished:
     entry: Entry
-    task: Task
+    trial: Trial
     results: Results
 
 
@@ -68,7 +68,9 @@ class Comparison:
     def metric_table(self) -> Table:
         labels = {
             name: label
-            for name, label in (metrics.LABELS | {"unseen_roc_auc": "Unseen ROC AUC"}).items()
+            for name, label in (
+                metrics.LABELS | {"unseen_roc_auc": "Unseen ROC AUC", "false_alarm_rate": "False alarms"}
+            ).items()
             if name in self.frame and self.frame[name].notna().any()
         }
         rows = [
@@ -98,7 +100,7 @@ class Comparison:
         header = ["Method", "Inputs", "Seconds a round", "Seconds", "MB sent"] + (
             [f"Seeds at {goal:g}", "Rounds to it", "Seconds to it"] if goal is not None else []
         )
-        return self._table("cost", "Cost", header, rows, note="A run has one core. Bytes count the weights, both ways.")
+        return self._table("cost", "Cost", header, rows, note="A run has one core. Bytes are measured, both ways.")
 
     def pair_table(self) -> Table:
         rows = []
@@ -128,7 +130,7 @@ def _against(runs: pd.DataFrame, metric: str, first: str, others: list[str]) -> 
 
 
 @dataclass
-class Outcome:
+class StudyResult:
     study: Study
     folder: Path
     frame: pd.DataFrame
@@ -139,16 +141,18 @@ class Outcome:
 
 def _measures(run: Finished, goal: float | None) -> dict[str, Any]:
     summary = run.results.summary
-    metric = metrics.headline(summary["kind"])
+    metric = summary["headline"]
     row = {
         "metric": metric,
         **{name: np.nan if value is None else value for name, value in summary["holdout"].items()},
         "unseen_roc_auc": summary.get("unseen", {}).get("roc_auc") or np.nan,
-        **{name: summary[name] for name in ("synthetic", "inputs", "seconds", "bytes")},
+        **{name: summary[name] for name in ("synthetic", "inputs", "seconds", "bytes", "bytes_up", "split")},
+        "false_alarm_rate": np.nan if (rate := (summary.get("alarms") or {}).get("false_alarm_rate")) is None else rate,
+        "epsilon_spent": (summary.get("privacy") or {}).get("epsilon") or np.nan,
         **dict.fromkeys(("seconds_per_round", "rounds_to_target", "seconds_to_target"), np.nan),
-        "run": run.task.key,
+        "run": run.trial.key,
     }
-    if not run.task.baseline:
+    if not run.trial.baseline:
         rounds = run.results.rounds
         row["seconds_per_round"] = rounds["seconds"].median()
         if (
@@ -162,18 +166,51 @@ def _measures(run: Finished, goal: float | None) -> dict[str, Any]:
     return row
 
 
-def analyse(study: Study, planned: list[tuple[Entry, Task | str]], folder: Path) -> Outcome:
-    """`planned` gives each entry its task, or the cause of its failure."""
+def _setting(entry: Entry, name: str) -> Any:
+    name = name.replace("-", "_")
+    return entry.settings.get("set", {}).get(name[4:]) if name.startswith("set.") else entry.settings.get(name)
+
+
+def _chosen(planned: list[tuple[Entry, Trial | str]], folder: Path) -> list[tuple[Entry, Trial | str]]:
+    """Keep the candidate of each sweep that did best on the global test set.
+
+    Each seed chooses for itself, because one seed's global test set holds another's hold-out rows.
+    """
+
+    def merit(candidate: tuple[Entry, Trial | str]) -> float:
+        if isinstance(trial := candidate[1], str):
+            return -np.inf
+        summary = Results(folder / "runs" / trial.key).summary
+        name = "loss" if trial.config.unsupervised else summary["headline"]
+        return float(metrics.signed(name, summary["global_test"][name] or 0.0))
+
+    sweeps: dict[tuple[Any, ...], list[tuple[Entry, Trial | str]]] = {}
+    for entry, trial in planned:
+        sweeps.setdefault((entry.experiment, entry.case, entry.method, entry.seed), []).append((entry, trial))
+    chosen, first = [], dict[tuple[Any, ...], Any]()
+    for (experiment, case, _, seed), candidates in sweeps.items():
+        if candidates[0][0].baseline:  # it takes what the first method chose
+            chosen.append(next(each for each in candidates if each[0].swept == first[experiment, case, seed]))
+        else:
+            chosen.append(max(candidates, key=merit) if len(candidates) > 1 else candidates[0])
+            first.setdefault((experiment, case, seed), chosen[-1][0].swept)
+    return chosen
+
+
+def analyse(study: Study, planned: list[tuple[Entry, Trial | str]], folder: Path) -> StudyResult:
+    """`planned` gives each entry its trial, or the cause of its failure."""
     rows, finished, failures = [], [], {}
-    for entry, task in planned:
+    for entry, trial in _chosen(planned, folder):
         experiment = study.experiments[entry.experiment]
         row = {"experiment": experiment.title, "case": entry.case, "method": entry.method, "seed": entry.seed}
-        varied = {name: entry.settings.get(name.replace("-", "_")) for name in experiment.grid}
-        if isinstance(task, str):
-            failures[", ".join(filter(None, (experiment.title, entry.case, entry.method, f"seed {entry.seed}")))] = task
-            rows.append(row | varied | {"error": task})
+        varied = {name: _setting(entry, name) for name in experiment.grid} | dict(entry.swept)
+        if isinstance(trial, str):
+            failures[", ".join(filter(None, (experiment.title, entry.case, entry.method, f"seed {entry.seed}")))] = (
+                trial
+            )
+            rows.append(row | varied | {"error": trial})
         else:
-            finished.append((len(rows), run := Finished(entry, task, Results(folder / "runs" / task.key))))
+            finished.append((len(rows), run := Finished(entry, trial, Results(folder / "runs" / trial.key))))
             rows.append(row | varied | _measures(run, experiment.target_score) | {"error": None})
     frame, comparisons = pd.DataFrame(rows), []
     for index, experiment in enumerate(study.experiments):
@@ -182,4 +219,4 @@ def analyse(study: Study, planned: list[tuple[Entry, Task | str]], folder: Path)
     notices = [run.results.summary["synthetic_notice"] for _, run in finished]
     if any(run.results.summary["rows"]["holdout"] == 0 for _, run in finished):
         notices.append("Some runs have no hold-out, so their scores were selected on.")
-    return Outcome(study, folder, frame, comparisons, failures, list(filter(None, dict.fromkeys(notices))))
+    return StudyResult(study, folder, frame, comparisons, failures, list(filter(None, dict.fromkeys(notices))))

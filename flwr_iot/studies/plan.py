@@ -2,14 +2,16 @@
 
 import itertools
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
-from ..config import Config, anchored, read_toml
 from ..errors import SettingsError, suggest
+from ..settings.config import Config
+from ..settings.files import anchored, read_toml
 
 BUILT_IN = {path.stem: path for path in sorted(Path(__file__).parent.glob("*.toml"))}
 MOST_RUNS = 100_000
@@ -17,7 +19,20 @@ QUICK_SEEDS, QUICK_ROUNDS = 2, 4
 
 Settings = dict[str, Any]
 Baseline = Literal["centralised", "alone", "boosting"]
+FINDERS = {"find": "data", "find_test": "test_data"}
 _SET_BY_THE_STUDY = ("seed", "out", "engine", "workers", "ray_address")
+
+
+def _dotted(axes: Any) -> Any:
+    """TOML reads `set.q = [1, 2]` as a table within a table."""
+    if not isinstance(axes, dict) or not isinstance(axes.get("set"), dict):
+        return axes
+    return {name: each for name, each in axes.items() if name != "set"} | {
+        f"set.{k}": v for k, v in axes["set"].items()
+    }
+
+
+Axes = Annotated[dict[str, Annotated[list[Any], Field(min_length=1)]], BeforeValidator(_dotted)]
 
 
 class Experiment(BaseModel):
@@ -28,11 +43,13 @@ class Experiment(BaseModel):
     title: str = "Comparison"
     note: str = ""
     settings: Settings = {}
-    grid: dict[str, Annotated[list[Any], Field(min_length=1)]] = {}
+    grid: Axes = {}
     panels: list[str] = []
     """The settings of `grid` that make cases. The others make methods."""
     cases: dict[str, Settings] = {}
     methods: dict[str, Settings] = {}
+    sweep: Axes = {}
+    """Values to try for every method. For each seed, the one that does best on the global test set stands."""
     baselines: list[Baseline] = []
     target_score: float | None = None
     show_data: bool = False
@@ -43,7 +60,10 @@ class Experiment(BaseModel):
             (named or {"": {}}).items(), *(self.grid[key] for key in keys)
         ):
             chosen = dict(zip(keys, values, strict=True))
-            labels = [value if isinstance(value, str) else f"{key} {value}" for key, value in chosen.items()]
+            labels = [
+                value if isinstance(value, str) else f"{key.removeprefix('set.')} {value}"
+                for key, value in chosen.items()
+            ]
             crossed[", ".join(filter(None, [name, *labels]))] = settings | chosen
         return crossed
 
@@ -80,6 +100,8 @@ class Entry:
     seed: int
     settings: Settings
     baseline: Baseline | None = None
+    swept: tuple[tuple[str, Any], ...] = ()
+    """What this entry tries. Those that differ in this alone are candidates for one row of the results."""
 
 
 def read_study(source: str | Path | dict[str, Any]) -> tuple[Study, Path]:
@@ -90,7 +112,7 @@ def read_study(source: str | Path | dict[str, Any]) -> tuple[Study, Path]:
         path = BUILT_IN.get(str(source), Path(source))
         if not path.exists():
             raise SettingsError(f"{source} is neither a file nor a built-in study. {suggest(str(source), BUILT_IN)}")
-        content = read_toml(path)
+        content = read_toml(path)[0]
     try:
         study = Study.model_validate(content)
     except ValidationError as error:
@@ -106,7 +128,7 @@ def read_study(source: str | Path | dict[str, Any]) -> tuple[Study, Path]:
         if stray := set(experiment.panels) - set(experiment.grid):
             raise SettingsError(f"{path}: panels names {min(stray)!r}, which is not in the grid.")
         runs = len(study.seed_list) * max(1, len(experiment.cases)) * max(1, len(experiment.methods))
-        if runs * math.prod(map(len, experiment.grid.values())) > MOST_RUNS:
+        if runs * math.prod(map(len, (*experiment.grid.values(), *experiment.sweep.values()))) > MOST_RUNS:
             raise SettingsError(f"{path} asks for more than {MOST_RUNS:,} runs, which is the limit.")
     return study, path.parent
 
@@ -116,25 +138,46 @@ def _checked_names(settings: Settings) -> Settings:
     for name in settings:
         if name in _SET_BY_THE_STUDY:
             raise SettingsError(f"A study sets {name} itself. Use seeds, --out, --workers or --ray-address.")
-        if name not in Config.model_fields and name != "find":
+        if name not in Config.model_fields and name not in FINDERS and not name.startswith("set."):
             raise SettingsError(f"There is no setting {name!r}. {suggest(name, Config.model_fields)}")
     return settings
 
 
+def _layered(layers: list[Settings], folder: Path) -> Settings:
+    """Later layers win. An argument of the strategy may be given on its own, as `set.NAME`."""
+    settings: Settings = {}
+    for layer in layers:
+        for name, value in anchored(_checked_names(layer), folder).items():
+            if name == "set" or name.startswith("set."):
+                given = Config.checked({"set": value if name == "set" else {name.removeprefix("set."): value}}).set
+                settings["set"] = settings.get("set", {}) | (given or {})
+            else:
+                settings[name] = value
+    return settings
+
+
+def _candidates(experiment: Experiment, own: Settings) -> Iterator[Settings]:
+    sweep = own.get("sweep", {})
+    if not isinstance(sweep, dict) or not all(
+        isinstance(values, list) and values for values in _dotted(sweep).values()
+    ):
+        raise SettingsError("A method's sweep lists values for each setting, as sweep = { lr = [0.01, 0.1] }.")
+    sweep = experiment.sweep | _dotted(sweep)
+    return (dict(zip(sweep, values, strict=True)) for values in itertools.product(*sweep.values()))
+
+
 def entries(study: Study, folder: Path, quick: bool) -> list[Entry]:
-    found = []
+    found, seeds = [], study.seed_list[: QUICK_SEEDS if quick else None]
     for number, experiment in enumerate(study.experiments):
-        rows: list[tuple[str, Settings, Baseline | None]] = [
-            (name, own, None) for name, own in experiment.all_methods().items()
-        ]
-        rows += [(name, {}, name) for name in experiment.baselines]
+        methods = experiment.all_methods()
+        rows: list[tuple[str, Settings, Baseline | None]] = [(name, own, None) for name, own in methods.items()]
+        rows += [(name, next(iter(methods.values())), name) for name in experiment.baselines]
         for (case, shared), (method, own, baseline) in itertools.product(experiment.all_cases().items(), rows):
-            settings: Settings = {}
-            for layer in (study.settings, experiment.settings, shared, own):
-                settings |= anchored(_checked_names(layer), folder)
-            name = method or settings.get("strategy", "recipe")
-            found += [
-                Entry(number, case, name, seed, settings, baseline)
-                for seed in study.seed_list[: QUICK_SEEDS if quick else None]
-            ]
+            plain = {name: value for name, value in own.items() if name != "sweep"}
+            for tried in _candidates(experiment, own):
+                settings = _layered([study.settings, experiment.settings, shared, plain, tried], folder)
+                name = method or settings.get("strategy", "recipe")
+                found += [Entry(number, case, name, seed, settings, baseline, tuple(tried.items())) for seed in seeds]
+                if len(found) > MOST_RUNS * len(study.experiments):
+                    raise SettingsError(f"The study asks for more than {MOST_RUNS:,} runs, which is the limit.")
     return found

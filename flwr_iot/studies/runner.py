@@ -1,20 +1,20 @@
-"""Runs a study's tasks on Ray, skipping those that its folder holds already."""
+"""Runs a study's trials on Ray, skipping those that its folder holds already."""
 
 from collections.abc import Callable, Generator
-from contextlib import closing, suppress
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from .. import plugins
-from ..config import FORMAT, read_toml
-from ..datasets import DataError
-from ..engines.ray_start import gpu_share, ray_session
-from ..errors import LOG, SettingsError
-from ..folder import owned, refuse_used, write_files
-from ..results import SUMMARY_FILE
-from .analysis import Outcome, analyse
+from ..engines import open_pool
+from ..engines.pool import Future
+from ..errors import LOG, DataError, RunFailedError, SettingsError
+from ..settings.config import FORMAT, PATHS
+from ..settings.files import read_toml
+from ..store.folder import owned, refuse_used, write_files
+from ..store.layout import SUMMARY_FILE
+from .analysis import StudyResult, analyse
 from .plan import Entry, entries, read_study
-from .tasks import Planner, Task, perform
+from .trials import Planner, Trial, perform
 
 MARKER = "study-format.toml"
 OnRun = Callable[[int, int, int], None]
@@ -30,56 +30,56 @@ def run_study(
     workers: int | None,
     ray_address: str | None,
     on_run: OnRun = lambda *counts: None,
-) -> Outcome:
+) -> StudyResult:
     study, home = read_study(source)
     if (out / MARKER).is_file():
         read_toml(out / MARKER)  # refuses a format that we cannot read
     else:
         refuse_used(out)
     planned, skipped = _plan(entries(study, home, quick), Planner(data, target, quick))
-    tasks = {task.key: task for _, task in planned if isinstance(task, Task)}
+    trials = {trial.key: trial for _, trial in planned if isinstance(trial, Trial)}
     with owned(out):
         write_files(out, {MARKER: f"format = {FORMAT}\n".encode()})
-        to_do = [task for key, task in tasks.items() if not (out / "runs" / key / SUMMARY_FILE).exists()]
+        to_do = [trial for key, trial in trials.items() if not (out / "runs" / key / SUMMARY_FILE).exists()]
         errors: dict[str, str] = {}
-        on_run(done := len(tasks) - len(to_do), len(tasks), 0)
+        on_run(done := len(trials) - len(to_do), len(trials), 0)
         with closing(_perform_all(to_do, workers, ray_address)) as results:
-            for task, result in results:
+            for trial, result in results:
                 if isinstance(result, str):
-                    errors[task.key] = result
+                    errors[trial.key] = result
                 else:
-                    _store(out / "runs" / task.key, result)
-                on_run(done := done + 1, len(tasks), len(errors))
-        outcome = analyse(
+                    _store(out / "runs" / trial.key, result)
+                on_run(done := done + 1, len(trials), len(errors))
+        found = analyse(
             study,
-            [(entry, errors.get(task.key, task) if isinstance(task, Task) else task) for entry, task in planned],
+            [(entry, errors.get(trial.key, trial) if isinstance(trial, Trial) else trial) for entry, trial in planned],
             out,
         )
-        outcome.notices += [f"Left out {case}: its table is not in --data." for case in skipped]
-        outcome.notices += ["This is the quick size: too few rounds and seeds to conclude anything."] * quick
+        found.notices += [f"Left out {case}: its table is not in --data." for case in skipped]
+        found.notices += ["This is the quick size: too few rounds and seeds to conclude anything."] * quick
 
         from ..reports.study import study_report
 
-        write_files(out, study_report(outcome))
-    return outcome
+        write_files(out, study_report(found))
+    return found
 
 
-def _plan(wanted: list[Entry], planner: Planner) -> tuple[list[tuple[Entry, Task | str]], list[str]]:
-    """Return each entry with its task or why it cannot run, and the cases whose table is missing."""
-    planned: list[tuple[Entry, Task | str]] = []
+def _plan(wanted: list[Entry], planner: Planner) -> tuple[list[tuple[Entry, Trial | str]], list[str]]:
+    """Return each entry with its trial or why it cannot run, and the cases whose table is missing."""
+    planned: list[tuple[Entry, Trial | str]] = []
     skipped, refusals = {}, {}
     for entry in wanted:
         try:
-            task = planner.task(entry)
+            trial = planner.trial(entry)
         except (SettingsError, DataError) as error:
             planned.append((entry, str(error)))
             refusals[str(error)] = error
             continue
-        if task is None:
+        if trial is None:
             skipped[entry.case] = entry.settings["find"]
         else:
-            planned.append((entry, task))
-    if not any(isinstance(task, Task) for _, task in planned):
+            planned.append((entry, trial))
+    if not any(isinstance(trial, Trial) for _, trial in planned):
         needs = ", ".join(dict.fromkeys(skipped.values()))
         raise next(iter(refusals.values()), SettingsError(f"--data holds none of this study's tables: {needs}."))
     for cause in refusals:
@@ -88,44 +88,35 @@ def _plan(wanted: list[Entry], planner: Planner) -> tuple[list[tuple[Entry, Task
 
 
 def _perform_all(
-    tasks: list[Task], workers: int | None, address: str | None
-) -> Generator[tuple[Task, dict[str, bytes] | str], None, None]:
-    if not tasks:
+    trials: list[Trial], workers: int | None, address: str | None
+) -> Generator[tuple[Trial, dict[str, bytes] | str], None, None]:
+    if not trials:
         return
-    import ray
+    from ..simulation import load_kernels
 
-    from ..clients.trainers.fused import compile_kernels
-    from ..simulation import announce_compiling
-
-    compile_kernels(announce_compiling)
-    for reference in {reference for task in tasks for reference in task.config.user_code()}:
-        with suppress(SettingsError):  # the run that needs it will say so
-            plugins.load(reference)
-    waiting = sorted(tasks, key=lambda task: task.work)  # the longest go first, so that no core idles at the end
-    with ray_session(workers, len(tasks), address) as count:
-        stored = {key: ray.put(data) for key, data in {id(task.data): task.data for task in tasks}.items()}
-        remote: Any = ray.remote(num_cpus=1)(perform)
-        running: dict[Any, Task] = {}
-        try:
-            while waiting or running:
-                while waiting and len(running) < count:
-                    task = waiting.pop()
-                    config = (
-                        task.config
-                        if isinstance(task.config.data, str | None)
-                        else task.config.but(data=task.config.data.iloc[:0])
-                    )
-                    gpus = gpu_share(count, config.device == "cuda")
-                    running[remote.options(num_gpus=gpus).remote(config, stored[id(task.data)], task.baseline)] = task
-                (ended,), _ = ray.wait(list(running))
-                try:
-                    result = ray.get(ended)
-                except ray.exceptions.RayError as error:
-                    result = str(error).strip().splitlines()[-1]
-                yield running.pop(ended), result
-        finally:
-            for reference in running:
-                ray.cancel(reference, force=True)
+    load_kernels()
+    waiting = sorted(trials, key=lambda trial: trial.work)  # the longest go first, so that no core idles at the end
+    gpu = any(trial.config.device == "cuda" for trial in trials)
+    with open_pool("ray", workers or 0, len(trials), address or "", gpu) as pool:
+        tables = {key: pool.put(loaded) for key, loaded in {id(each.loaded): each.loaded for each in trials}.items()}
+        idle, running = [worker for machine in pool.machines for worker in machine], dict[Future, tuple[int, Trial]]()
+        while waiting or running:
+            while waiting and idle:
+                trial, worker = waiting.pop(), idle.pop()
+                frames = {
+                    name: frame.iloc[:0] for name in PATHS if hasattr(frame := getattr(trial.config, name), "iloc")
+                }
+                future = pool.call(
+                    worker, perform, trial.config.but(**frames), tables[id(trial.loaded)], trial.baseline
+                )
+                running[future] = worker, trial
+            worker, trial = running.pop(future := pool.first_done(list(running)))
+            idle.append(worker)
+            try:
+                result = future.result()
+            except (RunFailedError, MemoryError) as error:
+                result = (str(error) or "out of memory").strip().splitlines()[-1]
+            yield trial, result
 
 
 def _store(folder: Path, files: dict[str, bytes]) -> None:

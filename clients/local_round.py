@@ -1,0 +1,146 @@
+"""One client in one round, as an algorithm sees it, and a way to train many such at once."""
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Protocol, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .rebalancing.outcomes import Outcome
+from .rebalancing.rebalancer import RawRows, Rebalancer
+from .scoring import row_losses
+from .training import Arrays, Rows, Trained, Trainer, Training, TrainRequest, dense
+
+Weights = dict[str, NDArray[Any]]
+Result = TypeVar("Result")
+
+
+class _Client(Protocol):
+    trainer: Trainer
+    training: Training
+    rebalancer: Rebalancer
+    raw: RawRows | None
+    x: Rows
+    y: NDArray[Any]
+    rows: NDArray[Any]
+    validation: NDArray[Any]
+    seed: int
+    client_id: int
+
+
+@dataclass(frozen=True)
+class LocalModel:
+    weights: Weights
+    steps: int
+    mean_gradient: Weights
+
+
+class LocalRound:
+    """Implements `flwr_iot.strategies.Learner`, and counts the steps that it takes."""
+
+    def __init__(self, client: _Client, number: int, pull: float = 0.0) -> None:
+        self.client, self.number, self.pull = client, number, pull
+        self.rows, self.lr = len(client.rows), client.training.lr
+        self.steps, self.outcome = 0, Outcome.AS_ASKED
+        self.run: Callable[[TrainRequest], Trained] = lambda request: client.trainer.train([request])[0]
+
+    @cached_property
+    def rng(self) -> np.random.Generator:
+        return np.random.default_rng([self.client.seed, self.number, self.client.client_id])
+
+    def request(self, weights: Arrays, training: Training | None = None, **more: Any) -> TrainRequest:
+        """Draw this round's rows, and return what a trainer needs to train on them."""
+        seed, draw = int(self.rng.integers(1 << 63)), self.client.rebalancer.draw(self.rng)
+        request = TrainRequest(weights, draw.x, draw.y, draw.rows, training or self.client.training, seed, **more)
+        self.steps, self.outcome = self.steps + request.steps, draw.outcome
+        return request
+
+    def train(
+        self,
+        weights: Weights,
+        *,
+        correction: Weights | None = None,
+        pull: float = 0.0,
+        anchor: Weights | None = None,
+        frozen: Collection[str] = (),
+        epochs: int | None = None,
+        lr: float | None = None,
+    ) -> LocalModel:
+        def listed(given: Weights | None, otherwise: Callable[[NDArray[Any]], NDArray[Any]]) -> Arrays | None:
+            if given is None:
+                return None
+            return [given[key] if key in given else otherwise(array) for key, array in weights.items()]
+
+        asked: dict[str, Any] = {"proximal_mu": pull or self.pull, "epochs": epochs, "lr": lr}
+        changes = {name: value for name, value in asked.items() if value}
+        request = self.request(
+            list(weights.values()),
+            replace(self.client.training, **changes) if changes else None,
+            correction=listed(correction, np.zeros_like),
+            anchor=listed(anchor, np.asarray),
+            frozen=frozenset(index for index, key in enumerate(weights) if key in frozen),
+        )
+        trained = self.run(request)
+        gradient = dict(zip(weights, trained.mean_gradient or (), strict=False))
+        return LocalModel(
+            dict(zip(weights, trained.weights, strict=True)),
+            request.steps,
+            {key: gradient[key] for key in correction or ()},
+        )
+
+    def validation_losses(self, weights: Weights) -> NDArray[Any]:
+        client, rows = self.client, self.client.validation
+        if not len(rows):
+            return np.zeros(0)
+        outputs = client.trainer.predict(list(weights.values()), client.x, rows)
+        with np.errstate(all="ignore"):
+            return row_losses(outputs, client.y[rows], client.training.loss)
+
+    def inputs(self) -> NDArray[np.float32]:
+        return dense(self.client.x[self.client.rows])
+
+    def readings(self) -> NDArray[np.float64]:
+        if (raw := self.client.raw) is None:
+            raise ValueError("This client was not given the readings behind its rows.")
+        return np.where(raw.continuous, raw.values[self.client.rows], 0)[:, : raw.features]
+
+
+class _NotTrainedYet(BaseException):
+    def __init__(self, request: TrainRequest) -> None:
+        self.request = request
+
+
+def in_step(
+    trainer: Trainer, steps: Sequence[Callable[[Callable[[TrainRequest], Trained]], Result]]
+) -> Iterator[Result]:
+    """Run clients' steps, each given a function to train with, so that their training happens in the same calls.
+
+    A step that asks for training which has not been done is stopped, and run again from its start once it has.
+    """
+    if trainer.at_once == 1:
+        yield from (step(lambda request: trainer.train([request])[0]) for step in steps)
+        return
+    for top in range(0, len(steps), trainer.at_once):
+        trained: dict[int, list[Trained]] = {index: [] for index in range(top, min(len(steps), top + trainer.at_once))}
+        results: dict[int, Result] = {}
+        while len(results) < len(trained):
+            asked = {}
+            for index in sorted(trained.keys() - results.keys()):
+                try:
+                    results[index] = steps[index](_replaying(iter(trained[index])))
+                except _NotTrainedYet as wait:
+                    asked[index] = wait.request
+            for index, result in zip(asked, trainer.train(list(asked.values())) if asked else (), strict=True):
+                trained[index].append(result)
+        yield from map(results.__getitem__, trained)
+
+
+def _replaying(done: Iterator[Trained]) -> Callable[[TrainRequest], Trained]:
+    def train(request: TrainRequest) -> Trained:
+        if (trained := next(done, None)) is None:
+            raise _NotTrainedYet(request)
+        return trained
+
+    return train

@@ -1,0 +1,119 @@
+"""Detectors without labels that federate exactly: each client sends the second moments of its rows, once."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..strategies import Algorithm, Learner, Payload, Round, Step, Total, Update
+from ..strategies.updates import Weights
+
+Matrix = NDArray[Any]
+
+_FEWEST_ROWS = 5  # the moments of fewer would give a reading away
+_FLOOR = 1e-3  # of a variance, so that a reading which never varied does not alarm at its last digit
+_DRIFT_ROOM = 10.0
+_SINGLE_ROW_WEIGHT = 0.1
+
+
+@dataclass(frozen=True)
+class Shape:
+    """A row's inputs: `encoded` ones, and with history a running mean at each of `rates` for each of `readings`."""
+
+    encoded: int
+    readings: tuple[int, ...] = ()
+    """Where the readings that have a history stand among the encoded inputs."""
+    rates: tuple[float, ...] = ()
+    gain: float = 1.0
+    """The first mean is an input as it is, and each later one as `gain` times its distance from the one before."""
+
+    @property
+    def outputs(self) -> int:
+        return self.encoded + len(self.readings)
+
+    @property
+    def used(self) -> int:
+        return self.encoded + len(self.rates) * len(self.readings)
+
+
+@contextmanager
+def _one_thread() -> Iterator[None]:
+    from threadpoolctl import threadpool_limits
+
+    with threadpool_limits(1):  # BLAS would give other bits on another number of threads
+        yield
+
+
+class Covariance(Algorithm):
+    """The Mahalanobis distance of a row from the normal ones; with history, mainly that of its recent mean.
+
+    The slower a combination of readings moved in training, the further it is allowed to drift.
+    """
+
+    def __init__(self, shape: Shape) -> None:
+        self.shape = shape
+
+    def blank(self, weights: Weights) -> Payload:
+        return Payload({}, extra={"moments": np.zeros((1 + self.shape.used,) * 2)})
+
+    def client_step(self, payload: Payload, state: Weights, client: Learner) -> tuple[Update, Weights]:
+        rows = np.column_stack([np.ones(client.rows), client.inputs()[:, : self.shape.used]])
+        with _one_thread():
+            moments = rows.T @ rows / client.rows * (client.rows >= _FEWEST_ROWS)
+        return Update({}, client.rows, extra={"moments": moments}), state
+
+    def server_step(self, round: Round, total: Total) -> Step:
+        moments, shape = total.extra["moments"], self.shape
+        moments = (moments + moments.T) / 2 / max(moments[0, 0], 1e-12)
+        mean = moments[0, 1:]
+        with _one_thread():
+            covariance = _spectral(moments[1:, 1:] - np.outer(mean, mean), 1, floor=0)
+            # Each of these picks some inputs out of all: the row's own, and then each running mean's.
+            own, *means = np.split(
+                np.eye(shape.used), shape.encoded + len(shape.readings) * np.arange(len(shape.rates))
+            )
+            means = list(accumulate(means, lambda mean, distance: mean - distance / shape.gain))
+            errors = own - _regression(covariance, own, np.vstack([own[:0], *means[::2]]))
+            layers = [_spectral(errors @ covariance @ errors.T, -0.5) @ errors]
+            if means:
+                lasting, spread = self.lasting(covariance, errors[list(shape.readings)], own, means)
+                layers = [_SINGLE_ROW_WEIGHT**0.5 * layers[0], _spectral(spread, -0.5) @ lasting]
+        matrix, (weights_key, bias_key) = np.vstack(layers), round.weights
+        padded = np.pad(matrix, ((0, 0), (0, round.weights[weights_key].shape[1] - shape.used)))
+        return Step({weights_key: padded.astype(np.float32), bias_key: (-matrix @ mean).astype(np.float32)})
+
+    def lasting(self, covariance: Matrix, errors: Matrix, own: Matrix, means: list[Matrix]) -> tuple[Matrix, Matrix]:
+        """Return the combinations of inputs that show a lasting change, and the covariance to measure them by."""
+        readings, (_, middle, long) = own[list(self.shape.readings)], means
+        slow = long @ covariance @ long.T
+        drift = slow @ _spectral(readings @ covariance @ readings.T, -1) @ slow
+        return middle, middle @ covariance @ middle.T + _DRIFT_ROOM * drift
+
+
+class Forecast(Covariance):
+    """The distance of the recent mean of a linear forecaster's errors. It follows a drift, and so forgets a shift."""
+
+    def lasting(self, covariance: Matrix, errors: Matrix, own: Matrix, means: list[Matrix]) -> tuple[Matrix, Matrix]:
+        # A running mean of a running mean is a mixture of the two, so the errors' mean needs no history of its own.
+        rates, mean_error = self.shape.rates, means[1]
+        for mean, rate in zip(means[::2], rates[::2], strict=True):
+            twice = mean if rate == rates[1] else (rates[1] * mean - rate * means[1]) / (rates[1] - rate)
+            mean_error = mean_error + errors @ mean.T @ twice
+        return mean_error, mean_error @ covariance @ mean_error.T
+
+
+def _spectral(covariance: Matrix, power: float, floor: float = _FLOOR) -> Matrix:
+    variances, axes = np.linalg.eigh(covariance)
+    return np.asarray(axes * (np.maximum(variances, 0) + floor) ** power @ axes.T)
+
+
+def _regression(covariance: Matrix, wanted: Matrix, known: Matrix) -> Matrix:
+    """Return the best linear guess at the `wanted` inputs from the `known` ones."""
+    return np.asarray(wanted @ covariance @ known.T @ _spectral(known @ covariance @ known.T, -1) @ known)
+
+
+DETECTORS: dict[str, type[Covariance]] = {"covariance": Covariance, "forecast": Forecast}

@@ -1,0 +1,79 @@
+"""The contract of a set of workers, and the one that is this process."""
+
+import heapq
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
+
+
+class Future(Protocol):
+    def result(self, timeout: float | None = None) -> Any:
+        """Wait for the value, or raise `TimeoutError`."""
+
+
+class Pool(Protocol):
+    """Any argument of a call may be what `put`, `resident` or another call returned. The function gets the value."""
+
+    workers: int
+    machines: list[list[int]]
+    """The workers, by the machine that they are on."""
+
+    def put(self, value: Any) -> Any:
+        """Send a value once, however many calls need it."""
+
+    def resident(self, make: Callable[..., Any], *arguments: Any) -> Any:
+        """Have each worker call `make` when it first needs the result, and keep that. A restarted one does so again."""
+
+    def call(self, worker: int, function: Callable[..., Any], *arguments: Any) -> Future:
+        """Start a call. It is made again if its worker dies, so it must change nothing."""
+
+    def call_for_two(self, worker: int, function: Callable[..., Any], *arguments: Any) -> tuple[Future, Future]:
+        """The same for a function that returns a pair. Each half travels only to where it is needed."""
+
+    def first_done(self, futures: Sequence[Future]) -> Future: ...
+
+
+class _Later:
+    def __init__(self, function: Callable[..., Any], arguments: Sequence[Any], lock: Any) -> None:
+        self._waiting, self._lock = [(function, arguments)], lock
+
+    def result(self, timeout: float | None = None) -> Any:
+        with self._lock:
+            for function, arguments in self._waiting:
+                self._value = function(*(each.result() if isinstance(each, _Later) else each for each in arguments))
+            self._waiting = []
+            return self._value
+
+
+class LocalPool:
+    """A call is made when its result is asked for, and cannot be cut short."""
+
+    def __init__(self) -> None:
+        self.workers, self.machines, self._lock = 1, [[0]], threading.RLock()
+
+    def put(self, value: Any) -> Any:
+        return value
+
+    def resident(self, make: Callable[..., Any], *arguments: Any) -> Any:
+        return _Later(make, arguments, self._lock)
+
+    def call(self, worker: int, function: Callable[..., Any], *arguments: Any) -> Future:
+        return _Later(function, arguments, self._lock)
+
+    def call_for_two(self, worker: int, function: Callable[..., Any], *arguments: Any) -> tuple[Future, Future]:
+        first, second = self.call(worker, function, *arguments).result()
+        return self.call(worker, lambda: first), self.call(worker, lambda: second)
+
+    def first_done(self, futures: Sequence[Future]) -> Future:
+        return futures[0]
+
+
+def balance(loads: dict[int, float], workers: int) -> list[list[int]]:
+    """Give each client, heaviest first, to the worker with the least load so far."""
+    shares: list[list[int]] = [[] for _ in range(workers)]
+    heap = [(0.0, worker) for worker in range(workers)]
+    for client in sorted(loads, key=lambda client: -loads[client]):
+        load, worker = heap[0]
+        heapq.heapreplace(heap, (load + loads[client], worker))
+        shares[worker].append(client)
+    return shares

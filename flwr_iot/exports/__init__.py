@@ -1,0 +1,1 @@
+"""Writes a run's model in a form that runs without flwr-iot."""

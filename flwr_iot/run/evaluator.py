@@ -1,0 +1,65 @@
+"""Scores models on the server's global test set."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..clients.training import Trainer
+from ..model.network import outputs_of, scores_of
+from ..strategies.updates import Weights
+from ..tasks import metrics
+from .federation import Federation
+
+_BLOCK_ROWS = 1024  # a torch module's bits may depend on the rows in its batch, so those never vary
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    metrics: metrics.Metrics
+    loss: float
+    threshold: float
+    rank: tuple[float, float]
+    """Higher is better: the metric that chooses, and then the loss."""
+
+
+class Evaluator:
+    def __init__(self, federation: Federation, trainer: Trainer | None = None) -> None:
+        self.federation, self.rows, self._trainer = federation, federation.validation, trainer
+        self.y, self._targets = federation.y[self.rows], federation.targets[self.rows]
+        self.blocks = -(-len(self.rows) // _BLOCK_ROWS)
+
+    @cached_property
+    def trainer(self) -> Trainer:
+        return self._trainer or self.federation.network.trainer()
+
+    def outputs(self, weights: Weights, first: int = 0, last: int | None = None) -> NDArray[np.float32]:
+        """Run a model on the global test set, or on a range of its blocks."""
+        federation, rows = self.federation, self.rows[first * _BLOCK_ROWS : last and last * _BLOCK_ROWS]
+        blocks = np.split(rows, range(_BLOCK_ROWS, len(rows), _BLOCK_ROWS)) if federation.network.module else [rows]
+        return np.concatenate(
+            [outputs_of(self.trainer, weights, federation.x, each, federation.values) for each in blocks]
+        )
+
+    def evaluate(self, outputs: NDArray[np.float32]) -> Evaluation:
+        federation, task, chooser = self.federation, self.federation.task, self.federation.schedule.select_by
+        with np.errstate(all="ignore"):
+            loss = task.validation_loss(outputs, self._targets, self.y)
+        if not math.isfinite(loss) or not np.isfinite(outputs).all():
+            return Evaluation({}, math.inf, 0.0, (math.nan, math.nan))
+        scores = task.scores(outputs, federation.x, self.rows, federation.units)
+        threshold = task.threshold(self.y, scores)
+        measured = task.measure(self.y, task.decide(scores, threshold), scores if chooser in metrics.RANKED else None)
+        measured["loss"] = loss
+        return Evaluation(measured, loss, threshold, (metrics.signed(chooser, measured[chooser] or 0.0), -loss))
+
+    def rank(self, arrays: list[NDArray[Any]]) -> tuple[float, float]:
+        """The `score_fn` that a strategy is given."""
+        return self.evaluate(self.outputs({str(index): array for index, array in enumerate(arrays)})).rank
+
+    def scores(self, weights: Weights, rows: NDArray[Any]) -> NDArray[Any]:
+        own = self.federation
+        return scores_of(self.trainer, own.task, weights, own.x, rows, own.values, own.units)

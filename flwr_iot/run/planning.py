@@ -1,0 +1,197 @@
+"""Draws up the blueprint: the encoding, the history and each device's own scale."""
+
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ..datasets.dataset import Dataset
+from ..datasets.encode import Values, fit_encoder
+from ..datasets.history import History
+from ..datasets.scaling import scale_of
+from ..datasets.split import Split
+from ..datasets.statistics import Numbers, Statistics, describe
+from ..datasets.streams import Indices, Streams, changes, files_are_devices
+from ..datasets.strictest import follows_on
+from ..errors import SettingsError, require
+from ..model.blueprint import Blueprint
+from ..settings.resolve import Draft
+from ..settings.resolved import Encoding
+from ..store import format1
+from ..tasks import Task
+from . import probe
+from .splitting import SHUFFLED
+
+MOST_WEIGHTS = 50_000_000
+
+_PAUSE_STEPS = 10
+_DETECTOR_LIMIT = 4.0  # so that a detector's running means come back soon after a large fault has ended
+_PROBED_ROWS, _PROBED_STRETCH = 150_000, 3000
+
+
+@dataclass(frozen=True)
+class Plan:
+    blueprint: Blueprint
+    streams: Streams
+    """With every restart of history."""
+    scales: Values | None
+    """Each device's own, if the blueprint scales by device."""
+
+
+def history_for(task: Task, window: int, step: float) -> History | None:
+    """`step` is the usual time between two rows."""
+    if not window:
+        return None
+    normal: dict[str, Any] = {"limit": _DETECTOR_LIMIT, "settled": True} if task.learns_the_normal else {}
+    return History(window=window, pause=step * max(window, _PAUSE_STEPS), **normal)
+
+
+def draw_blueprint(data: Dataset, task: Task, encoding: Encoding, features: Statistics, y: Numbers) -> Blueprint:
+    """Agree on the encoding, from statistics alone."""
+    units = task.units(y.mean, y.variance**0.5)
+    return Blueprint(
+        table=data.schema,
+        encoder=fit_encoder(features, encoding.bin_size, encoding.quantiles),
+        task_name=task.name,
+        module=encoding.model or None,
+        by_file=files_are_devices(data),
+        centre=units.centre,
+        spread=units.spread,
+    )
+
+
+def with_network(blueprint: Blueprint, draft: Draft) -> Blueprint:
+    draft.slow_down(blueprint.widths[0] - blueprint.encoder.width)
+    blueprint = blueprint.model_copy(update={"hidden": draft.hidden(blueprint.widths[0])})
+    weights = sum(fan_in * fan_out for fan_in, fan_out in pairwise(blueprint.widths))
+    if not blueprint.module and weights > MOST_WEIGHTS:
+        raise SettingsError(
+            f"The network would have {weights:,} weights, and the limit is {MOST_WEIGHTS:,}. Narrow --hidden."
+        )
+    return blueprint
+
+
+class Planner:
+    """Plans from the training rows; under privacy, from the server's rows alone."""
+
+    def __init__(self, draft: Draft, data: Dataset, task: Task, streams: Streams, split: Split) -> None:
+        self.draft, self.data, self.task, self.split = draft, data, task, split
+        restarts = np.zeros(len(data.y), bool)
+        restarts[streams.position[split.restarts]] = True
+        self.train, self.validation = split.train, split.global_test
+        if draft.private and draft.config.began_in_format > 1:
+            restarts |= changes(np.isin(streams.order, split.train))
+            by_device = streams.by_device(split.global_test)
+            earlier, later = zip(*(np.split(rows, [1 + 2 * len(rows) // 3]) for rows in by_device), strict=True)
+            self.known, self.train, self.validation = split.global_test, np.concatenate(earlier), np.concatenate(later)
+        else:
+            self.known = split.train
+        self.known = self.known[task.trains_on(data.y[self.known])]
+        self.streams, self.step = streams.restarted(restarts), streams.usual_step(data.moments, self.known)
+
+    def _encoded(self, encoding: Encoding, own_scale: bool) -> tuple[Blueprint, Values | None]:
+        data, task, known = self.data, self.task, self.known
+        statistics = (format1.describe if self.draft.config.began_in_format == 1 else describe)(data.features, known)
+        y = Numbers.of(data.y[known]) if task.has_units else Numbers()
+        blueprint = draw_blueprint(
+            data, task, replace(encoding, quantiles=encoding.quantiles and not own_scale), statistics, y
+        )
+        if not own_scale:
+            return blueprint, None
+        encoder, device = blueprint.encoder, self.streams.device
+        fleet = np.array(
+            [[each.mean, each.scale] for each in encoder.standard.values()] + [[blueprint.centre, blueprint.spread]]
+        ).T
+        values, scales = encoder.compact(data.features), np.tile(fleet, (device.max() + 1, 1, 1))
+        for rows in self.streams.by_device(known):
+            target = data.y[rows] if task.has_units else np.full(len(rows), np.nan)
+            scales[device[rows[0]]] = scale_of(
+                np.column_stack([values[rows][:, list(encoder.standard)], target]), fleet
+            )
+        scaled = blueprint.scaled(values[known], device[known], scales)
+        numbers = pd.DataFrame({each.name: scaled[:, place] for place, each in encoder.standard.items()})
+        blueprint = draw_blueprint(data, task, encoding, statistics | describe(numbers), y)
+        return blueprint.model_copy(update={"fleet_scale": fleet.tolist()}), scales
+
+    def _plan(self, blueprint: Blueprint, scales: Values | None, window: int) -> Plan:
+        history = history_for(self.task, window, self.step)
+        streams = self.streams.after_pauses(self.data.moments, history.pause) if history else self.streams
+        return Plan(blueprint.model_copy(update={"history": history}), streams, scales)
+
+    def _probe_rows(self) -> Indices:
+        """Return all rows that a probe may see, or stretches of them from all through a large table."""
+        rows = self.streams.with_rows_before(np.concatenate([self.train, self.validation]), max(probe.WINDOWS))
+        rows = rows[~np.isin(rows, self.split.holdout)]
+        stretch = np.arange(len(rows)) // _PROBED_STRETCH
+        chosen = np.isin(rows, self.validation)
+        every = np.where(
+            np.bincount(stretch, chosen)[stretch] > 0,
+            -(-chosen.sum() * 4 // _PROBED_ROWS),
+            -(-len(rows) // _PROBED_ROWS),
+        )
+        return rows[stretch % every == 0]
+
+    def _losses(self, own_scales: list[bool], windows: list[int], personal: bool) -> dict[tuple[int, bool], float]:
+        rows = self._probe_rows()
+        features, y, losses = self.data.features.iloc[rows], self.data.y[rows], {}
+        train, validation = (
+            probe.sampled(np.flatnonzero(np.isin(rows, part))) for part in (self.train, self.validation)
+        )
+        if not len(train) or not self.task.can_choose_on(y[validation]):
+            return {(windows[0], own_scales[0]): 0.0}
+        for own_scale in own_scales:
+            blueprint, scales = self._encoded(Encoding(), own_scale)
+            for window in windows:
+                plan, device = self._plan(blueprint, scales, window), self.streams.device[rows]
+                inputs = plan.blueprint.inputs(
+                    features, Streams(device, np.arange(len(rows)), plan.streams.breaks(rows)), scales
+                )
+                losses[window, own_scale] = probe.probe_loss(
+                    inputs, y, self.task.classes, train, validation, device.astype(np.intp) if personal else None
+                )
+        return losses
+
+    def _windows(self, has_numbers: bool) -> list[int]:
+        asked = self.draft["window"] or 0
+        if asked != "auto":
+            require(has_numbers or not asked or self.draft["model"], "--window needs a feature that is a number.")
+            return [asked]
+        if self.draft["split"] in SHUFFLED or not has_numbers:
+            return [0]
+        lengths = np.diff(
+            np.flatnonzero(np.append(changes(self.streams.device[self.streams.in_order(self.known)]), True))
+        )
+        fitting = [window for window in probe.WINDOWS if window <= np.median(lengths)]
+        if not self.task.learns_the_normal:
+            return [0, *fitting]
+        # No label can say what helps. A lasting change shows better in a longer mean, if the rows follow on at all.
+        return fitting[-1:] if fitting and follows_on(self.data.features, self.streams, self.known) else [0]
+
+    def plan(self, tests_known_devices: bool) -> Plan:
+        draft, task = self.draft, self.task
+        has_numbers = not draft["bin_size"] and any(column.numeric for column in self.data.schema.columns)
+        may_scale = self.data.owners is not None and has_numbers and not draft.private
+        if draft["personal"] == "auto" and not tests_known_devices:
+            draft.settle(personal="none")
+        elif draft["personal"] == "auto" and task.learns_the_normal:
+            draft.settle(personal="scale" if may_scale else "none")
+        require(
+            may_scale or draft["personal"] != "scale",
+            "--personal scale needs named clients and standardised numbers, and cannot go with privacy.",
+        )
+        auto = draft["personal"] == "auto"
+        own_scales = [False, True] if auto and may_scale and not draft["model"] else [draft["personal"] == "scale"]
+        windows = self._windows(has_numbers)
+        window, own_scale = windows[0], own_scales[0]
+        if len(windows) * len(own_scales) > 1:
+            losses = self._losses(own_scales, windows, auto and not draft.private)
+            best = min(losses, key=losses.__getitem__)
+            plainest = min(loss for (tried, _), loss in losses.items() if tried == window)
+            window = best[0] if losses[best] < probe.WORTHWHILE * plainest else window
+            own_scale |= losses.get((window, True), np.inf) < probe.WORTHWHILE * losses.get((window, False), 0)
+        draft.settle(window=window)
+        require(window or draft["detector"] != "forecast", "--detector forecast needs rows in order, and a --window.")
+        plan = self._plan(*self._encoded(draft.group(Encoding), own_scale), window)
+        return replace(plan, blueprint=with_network(plan.blueprint, draft))

@@ -1,0 +1,88 @@
+"""Receives clients' updates, on a worker or on the server: it times them, lets attackers strike, and folds the rest."""
+
+import copy
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from ..seeds import generator
+from ..strategies import Algorithm, Payload, Update
+from ..strategies.algorithm import ScoreFn
+from ..strategies.changes import Layout, Received
+from ..strategies.intake import Intake
+from ..strategies.sums import Sum
+from ..strategies.updates import Weights
+from . import attacks
+from .faults import Faults
+
+
+@dataclass(frozen=True)
+class Call:
+    """What the server asks for in a round."""
+
+    number: int
+    weights: Weights
+    payload: Payload
+    zero: Sum
+
+
+class Cost(NamedTuple):
+    steps: int
+    rebalancing: int
+    bytes_down: int
+    bytes_up: int
+
+
+@dataclass
+class Collected:
+    """What some of a round's clients have come to: a partial sum, and a small table."""
+
+    intake: Intake
+    visits: list[tuple[Any, ...]] = field(default_factory=list)
+    """For each client: its id, whether it was late, its simulated seconds, and then its `Cost`."""
+    colluders: list[Received] = field(default_factory=list)
+    """Attackers' honest updates, which wait for those of the others."""
+
+
+def merged(first: Collected, *others: Collected) -> Collected:
+    for other in others:
+        first.intake.merge(other.intake)
+        first.visits += other.visits
+        first.colluders += other.colluders
+    return first
+
+
+class Reception:
+    def __init__(self, call: Call, algorithm: Algorithm, faults: Faults, score_fn: ScoreFn | None) -> None:
+        self.call, self.algorithm, self.faults, self.score_fn = call, algorithm, faults, score_fn
+        self.layout = Layout(algorithm.blank(call.weights))
+        self.collected = Collected(Intake(copy.deepcopy(call.zero)))
+
+    def take(self, client: int, update: Update | Received | str, cost: Cost, source: Any = None) -> None:
+        """Take a client's update, or the cause of its failure."""
+        faults, intake = self.faults, self.collected.intake
+        seconds = faults.seconds(client, cost.steps, cost.bytes_down + cost.bytes_up)
+        late = 0 < faults.rates.round_timeout < seconds
+        self.collected.visits.append((client, late, seconds, *cost))
+        if late:
+            return
+        if isinstance(update, str):
+            intake.rejected[client] = update
+            return
+        received = intake.screen(self.algorithm, self.layout, client, update) if isinstance(update, Update) else update
+        if received is None:
+            return
+        received.source = source
+        if client in faults.afflicted["poison"]:
+            if faults.rates.attack in attacks.TOGETHER:
+                self.collected.colluders.append(received.kept())
+                return
+            rng = generator(faults.seed, "attack", self.call.number, client)
+            received = attacks.ALONE[faults.rates.attack](received, rng)
+        intake.add(received, self.score_fn)
+
+    def complete(self, *others: Collected) -> Collected:
+        """Merge what was received elsewhere, and let the attackers collude."""
+        collected = merged(self.collected, *others)
+        for crafted in attacks.colluding(self.faults.rates.attack, collected.colluders):
+            collected.intake.add(crafted, self.score_fn)
+        return collected

@@ -1,0 +1,67 @@
+"""All that the server carries from one round to the next."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+import numpy as np
+
+from ..clients import Outcome
+from ..settings.resolved import Schedule
+from ..strategies.updates import Weights
+from ..tasks.metrics import Metrics
+from .evaluator import Evaluation
+from .participation import STATUSES, Participation
+
+_GROUPS = ("weights", "algorithm", "tallies", "final")
+
+
+@dataclass
+class ServerState:
+    weights: Weights
+    """What clients start the next round from."""
+    algorithm: Weights
+    tallies: Weights
+    """For each client: its rounds with each status and each rebalancing outcome, and the say that it lost to bounds."""
+    final: Weights = field(default_factory=dict)
+    """What the run ends with if it ends now."""
+    final_round: int = 0
+    threshold: float = 0.0
+    rounds: int = 0
+    latest: Metrics = field(default_factory=dict)
+    best_rank: list[float] = field(default_factory=list)
+    best_round: int = 0
+    unchanged_rounds: int = 0
+    hopeless_rounds: int = 0
+
+    @classmethod
+    def start(cls, weights: Weights, algorithm: Weights, clients: int) -> "ServerState":
+        widths = {"attendance": len(STATUSES), "rebalancing": len(Outcome)}
+        tallies = {name: np.zeros((clients, width), np.int64) for name, width in widths.items()}
+        return cls(weights, algorithm, tallies | {"held_back": np.zeros(clients)})
+
+    def is_over(self, schedule: Schedule) -> bool:
+        stale = self.best_round > 0 and 0 < schedule.patience <= self.rounds - self.best_round
+        return stale or self.rounds >= schedule.rounds
+
+    def accept(self, number: int, served: Weights, evaluation: Evaluation, keep_best: bool) -> None:
+        self.latest = evaluation.metrics
+        if list(evaluation.rank) > self.best_rank:
+            self.best_rank, self.best_round = list(evaluation.rank), number
+        if self.best_round == number or not keep_best:
+            self.final, self.final_round, self.threshold = served, number, evaluation.threshold
+
+    def count(self, number: int, participation: Participation, updated: bool, say: Mapping[Any, float]) -> None:
+        self.rounds, self.unchanged_rounds = number, self.unchanged_rounds + (not updated)
+        self.tallies["attendance"][participation.client, participation.status] += 1
+        self.tallies["rebalancing"][participation.client, participation.rebalancing] += participation.steps > 0
+        self.tallies["held_back"][list(say)] += 1 - np.array(list(say.values()))
+
+    def pack(self) -> tuple[dict[str, Weights], dict[str, Any]]:
+        """Return groups of arrays, and the rest as plain values."""
+        held = {each.name: getattr(self, each.name) for each in fields(self)}
+        return {name: held.pop(name) for name in _GROUPS}, held
+
+    @classmethod
+    def unpack(cls, groups: dict[str, Weights], values: dict[str, Any]) -> "ServerState":
+        return cls(**{name: groups[name] for name in _GROUPS}, **values)

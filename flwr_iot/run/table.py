@@ -1,0 +1,53 @@
+"""Reads the table that the settings name, with any separate test table after it."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ..datasets.dataset import NO_CLIENT, Dataset, Reading, joined, load, load_like
+from ..errors import DataError
+from ..settings.config import Config
+from ..settings.resolve import reading_of
+from ..store import format1
+
+
+@dataclass(frozen=True)
+class Loaded:
+    data: Dataset
+    own_rows: int
+    """The rows from here on came from `--test-data`."""
+
+    @property
+    def has_anomalies(self) -> bool:
+        return bool((self.data.y[: self.own_rows] == 1).any())
+
+
+def read(config: Config) -> Loaded:
+    reading = reading_of(config)
+    data = _as_in_format_1(config, reading) if config.began_in_format == 1 else load(config.data, reading)
+    if config.test_data is None:
+        return Loaded(data, len(data.y))
+    test = load_like(data.schema, config.test_data)
+    if data.owners is not None and test.owners is None:
+        raise DataError("--test-data does not name its clients, as --data does.")
+    if test.new_labels:
+        raise DataError(f"--test-data holds the label {next(iter(test.new_labels))!r}, which --data does not.")
+    if not reading.labels_optional and np.isnan(test.y).all():
+        raise DataError("--test-data has no row with a target, so it can score nothing.")
+    if data.owners is not None and test.owners is not None and NO_CLIENT in test.owners.categories:
+        raise DataError("--test-data has a row that names no client.")
+    return Loaded(joined(data, test), len(data.y))
+
+
+def _as_in_format_1(config: Config, reading: Reading) -> Dataset:
+    def labelled(reading: Reading) -> Dataset:
+        data = load(config.data, reading)
+        data = data.take(np.flatnonzero(~np.isnan(data.y)))
+        return data if data.owners is None else replace(data, owners=data.owners.remove_unused_categories())
+
+    data = labelled(reading)
+    if reading.features or data.task:
+        return data
+    wider = labelled(replace(reading, features=(*data.features, *format1.date_parts(data))))
+    then = tuple(format1.features(wider))
+    return data if then == tuple(data.features) else labelled(replace(reading, features=then))

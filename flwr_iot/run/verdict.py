@@ -1,0 +1,176 @@
+"""Says in one sentence whether these devices should federate, with an interval that respects runs of rows and devices."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..datasets.streams import changes, run_starts
+from ..tasks import Task
+from ..tasks.metrics import LABELS, signed
+from .answers import Answers
+
+_DRAWS, _MOST_PICKS = 2000, 4_000_000
+_SLIDES, _MOST_SLID_ROWS = 500, 10_000
+_LEVEL = 0.95
+_LUCK = 0.01  # each arm has its chance to beat the trivial baseline, so each needs to be surer
+_LEAST_GAIN = 0.01
+_STRETCHES, _FEWEST_STRETCHES, _RUNS_A_STRETCH = 1000, 8, 3
+_FEWEST_FINDABLE = 4
+_NAMED = 5
+_OPENINGS = {
+    "federate": "These devices should federate",
+    "alone": "These devices should each train alone",
+    "no-difference": "Federating makes no clear difference",
+}
+
+
+class Tested(NamedTuple):
+    in_order: bool
+    new_devices: bool
+    """Whether the devices that were tested had no rows to train on."""
+
+
+def _memory(values: NDArray[Any]) -> float:
+    """Return for how many rows a series stays alike: the sum of its autocorrelations, up to where they have died."""
+    centred = values[:200_000] - values[:200_000].mean()
+    if not (power := centred @ centred) > 0:
+        return 1.0
+    lags = np.fft.irfft(np.abs(np.fft.rfft(centred, 1 << (2 * len(centred)).bit_length())) ** 2)[: len(centred)] / power
+    return float(max(1.0, 2 * lags[: np.argmax(np.append(lags, 0) < 0.05)].sum() - 1))
+
+
+class _Stretches:
+    """Cuts each device's test rows into stretches so long that one says little about the next, and resamples those."""
+
+    def __init__(self, task: Task, answers: Answers, device: NDArray[Any], rng: np.random.Generator) -> None:
+        self.task, self.rng, self.labelled = task, rng, ~np.isnan(answers.y)
+        self.y, starts = answers.y[self.labelled], changes(device[self.labelled])
+        which = np.cumsum(starts) - 1
+        rows = np.bincount(which)
+        errors = [np.abs(each[self.labelled] - self.y).astype(float) for each in (answers.predicted, answers.trivial)]
+        within = [each - (np.bincount(which, each) / rows)[which] for each in errors]
+        length = max(_RUNS_A_STRETCH * max(map(_memory, within)), len(self.y) / _STRETCHES)
+        fewest = -(-_FEWEST_STRETCHES // len(rows))
+        self.counts = np.minimum(rows, np.maximum(rows // length, fewest)).astype(np.intp)
+        self.first, self.total = np.cumsum(self.counts) - self.counts, int(self.counts.sum())
+        self.stretch = (
+            self.first[which] + (np.arange(len(which)) - run_starts(starts)) * self.counts[which] // rows[which]
+        )
+        self.draws = int(np.clip(_MOST_PICKS // self.total, 200, _DRAWS))
+
+    def drawn(self, by_device: bool) -> NDArray[np.intp]:
+        """Return how often each draw holds each stretch. `by_device` draws devices first, and then their stretches."""
+        first, counts = (self.first, self.counts) if by_device else (np.zeros(1, np.intp), np.array([self.total]))
+        groups = self.rng.integers(len(counts), size=self.draws * len(counts))
+        picks = np.repeat(groups, counts[groups])
+        picks = first[picks] + (self.rng.random(len(picks)) * counts[picks]).astype(np.intp)
+        draw = np.repeat(np.arange(len(groups)) // len(counts), counts[groups])
+        return np.bincount(draw * self.total + picks, None, self.draws * self.total).reshape(self.draws, -1)
+
+    def gains(self, draws: NDArray[np.intp], ours: NDArray[Any], theirs: NDArray[Any]) -> NDArray[np.float64]:
+        """Return by how much one set of predictions beats another, in each draw that has something to find."""
+
+        def merit(predicted: NDArray[Any]) -> NDArray[np.float64]:
+            tallies = self.task.tally(self.y, predicted[self.labelled], self.stretch, self.total).astype(float)
+            return np.asarray(signed(self.task.headline, np.nan_to_num(self.task.headlines(draws @ tallies))))
+
+        telling = draws @ self.findable > 0
+        return np.asarray((merit(ours) - merit(theirs))[telling])
+
+    @property
+    def findable(self) -> NDArray[np.bool_]:
+        """Which stretches can tell a good model from a bad one: for a detector, those with an anomaly."""
+        return np.bincount(self.stretch, self.y == 1 if self.task.raises_alarms else None) > 0
+
+    def beats(self, predicted: NDArray[Any], trivial: NDArray[Any], in_order: bool) -> bool:
+        if self.task.has_units:
+            return bool(np.quantile(self.gains(self.drawn(by_device=False), predicted, trivial), _LUCK / 2) > 0)
+        # Resampling a few incidents says little. Sliding the predictions past the labels is a fair test of any number.
+        y, predicted = (each[:: 1 + len(self.y) // _MOST_SLID_ROWS] for each in (self.y, predicted[self.labelled]))
+        slid = [
+            np.roll(predicted, shift) if in_order else self.rng.permutation(predicted)
+            for shift in self.rng.integers(len(y), size=_SLIDES)
+        ]
+        ours, *by_luck = np.nan_to_num(
+            self.task.headlines(np.vstack([self.task.tally(y, each) for each in (predicted, *slid)]))
+        )
+        return bool(np.mean(np.array(by_luck) >= ours) <= _LUCK)
+
+
+def _figure(value: float) -> str:
+    return f"{value:.3g}" if abs(value) < 1000 else f"{value:,.0f}"
+
+
+def _by_client(task: Task, answers: Answers) -> NDArray[np.float64]:
+    """A client with nothing to find, that raised no alarm, did all that could be asked."""
+    known, count = ~np.isnan(answers.y), answers.client.max() + 1
+    tallies = task.tally(answers.y[known], answers.predicted[known], answers.client[known], count)
+    tested = np.bincount(answers.client[known], None, count) > 0
+    return np.where(tested, np.nan_to_num(task.headlines(tallies), nan=1.0), np.nan)
+
+
+def _devices(task: Task, arms: dict[str, Answers], names: list[str]) -> tuple[str, dict[str, Any]]:
+    together, apart = (_by_client(task, arms[arm]) for arm in ("federated", "alone"))
+    gain, tested = signed(task.headline, together - apart), ~np.isnan(together)
+    losers = [names[client] for client in np.argsort(gain, kind="stable") if gain[client] < 0]
+    worst = {
+        arm: float(
+            signed(task.headline, np.sort(signed(task.headline, scores[tested]))[: -(-tested.sum() // 10)].mean())
+        )
+        for arm, scores in (("federated", together), ("alone", apart))
+    }
+    shown = ", ".join(losers[:_NAMED]) + (f" and {len(losers) - _NAMED:,} more" if len(losers) > _NAMED else "")
+    text = (
+        f"Federating, {np.sum(gain > 0):,} of {tested.sum():,} devices gain and {len(losers):,} lose"
+        f"{f' ({shown})' if losers else ''}. The worst tenth has {LABELS[task.headline]} "
+        f"{_figure(worst['federated'])} federated, and {_figure(worst['alone'])} alone."
+    )
+    return text, {"gain": int(np.sum(gain > 0)), "lose": losers, "worst_tenth": worst}
+
+
+def judge(
+    task: Task, arms: dict[str, Answers], device: NDArray[Any], names: list[str], kind: Tested, rng: np.random.Generator
+) -> dict[str, Any]:
+    """Return the summary's keys about the verdict."""
+    ours, label = arms["federated"], LABELS[task.headline]
+    found: dict[str, Any] = dict.fromkeys(("verdict", "verdict_text", "verdict_devices", "verdict_detail"))
+    if np.isnan(ours.y).all() or (task.raises_alarms and not (ours.y == 1).any()):
+        return found
+    stretches = _Stretches(task, ours, device, rng)
+    scores = {arm: answers.measure(task, ranked=False)[task.headline] or 0.0 for arm, answers in arms.items()}
+    guesses = {task.measure(ours.y, guess)[task.headline] or 0.0: guess for guess in (ours.trivial, ours.own_trivial)}
+    trivial = max(guesses, key=lambda score: signed(task.headline, score))
+    if not any(
+        signed(task.headline, scores[arm] - trivial) > _LEAST_GAIN * abs(trivial)
+        and stretches.beats(answers.predicted, guesses[trivial], kind.in_order)
+        for arm, answers in arms.items()
+    ):
+        best = max(scores.values(), key=lambda score: signed(task.headline, score))
+        text = (
+            f"Nothing was learnt that these test rows can show: the {'best ' * (len(arms) > 1)}model has {label} "
+            f"{_figure(best)}, which is not clearly better than the {_figure(trivial)} of a guess that looks at no reading."
+        )
+        return found | {"verdict": "nothing-learnt", "verdict_text": text}
+    if "alone" not in arms:
+        return found
+    gain = signed(task.headline, scores["federated"] - scores["alone"])
+    figures = (
+        f"{'on new devices, ' * kind.new_devices}{label} is {_figure(scores['federated'])} federated and "
+        f"{_figure(scores['alone'])} {'with one other device’s model' if kind.new_devices else 'alone'}"
+    )
+    verdict, interval = "no-difference", None
+    text = f"The test rows hold too few incidents to say whether federating helps: {figures}."
+    if stretches.findable.sum() >= _FEWEST_FINDABLE:
+        gains = stretches.gains(stretches.drawn(by_device=True), ours.predicted, arms["alone"].predicted)
+        low, high = interval = np.quantile(gains, [(1 - _LEVEL) / 2, (1 + _LEVEL) / 2]).tolist()
+        verdict = "federate" if low > 0 else "alone" if high < 0 else verdict
+        text = (
+            f"{_OPENINGS[verdict]}: {figures}, a gain of {_figure(gain)} ({_LEVEL:.0%} interval {_figure(low)} to "
+            f"{_figure(high)})."
+        )
+    devices, detail = _devices(task, arms, names)
+    return {
+        "verdict": verdict, "verdict_text": text, "verdict_devices": devices,
+        "verdict_detail": detail | {"difference": gain, "interval": interval},
+    }  # fmt: skip

@@ -1,0 +1,184 @@
+"""Says when each setting has an effect. One that has none is refused, and never ignored."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from ..algorithms.catalogue import STRATEGIES, asked_a_round
+from ..algorithms.fusion import MOST_CLIENTS as MOST_FUSED_CLIENTS
+from ..clients import REBALANCERS
+from ..datasets.known import KNOWN_TABLES
+from ..datasets.partition import PARTITIONS
+from ..datasets.split import SPLITS
+from ..errors import SettingsError, require, suggest
+from .config import Config, flag
+
+Values = Mapping[str, Any]
+"""The settings so far. Looking up one that the table has yet to settle raises `KeyError`."""
+Condition = tuple[Callable[[Values], Any], str]
+
+
+def _is(name: str, *choices: str) -> Condition:
+    return lambda values: values[name] in choices, f"needs {flag(name)} {' or '.join(choices)}"
+
+
+def _with(*names: str) -> Condition:
+    return lambda values: any(values[name] for name in names), f"needs {' or '.join(map(flag, names))}"
+
+
+def _without(name: str, why: str) -> Condition:
+    return lambda values: not values[name], f"cannot go with {flag(name)}, {why}"
+
+
+def is_private(values: Values) -> bool:
+    return values["epsilon"] is not None or values["dp_noise"] is not None
+
+
+def fits_from_sums(values: Values) -> bool:
+    return values["unsupervised"] and not values["autoencoder"]
+
+
+def _chooses_models(values: Values) -> bool:
+    return (
+        values["keep_best"]
+        or values["score_clients"]
+        or values["strategy"] == "best-local"
+        or ":" in values["strategy"]
+    )
+
+
+_PRIVATE: Condition = (is_private, "needs --epsilon or --dp-noise")
+_NOT_PRIVATE: Condition = (lambda values: not is_private(values), "cannot go with privacy, whose budget it would break")
+_TRAINS: Condition = (
+    lambda values: not fits_from_sums(values),
+    "has no effect on a detector that is fitted from sums. Add --autoencoder to train a network without labels",
+)
+_LABELLED: Condition = (
+    lambda values: not (values["unsupervised"] or values["autoencoder"]),
+    "needs a model that learns from labels, and this one learns only what is normal",
+)
+_DETECTS: Condition = (lambda values: values["kind"] == "binary", "needs a target with two classes")
+_NAMES_NO_CLIENTS: Condition = (
+    lambda values: not values["named"] or values["clients"] == 1 or values["partition"] == "column",
+    "cannot apply, since the table names its clients",
+)
+_NO_BINS = _without("bin_size", "which leaves no standardised numbers")
+_ONE_MODEL: Condition = (lambda values: values["strategy"] != "bounds-fusion", "cannot go with bounds-fusion's mixture")
+_OWN_HOLDOUT = [_without("test_data", "which is the hold-out"), _without("train_rows", "whose later rows are held out")]
+
+NEEDS: dict[str, list[Condition]] = {
+    "anomaly": [_DETECTS],
+    "normal": [_DETECTS],
+    "train_rows": [_without("test_data", "which is the hold-out")],
+    "holdout": _OWN_HOLDOUT,
+    "gap": [_is("split", "time", "blocks", "client")],
+    "partition": [_NAMES_NO_CLIENTS],
+    "alpha": [_is("partition", "dirichlet", "quantity")],
+    "shards": [_is("partition", "shards")],
+    "sort_by": [_is("partition", "sorted")],
+    "exchange": [_NOT_PRIVATE],
+    "compare": [(lambda values: values["clients"] > 1, "needs two clients or more")],
+    "strategy": [(lambda values: not fits_from_sums(values) or values["strategy"] == "fedavg", _TRAINS[1])],
+    "set": [_TRAINS],
+    "window": [_NO_BINS],
+    "personal": [
+        _ONE_MODEL,
+        (lambda values: not fits_from_sums(values) or values["personal"] in ("scale", "auto"), _TRAINS[1]),
+    ],
+    "unsupervised": [_DETECTS],
+    "autoencoder": [_DETECTS],
+    "detector": [(fits_from_sums, "needs --unsupervised, without --autoencoder")],
+    "false_alarm_rate": [_DETECTS],
+    "quantiles": [_NO_BINS, _TRAINS],
+    "top_k": [_is("strategy", "best-local")],
+    "proximal_mu": [_is("strategy", "fedprox")],
+    "distrust": [_is("strategy", "krum", "trimmed-mean")],
+    "bound": [
+        (lambda values: not is_private(values), "cannot go with privacy, which clips each update already"),
+        (lambda values: values["clients"] > 2, "needs three clients or more, to have a median"),
+        _ONE_MODEL,
+    ],
+    "server_optimizer": [_TRAINS],
+    "server_lr": [_TRAINS],
+    "server_momentum": [_is("server_optimizer", "momentum", "adam", "yogi")],
+    "smoothing": [_TRAINS, _ONE_MODEL],
+    "min_updates": [_NOT_PRIVATE],
+    "select_by": [
+        _without("unsupervised", "where no label may choose"),
+        (_chooses_models, "needs --keep-best, --patience, --score-clients or best-local, or it has nothing to choose"),
+    ],
+    "tune_threshold": [_DETECTS, _without("unsupervised", "where no label may set a threshold")],
+    "keep_best": [_TRAINS],
+    "patience": [_TRAINS],
+    "score_clients": [_NOT_PRIVATE, _TRAINS],
+    "rebalance": [(lambda values: values["kind"] != "regression", "needs classes, and not a quantity"), _LABELLED],
+    **{name: [_TRAINS] for name in ("local_epochs", "batch_size", "optimizer", "lr", "clip_norm", "model", "device")},
+    **{name: [_TRAINS] for name in ("trainer", "compress", "slow_devices", "step_seconds")},
+    "loss": [(lambda v: v["kind"] == "regression" or v["autoencoder"], "applies to regression and autoencoders")],
+    "hidden": [_without("model", "which replaces the built-in network"), _TRAINS],
+    "delta": [_PRIVATE],
+    "dp_clip": [_PRIVATE],
+    "dp_side": [_PRIVATE, _without("epsilon", "whose clipping bound adapts on the server")],
+    "slowdown": [_with("slow_devices", "slow_links")],
+    "flip_labels": [_LABELLED],
+    "attack": [_with("poison")],
+    "ray_address": [_is("engine", "ray")],
+}
+
+
+def unmet(name: str, values: Values) -> str | None:
+    """Return why a setting would have no effect, as far as is known yet."""
+    for holds, complaint in NEEDS.get(name, ()):
+        try:
+            if not holds(values):
+                return complaint
+        except KeyError:
+            continue
+    return None
+
+
+def check_alone(config: Config) -> None:
+    """Refuse what can be refused without reading the table."""
+    tables: dict[str, Any] = {
+        "task": KNOWN_TABLES, "split": ["auto", *SPLITS], "partition": PARTITIONS, "rebalance": REBALANCERS,
+        **({} if ":" in config.strategy else {"strategy": STRATEGIES}),
+    }  # fmt: skip
+    for name, table in tables.items():
+        if (value := getattr(config, name)) is not None and value not in table:
+            raise SettingsError(f"Unknown {flag(name)} {value!r}. {suggest(value, table)}")
+    naming = [name for name in ("client_column", "client_per_file", "client_per_folder") if getattr(config, name)]
+    require(len(naming) < 2, f"Choose one of {' and '.join(map(flag, naming))}.")
+    require(not (config.patience and config.keep_best is False), "--patience ends with the best round's model.")
+    require(
+        not (config.false_alarm_rate and config.tune_threshold and not config.autoencoder),
+        "Choose one of --false-alarm-rate and --tune-threshold: each sets the threshold.",
+    )
+    require(config.trainer != "fused" or not config.model, "The fused trainer cannot run a --model.")
+    require(config.trainer != "fused" or config.device == "cpu", "The fused trainer runs on the CPU alone.")
+    require(
+        not (config.model and config.autoencoder and config.window not in (None, 0, "auto")),
+        "An autoencoder's --model reconstructs single rows, so it takes no --window.",
+    )
+    for reference in filter(None, (config.model, *(config.mods or ()))):
+        require(
+            config.engine == "local" or not reference.startswith("__main__"),
+            f"Workers cannot import {reference}. Move it to a module, or use the local engine.",
+        )
+    if config.device == "cuda" and not config.ray_address:
+        import torch
+
+        require(torch.cuda.is_available(), "--device cuda: torch finds no GPU.")
+
+
+def check_quorum(config: Config, clients_with_rows: int) -> None:
+    asked = asked_a_round(config.fraction, clients_with_rows)
+    for name in ("min_updates", "top_k"):
+        needed = getattr(config, name)
+        require(needed <= asked, f"{flag(name)} {needed} is more than the {asked} clients of a round.")
+    require(
+        asked > 2 or config.strategy not in ("krum", "trimmed-mean") or config.began_in_format == 1,
+        f"{config.strategy} needs three clients a round or more to leave one out, and there are {asked}.",
+    )
+    require(
+        config.strategy != "bounds-fusion" or clients_with_rows <= MOST_FUSED_CLIENTS,
+        f"bounds-fusion keeps a model for each client, so its limit is {MOST_FUSED_CLIENTS:,} clients.",
+    )

@@ -1,0 +1,128 @@
+"""What a run of format 1 needs in order to carry on: its features, its split, its encoding and its checkpoint."""
+
+import hashlib
+import json
+import zlib
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ..clients import Outcome
+from ..datasets.dataset import Dataset
+from ..datasets.reading.cells import name_key
+from ..datasets.split import SPLITS, Request, Split, by_group
+from ..datasets.statistics import Numbers, Statistics, Words
+from ..datasets.streams import Indices
+from ..errors import SettingsError
+from ..model.model import DESCRIPTION_FILE
+from .checkpoint import Checkpoint
+from .logs import Log, mark_of
+
+_DATE_PARTS = ("year", "month", "day", "hour", "minute", "second")
+
+
+def stored_features(folder: Path) -> list[str] | None:
+    with suppress(OSError, ValueError, KeyError):
+        return [each["name"] for each in json.loads((folder / DESCRIPTION_FILE).read_bytes())["encoder"]["features"]]
+    return None
+
+
+def date_parts(data: Dataset) -> list[str]:
+    """Return the columns that are now read as time, and were then read like any other."""
+    return [name for name in data.left_out if name_key(name) in _DATE_PARTS]
+
+
+def features(data: Dataset) -> list[str]:
+    """Return the columns that were not taken for constants or row counters."""
+
+    def left_out(values: Any) -> bool:
+        steps = np.diff(values[:100_000])
+        return np.ptp(values) == 0 or (len(steps) >= 20 and max(np.mean(steps == 1), np.mean(steps == -1)) > 0.9)
+
+    return [
+        name for name, column in data.features.items() if column.dtype == "category" or not left_out(column.to_numpy())
+    ]
+
+
+def split(request: Request, method: str) -> Split:
+    """Time ran across the whole table with no gap, and devices were held out in one draw."""
+    data = request.data
+    if method == "client" and data.owners is not None:
+        return by_group(request, data.owners.codes, "clients")
+    if method != "time":
+        return SPLITS[method](request)
+    parts = request.unused()
+    request.deal(parts, request.rows if data.moments is None else np.argsort(data.moments, kind="stable"))
+    return Split.of(parts)
+
+
+def describe(features: pd.DataFrame, rows: Indices) -> Statistics:
+    """Quantiles were single readings, and every word counted."""
+
+    def numbers(values: Any) -> Numbers:
+        present = values[~np.isnan(values)]
+        if not len(present):
+            return Numbers(missing=len(values))
+        sample = np.sort(present[:: 1 + len(present) // 200_000])
+        quantiles = sample[np.linspace(0, len(sample) - 1, min(129, 2 + len(present) // 5)).round().astype(int)]
+        quantiles[[0, -1]] = present.min(), present.max()
+        return Numbers(
+            count=len(present), missing=len(values) - len(present), mean=present.mean(),
+            variance=present.var() * bool(np.ptp(present)), quantiles=quantiles.tolist(),
+        )  # fmt: skip
+
+    def words(column: pd.Series) -> Words:
+        counts = column.value_counts(sort=False)
+        return Words(counts=counts[counts > 0].to_dict(), missing=len(column) - counts.sum())
+
+    return {
+        name: words(column.iloc[rows]) if column.dtype == "category" else numbers(column.to_numpy()[rows])
+        for name, column in features.items()
+    }
+
+
+def fingerprints(data: Dataset, timed: bool) -> set[str]:
+    """Return those that this table may have had. Times were kept in the table's own unit."""
+    assert data.target is not None
+    times: list[Any] = [None]
+    if timed:
+        in_seconds = [] if data.moments is None else [np.rint(data.moments * unit) for unit in (1e3, 1e6, 1e9)]
+        times = [np.arange(len(data.y)), data.moments, *in_seconds]
+    found = set()
+    for moments in times:
+        digest = hashlib.sha256(repr((sorted(map(name_key, data.features)), data.target.kind)).encode())
+        y = data.y.astype(np.int64) if data.target.classes else data.y
+        for part in (data.row_hashes, y, None if data.owners is None else data.owners.codes, moments):
+            if part is not None:
+                digest.update(np.ascontiguousarray(part).data)
+        for column in data.sort_keys.values():
+            digest.update(pd.util.hash_array(np.asarray(column)).data)
+        found.add(digest.hexdigest())
+    return found
+
+
+def upgraded(saved: Checkpoint, logs: dict[str, Log], averages: bool, prefix: str) -> Checkpoint:
+    """`averages` says that the strategy's state, now under `prefix`, is our server optimiser's and smoothing's."""
+    groups, marks = dict(saved.groups), {}
+    for name, (size, checksum) in saved.values["logs"].items():
+        content = logs[name].content()[:size]
+        if (len(content), zlib.crc32(content)) != (size, checksum):
+            raise SettingsError(f"{logs[name].path} was changed or damaged after the checkpoint was written.")
+        marks[name] = mark_of(content)
+
+    def renamed(key: str) -> str:
+        return key.replace("smooth/", "smoothed:", 1) if key.startswith("smooth/") else f"stepped:{key}"
+
+    groups["algorithm"] = {
+        prefix + (renamed(key) if averages else key): array for key, array in groups.pop("strategy").items()
+    }
+    outcomes = groups["tallies"]["rebalancing"]
+    groups["tallies"] = groups["tallies"] | {
+        "rebalancing": np.pad(outcomes, ((0, 0), (0, len(Outcome) - outcomes.shape[1]))),
+        "held_back": np.zeros(len(outcomes)),
+    }
+    return replace(saved, groups=groups, values=saved.values | {"logs": marks, "choices": {}})

@@ -1,0 +1,65 @@
+"""A finished run, as read from its folder."""
+
+import json
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from ..errors import SettingsError
+from ..model.model import Model
+from ..settings.config import Config
+from ..settings.files import check_format, read_settings
+from .layout import CLIENTS_FILE, CONFIG_FILE, ROUNDS_FILE, SUMMARY_FILE
+
+_NEW_IN_FORMAT_2 = ("comparison", "verdict", "per_client", "alarms", "privacy")
+
+
+def read_log(path: Path) -> pd.DataFrame:
+    return pd.read_csv(path, low_memory=False)
+
+
+@dataclass
+class Results:
+    """A finished run's folder, of any released format."""
+
+    folder: Path
+
+    @cached_property
+    def summary(self) -> dict[str, Any]:
+        """`summary.json`."""
+        path = Path(self.folder, SUMMARY_FILE)
+        try:
+            summary: dict[str, Any] = json.loads(path.read_bytes())
+        except (OSError, ValueError) as error:
+            raise SettingsError(f"{self.folder} holds no finished run: {error}") from None
+        if check_format(summary.get("format"), path) == 1:
+            return dict.fromkeys(_NEW_IN_FORMAT_2) | summary
+        return summary
+
+    @property
+    def holdout(self) -> dict[str, float | None]:
+        """The final metrics."""
+        return dict(self.summary["holdout"])
+
+    @cached_property
+    def rounds(self) -> pd.DataFrame:
+        """A row for each round."""
+        return read_log(Path(self.folder, ROUNDS_FILE))
+
+    @cached_property
+    def clients(self) -> pd.DataFrame:
+        """A row for each client in each round that asked for it."""
+        return read_log(Path(self.folder, CLIENTS_FILE))
+
+    @cached_property
+    def config(self) -> Config:
+        """The resolved settings."""
+        return Config(**read_settings(Path(self.folder, CONFIG_FILE)))
+
+    @cached_property
+    def model(self) -> Model:
+        """The final model."""
+        return Model.load(self.folder)

@@ -1,0 +1,62 @@
+"""Alarms as an operator meets them: debounced, and counted by incident and by episode, with no point adjustment.
+
+Each function takes rows in the order of their streams, with `breaks` where one does not follow on from the last.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..datasets.streams import Mask, run_starts
+
+Debounce = tuple[int, int]
+"""Alarm when at least so many of the last so many rows are above the threshold."""
+NO_DEBOUNCE: Debounce = (1, 1)
+DEBOUNCES: tuple[Debounce, ...] = (NO_DEBOUNCE, (2, 3), (3, 5), (5, 9), (9, 15))
+
+_F1_TO_SPARE = 0.01
+
+
+def debounced(above: NDArray[Any], breaks: Mask, rule: Debounce) -> NDArray[np.int64]:
+    if rule == NO_DEBOUNCE:
+        return above
+    sums, ends = np.append(0, np.cumsum(above)), np.arange(1, len(above) + 1)
+    return np.asarray(sums[ends] - sums[np.maximum(ends - rule[1], run_starts(breaks))] >= rule[0], np.int64)
+
+
+def episodes(flags: Mask, breaks: Mask) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    """Return where each run of flagged rows starts, and where it has ended."""
+    joined = flags & np.append(False, flags[:-1]) & ~breaks
+    return np.flatnonzero(flags & ~joined), 1 + np.flatnonzero(flags & ~np.append(joined[1:], False))
+
+
+def count_alarms(y: NDArray[Any], alarming: Mask, breaks: Mask) -> dict[str, Any]:
+    """An incident is a run of anomalous rows. An episode of alarms is false if all its rows are labelled normal."""
+    starts, ends = episodes(y == 1, breaks)
+    alarms = np.append(np.flatnonzero(alarming), len(y))
+    first = alarms[np.searchsorted(alarms, starts)]
+    delays = (first - starts)[first < ends]
+    raised, cleared = episodes(alarming, breaks)
+    not_normal, labelled = np.append(0, np.cumsum(y != 0)), not np.isnan(y).all()
+    return {
+        "episodes": len(raised),
+        "incidents": len(starts) if labelled else None,
+        "caught": len(delays) if labelled else None,
+        "false_alarms": int(np.sum(not_normal[cleared] == not_normal[raised])) if labelled else None,
+        "false_alarm_rate": float(alarming[y == 0].mean()) if (y == 0).any() else None,
+        "median_delay_rows": float(np.median(delays)) if len(delays) else None,
+    }
+
+
+def choose_debounce(y: NDArray[Any], above: NDArray[Any], breaks: Mask, judged: Mask) -> Debounce:
+    """Return the shortest rule with the fewest false episodes on the `judged` rows, that costs no incident and no F1."""
+    y, apart = y[judged], (breaks | ~np.append(False, judged[:-1]))[judged]
+    found = []
+    for rule in DEBOUNCES:
+        alarming = debounced(above, breaks, rule)[judged] > 0
+        counts = count_alarms(y, alarming, apart)
+        f1 = 2 * np.sum(alarming & (y == 1)) / max(1, alarming.sum() + np.sum(y == 1))
+        found.append((counts["false_alarms"], counts["caught"], f1, rule))
+    _, caught, f1, _ = found[0]
+    return min((each for each in found if each[1] >= caught and each[2] >= f1 - _F1_TO_SPARE), key=lambda e: e[0])[3]

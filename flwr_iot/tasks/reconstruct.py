@@ -1,0 +1,73 @@
+"""Detection from what is normal: a row alarms when it is badly reconstructed, or far from the normal rows."""
+
+from dataclasses import dataclass
+from statistics import NormalDist
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..clients.scoring import mean_loss
+from ..clients.training import Loss, Rows, dense
+from .detect import Detect
+from .task import Units, Values
+
+
+@dataclass(frozen=True)
+class Reconstruct(Detect):
+    name, head = "reconstruct", "reconstruction"
+    learns_the_normal = True
+
+    @property
+    def loss(self) -> Loss:
+        return self.error
+
+    def outputs(self, inputs: int, deviations: int) -> int:
+        return inputs
+
+    def trains_on(self, y: Values) -> NDArray[np.bool_]:
+        return np.asarray(y == 0) if self.supervised else np.ones(len(y), bool)
+
+    def targets(self, x: Rows, y: Values, units: Units) -> Values:
+        return dense(x)
+
+    def scores(self, outputs: Values, x: Rows, rows: Any, units: Units) -> Values:
+        return np.asarray(np.square(outputs - dense(x[rows])).mean(axis=1))
+
+    def validation_loss(self, outputs: Values, targets: Values, y: Values) -> float:
+        """Anomalies are meant to be reconstructed badly, so they stay out of the loss."""
+        return mean_loss(outputs[self.normal(y)], targets[self.normal(y)], self.loss)
+
+    def can_choose_on(self, y: Values) -> bool:
+        return len(y) > 0
+
+    def at_false_alarm_rate(self, normal_scores: Values) -> float:
+        """With history, a stretch of rows holds few independent scores, and perhaps an incident that nobody labelled.
+
+        So the tail is not counted, but carried on from the median and the upper quartile as a log-normal's. That is
+        longer than the tail of steady readings, which leaves room for drift.
+        """
+        if not self.with_history:
+            return super().at_false_alarm_rate(normal_scores)
+        median, quartile = np.quantile(normal_scores, [0.5, 0.75]).astype(float) + 1e-12
+        reach = NormalDist().inv_cdf(1 - self.false_alarm_rate) / NormalDist().inv_cdf(0.75)
+        return float(min(median * (quartile / median) ** reach, 1e30))
+
+
+@dataclass(frozen=True)
+class Distance(Reconstruct):
+    """The outputs are a row's whitened deviations from the normal, and their mean square is its score."""
+
+    name, head = "distance", "distance"
+
+    def outputs(self, inputs: int, deviations: int) -> int:
+        return deviations
+
+    def targets(self, x: Rows, y: Values, units: Units) -> Values:
+        return np.zeros(len(y), np.float32)
+
+    def scores(self, outputs: Values, x: Rows, rows: Any, units: Units) -> Values:
+        return np.asarray(np.square(outputs).mean(axis=1))
+
+    def validation_loss(self, outputs: Values, targets: Values, y: Values) -> float:
+        return float(np.median(np.square(outputs).mean(axis=1)))

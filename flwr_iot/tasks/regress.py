@@ -1,0 +1,78 @@
+"""Regression of a quantity."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..clients.training import Loss, Rows
+from . import metrics
+from .task import BOOSTING, Task, Units, Values
+
+_LEAST_VARIANCE = 1e-200  # dividing by less would overflow
+
+
+@dataclass(frozen=True)
+class Regress(Task):
+    name, headline, head = "regress", "mae", "value"
+    quick_metrics = all_metrics = metrics.ERRORS
+    figures = ("predicted-actual",)
+    trivial_name = "always the training mean"
+    has_units = True
+
+    @property
+    def loss(self) -> Loss:
+        return self.error
+
+    def units(self, mean: float, deviation: float) -> Units:
+        return Units(mean, deviation or 1.0)
+
+    def targets(self, x: Rows, y: Values, units: Units) -> Values:
+        centre, spread = units.at(slice(None))
+        return np.asarray(np.clip(np.nan_to_num((y - centre) / spread), -1e30, 1e30), np.float32)
+
+    def flipped(self, targets: Values) -> Values:
+        return -targets
+
+    def scores(self, outputs: Values, x: Rows, rows: Any, units: Units) -> Values:
+        centre, spread = units.at(rows)
+        return np.asarray(outputs[:, 0].astype(np.float64) * spread + centre)
+
+    def decide(self, scores: Values, threshold: Any) -> Values:
+        return scores
+
+    def tally(self, y: Values, predicted: Values, group: Values | None = None, groups: int = 1) -> Values:
+        """Sum the rows, the absolute and the squared errors, the targets and their squares."""
+        terms = (np.ones(len(y)), np.abs(predicted - y), np.square(predicted - y), y, np.square(y))
+        return np.column_stack([[t.sum()] if group is None else np.bincount(group, t, groups) for t in terms])
+
+    def from_tally(self, tally: Values) -> metrics.Metrics:
+        absolute, square, mean, power = (tally[1:] / tally[0]).tolist()
+        return _errors(absolute, square, power - mean**2 if power - mean**2 > 1e-12 * power else 0.0)
+
+    def measure(self, y: Values, predicted: Values, scores: Values | None = None) -> metrics.Metrics:
+        """The variance comes from the rows, since their sums of squares would lose it on a high level."""
+        known = ~np.isnan(y)
+        if not known.any():
+            return dict.fromkeys(self.all_metrics)
+        y, errors = y[known], (predicted - y)[known]
+        return _errors(float(np.abs(errors).mean()), float(np.mean(errors**2)), float(y.var()) * bool(np.ptp(y)))
+
+    def headlines(self, tallies: Values) -> Values:
+        with np.errstate(invalid="ignore"):
+            return np.asarray(tallies[..., 1] / tallies[..., 0])
+
+    def trivial(self, train_y: Values, own: bool = False) -> Values:
+        return np.asarray(np.median(train_y) if own else train_y.mean())
+
+    def boosted(self, x: Values, y: Values, seed: int) -> Any:
+        from sklearn.ensemble import HistGradientBoostingRegressor
+
+        return HistGradientBoostingRegressor(loss="absolute_error", random_state=seed, **BOOSTING).fit(x, y).predict
+
+    def describe(self, y: Values) -> tuple[str, list[Any]]:
+        return "client_targets", np.sort(y)[[0, len(y) // 2, -1]].tolist() if len(y) else [None] * 3
+
+
+def _errors(absolute: float, square: float, variance: float) -> metrics.Metrics:
+    return {"mae": absolute, "rmse": square**0.5, "r2": 1 - square / variance if variance > _LEAST_VARIANCE else None}

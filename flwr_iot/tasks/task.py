@@ -1,0 +1,142 @@
+"""The contract of a kind of problem, so that no other file has to ask which kind it is."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..clients.scoring import mean_loss
+from ..clients.training import Loss, Rows
+from .metrics import Metrics
+
+Values = NDArray[Any]
+
+
+@dataclass(frozen=True)
+class Units:
+    """A regression learns `(y - centre) / spread`. With `device`, each row has its own device's."""
+
+    centre: Any = 0.0
+    spread: Any = 1.0
+    device: NDArray[Any] | None = None
+
+    def at(self, rows: Any) -> tuple[Any, Any]:
+        if self.device is None:
+            return self.centre, self.spread
+        return self.centre[self.device[rows]], self.spread[self.device[rows]]
+
+
+@dataclass(frozen=True)
+class Task(ABC):
+    """A model's `scores` are a detector's alarm levels, a classifier's logits, or a regression's values.
+
+    `y` holds class indices or values, as floats, with NaN where a row has no target.
+    """
+
+    classes: int = 0
+    error: Literal["mse", "mae"] = "mse"
+    """The loss, where the outputs are quantities."""
+    supervised: bool = True
+    """Without this, labels only ever score the result."""
+    tune_threshold: bool = False
+    false_alarm_rate: float = 0.0
+    with_history: bool = False
+
+    name: ClassVar[str]
+    headline: ClassVar[str]
+    quick_metrics: ClassVar[tuple[str, ...]]
+    """Those of every round."""
+    all_metrics: ClassVar[tuple[str, ...]]
+    head: ClassVar[Literal["logit", "softmax", "value", "reconstruction", "distance"]]
+    """How outputs become a score, for the exports to follow."""
+    figures: ClassVar[tuple[str, ...]]
+    trivial_name: ClassVar[str]
+    has_units: ClassVar[bool] = False
+    """Whether the target is a quantity, which is learnt in deviations from its mean."""
+    raises_alarms: ClassVar[bool] = False
+    learns_the_normal: ClassVar[bool] = False
+
+    @property
+    @abstractmethod
+    def loss(self) -> Loss: ...
+
+    def outputs(self, inputs: int, deviations: int) -> int:
+        return 1
+
+    def trains_on(self, y: Values) -> NDArray[np.bool_]:
+        return np.ones(len(y), bool)
+
+    def units(self, mean: float, deviation: float) -> Units:
+        return Units()
+
+    def targets(self, x: Rows, y: Values, units: Units) -> Values:
+        """Return what the network is trained towards, for every row."""
+        return np.nan_to_num(y).astype(np.float32)
+
+    def flipped(self, targets: Values) -> Values:
+        """Return the targets of a client whose labels are wrong."""
+        return np.asarray(self.classes - 1 - targets)
+
+    @abstractmethod
+    def scores(self, outputs: Values, x: Rows, rows: Any, units: Units) -> Values:
+        """Turn the outputs for `x[rows]` into scores."""
+
+    def validation_loss(self, outputs: Values, targets: Values, y: Values) -> float:
+        return mean_loss(outputs, targets, self.loss)
+
+    def can_choose_on(self, y: Values) -> bool:
+        """Tell whether a lower loss on these rows would speak for a model."""
+        return len(y) > 0
+
+    def threshold(self, y: Values, scores: Values) -> float:
+        return 0.0
+
+    @abstractmethod
+    def decide(self, scores: Values, threshold: Any) -> Values:
+        """Return class indices, or a regression's values."""
+
+    def confidence(self, scores: Values) -> Values | None:
+        """Return the one number that is shown beside each prediction, if there is one."""
+        return None
+
+    @abstractmethod
+    def tally(self, y: Values, predicted: Values, group: Values | None = None, groups: int = 1) -> Values:
+        """Return a row of sums for each group of rows. Tallies add up, across rows and across clients."""
+
+    @abstractmethod
+    def from_tally(self, tally: Values) -> Metrics:
+        """Return the quick metrics."""
+
+    @abstractmethod
+    def headlines(self, tallies: Values) -> Values:
+        """Return the headline metric for each row of tallies, with NaN where it is undefined."""
+
+    def ranked(self, y: Values, scores: Values) -> Metrics:
+        """Return the metrics that need every row's score."""
+        return {}
+
+    def measure(self, y: Values, predicted: Values, scores: Values | None = None) -> Metrics:
+        """Return the quick metrics on the rows that have a target, and with `scores` all metrics."""
+        if (unknown := np.isnan(y)).any():
+            y, predicted, scores = y[~unknown], predicted[~unknown], None if scores is None else scores[~unknown]
+        if not len(y):
+            return dict.fromkeys(self.quick_metrics if scores is None else self.all_metrics)
+        return self.from_tally(self.tally(y, predicted)[0]) | ({} if scores is None else self.ranked(y, scores))
+
+    @abstractmethod
+    def trivial(self, train_y: Values, own: bool = False) -> Values:
+        """Return one row's score by a model that looks at no feature. `own` asks for the best such for one device."""
+
+    @abstractmethod
+    def boosted(self, x: Values, y: Values, seed: int) -> Any:
+        """Fit scikit-learn's gradient boosting, and return a function from rows to their scores."""
+
+    def describe(self, y: Values) -> tuple[str, list[Any]]:
+        """Return the summary's key for what each client's targets are like, and this client's entry."""
+        return "client_classes", np.bincount(y[~np.isnan(y)].astype(np.intp), None, self.classes).tolist()
+
+
+# Its own early stopping would set aside a stratified share, which a class of one row cannot give.
+BOOSTING = {"early_stopping": False}

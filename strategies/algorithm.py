@@ -1,0 +1,207 @@
+"""The contract of a federated method: what a client does with the model, and what the server does with the updates."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field, replace
+from typing import Any, Protocol, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .changes import Layout, Received
+from .sums import Mean, Sum, Total
+from .updates import ClientId, Payload, Update, Weights, split_off
+
+ScoreFn: TypeAlias = Callable[[list[NDArray[Any]]], float | tuple[float, ...]]
+
+
+class LocalModel(Protocol):
+    """What local training comes to."""
+
+    @property
+    def weights(self) -> Weights:
+        """The trained model."""
+
+    @property
+    def steps(self) -> int:
+        """The optimiser's steps."""
+
+    @property
+    def mean_gradient(self) -> Weights:
+        """With a correction: the mean over the steps of the gradient, before it was corrected."""
+
+
+class Learner(Protocol):
+    """One client in one round, as an algorithm sees it."""
+
+    @property
+    def rows(self) -> int:
+        """Its training rows, before any rebalancing."""
+
+    @property
+    def lr(self) -> float:
+        """The local learning rate."""
+
+    @property
+    def rng(self) -> np.random.Generator:
+        """Seeded by the run, the round and the client."""
+
+    def train(
+        self,
+        weights: Weights,
+        *,
+        correction: Weights | None = None,
+        pull: float = 0.0,
+        anchor: Weights | None = None,
+        frozen: Collection[str] = (),
+        epochs: int | None = None,
+        lr: float | None = None,
+    ) -> LocalModel:
+        """Train from `weights`, by default with the run's epochs and rate.
+
+        `correction` is added to every step's gradient, and so is `pull` times the distance from `anchor`, which is
+        `weights` by default. The arrays named in `frozen` do not move.
+        """
+
+    def validation_losses(self, weights: Weights) -> NDArray[Any]:
+        """Return the loss on each of the client's own validation rows, in order. It may have none."""
+
+    def inputs(self) -> NDArray[np.float32]:
+        """Return its encoded training rows."""
+
+    def readings(self) -> NDArray[np.float64]:
+        """Return its training rows before encoding, with 0 for a word, if the algorithm sets `needs_readings`."""
+
+
+@dataclass(frozen=True)
+class Round:
+    """The server's side of one round."""
+
+    number: int
+    weights: Weights
+    """The model that the clients were sent."""
+    state: Weights
+    """The server's state."""
+    clients: int
+    """All clients, whether or not they took part."""
+    rng: np.random.Generator
+
+
+@dataclass(frozen=True)
+class Step:
+    """What the server makes of a round."""
+
+    weights: Weights | None
+    """The next model, or None to leave it as it was."""
+    state: Weights = field(default_factory=dict)
+    metrics: dict[str, float] = field(default_factory=dict)
+    """Each gets a column of `rounds.csv`, and a curve in the report."""
+    served: Weights | None = None
+    """The model to predict with, where that is not the one that clients start from."""
+    winners: list[ClientId] = field(default_factory=list)
+
+
+class Algorithm:
+    """FedAvg. Subclass it, and override what your method does otherwise.
+
+    States are dicts of arrays, which are checkpointed for you. A client's starts empty. Keep nothing on `self` that
+    changes, and change no array in place: each worker has a copy of the algorithm, and a step may be run again.
+    """
+
+    score_fn: ScoreFn | None = None
+    """If set, each update gets a `score` from it before it is added."""
+    needed_metrics: tuple[str, ...] = ()
+    """Counts among the updates' metrics that `server_step` reads. Privacy passes on an estimate of these alone."""
+    needs_readings: bool = False
+    """Whether a client step calls `readings`, which workers then have to hold beside the encoded rows."""
+    chance: float | None = None
+    """If set, each client takes part with this chance, independently, and a round without updates still counts."""
+
+    def init(self, weights: Weights) -> Weights:
+        """Return the server's first state."""
+        return {}
+
+    def broadcast(self, weights: Weights, state: Weights) -> Payload:
+        """Return what each client is sent."""
+        return Payload(weights)
+
+    def client_step(self, payload: Payload, state: Weights, client: Learner) -> tuple[Update, Weights]:
+        """Return a client's update and its next state."""
+        return Update(client.train(payload.weights).weights, client.rows), state
+
+    def blank(self, weights: Weights) -> Payload:
+        """Return the arrays of an update that learnt nothing. Updates are checked against it, and measured from it."""
+        return Payload(weights)
+
+    def receive(self, client: ClientId, update: Update, layout: Layout) -> Received:
+        """Unpack an update on the server, or raise `BadReplyError`."""
+        return Received(client, update.rows, layout, update.metrics, sent=layout.conform(update.arrays))
+
+    def zero(self, state: Weights) -> Sum:
+        """Return an empty sum for a round's updates: `Mean`, or `Kept` for a rule that needs each one."""
+        return Mean()
+
+    def server_step(self, round: Round, total: Total) -> Step:
+        """Return the next model and the server's next state."""
+        return Step(round.weights | total.weights, round.state, total.metrics)
+
+    def client_model(self, weights: Weights, state: Weights, client: Learner) -> Weights | None:
+        """Return the model that a client predicts with after the last round, or None for the global `weights`."""
+        return None
+
+
+class Wrapper(Algorithm):
+    """Changes part of another algorithm. Its own state, on either side, lies beside the other's under its name."""
+
+    def __init__(self, inner: Algorithm) -> None:
+        self.inner, self.prefix = inner, f"{type(self).__name__.lower()}:"
+        self.score_fn, self.needed_metrics, self.chance = inner.score_fn, inner.needed_metrics, inner.chance
+        self.needs_readings = inner.needs_readings
+
+    def apart(self, state: Weights) -> tuple[Weights, Weights]:
+        """Return the wrapper's own state, and the inner algorithm's."""
+        return split_off(state, self.prefix)
+
+    def together(self, own: Weights, inner: Weights) -> Weights:
+        return inner | {self.prefix + key: np.asarray(array) for key, array in own.items()}
+
+    def init(self, weights: Weights) -> Weights:
+        return self.inner.init(weights)
+
+    def broadcast(self, weights: Weights, state: Weights) -> Payload:
+        return self.inner.broadcast(weights, self.apart(state)[1])
+
+    def client_step(self, payload: Payload, state: Weights, client: Learner) -> tuple[Update, Weights]:
+        return self.inner.client_step(payload, state, client)
+
+    def blank(self, weights: Weights) -> Payload:
+        return self.inner.blank(weights)
+
+    def receive(self, client: ClientId, update: Update, layout: Layout) -> Received:
+        return self.inner.receive(client, update, layout)
+
+    def zero(self, state: Weights) -> Sum:
+        return self.inner.zero(self.apart(state)[1])
+
+    def server_step(self, round: Round, total: Total) -> Step:
+        own, inner = self.apart(round.state)
+        step = self.inner.server_step(replace(round, state=inner), total)
+        if step.weights is not None:
+            step, own = self.after(step, own, round, total)
+        return replace(step, state=self.together(own, step.state))
+
+    def after(self, step: Step, own: Weights, round: Round, total: Total) -> tuple[Step, Weights]:
+        """Return the inner algorithm's step as the wrapper would have it, and the wrapper's next state."""
+        return step, own
+
+    def client_model(self, weights: Weights, state: Weights, client: Learner) -> Weights | None:
+        return self.inner.client_model(weights, self.apart(state)[1], client)
+
+
+def innermost(algorithm: Algorithm) -> Algorithm:
+    return innermost(algorithm.inner) if isinstance(algorithm, Wrapper) else algorithm
+
+
+def overrides(algorithm: Algorithm, method: str) -> bool:
+    """Tell whether an algorithm, or one that it wraps, does a step otherwise than FedAvg."""
+    own = getattr(type(algorithm), method) not in (getattr(Algorithm, method), getattr(Wrapper, method))
+    return own or (isinstance(algorithm, Wrapper) and overrides(algorithm.inner, method))
