@@ -170,6 +170,6 @@ class Run(AbstractContextManager["Run"]):
         if report:
             from .reports.run import run_report
 
-            write_files(self.folder, run_report(assessment, summary, results))
+            write_files(self.folder, run_report(summary, results, assessment))
         # Last, because a summary marks a run as finished.
         write_files(self.folder, {SUMMARY_FILE: json.dumps(summary, indent=1, allow_nan=False).encode()})

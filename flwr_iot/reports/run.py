@@ -174,17 +174,17 @@ def _attendance(gallery: Gallery, rounds: pd.DataFrame) -> None:
         figure.legend(loc="outside lower center", ncols=4)
 
 
-def run_report(assessment: Assessment, summary: Mapping[str, Any], results: Results) -> dict[str, bytes]:
-    config, kind, gallery = assessment.setup.settings.config, summary["kind"], Gallery(summary["synthetic"])
+def run_report(summary: Mapping[str, Any], results: Results, assessment: Assessment | None = None) -> dict[str, bytes]:
+    config, kind, gallery = results.config, summary["kind"], Gallery(summary["synthetic"])
     scores = Section("Result", summary["events"], summary["findings"], [tables.score_table(summary)])
     if kind == "multiclass":
         scores.tables.append(tables.class_table(summary))
     _learning_curves(gallery, results.rounds, summary)
-    if kind == "binary":
+    if assessment and kind == "binary":
         _precision_recall(gallery, assessment, summary)
-    if kind == "regression":
+    if assessment and kind == "regression":
         _predicted_against_actual(gallery, assessment, summary["target"])
-    else:
+    if "confusion" in summary:
         _confusion(gallery, summary)
     scores.drawings = gallery.take()
 
