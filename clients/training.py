@@ -16,8 +16,9 @@ Optimizer: TypeAlias = Literal["rmsprop", "adam", "sgd"]
 RMSPROP_DECAY = 0.9
 ADAM_BETAS = (0.9, 0.999)
 EPSILON = 1e-7
+CLIP_EPSILON = 1e-6  # torch's, added to the gradient's length
 
-_SHUFFLE_ROUNDS = 12
+SHUFFLE_TURNS = 12
 
 
 @dataclass(frozen=True)
@@ -86,23 +87,43 @@ class Trainer(Protocol):
 def shuffled(position: Any, count: Any, seed: Any, epoch: Any) -> Any:
     """Return which of `count` rows comes at `position` in an epoch, by the swap-or-not shuffle.
 
-    It needs no state and only arithmetic that fits int64, so it runs as it is on NumPy arrays, on torch tensors and in
-    numba. In each round a random pivot pairs the positions up, and a hash of each pair says whether the two swap.
+    It needs no state and only arithmetic that fits int64, so the same code runs on NumPy arrays, on torch tensors and
+    in numba.
     """
-
-    def mix(word: Any) -> Any:
-        word = (word ^ word >> 16) * 0x45D9F3B & 0xFFFFFFFF
-        word = (word ^ word >> 16) * 0x45D9F3B & 0xFFFFFFFF
-        return word ^ word >> 16
-
-    key = mix(mix(mix(seed >> 32) ^ seed & 0xFFFFFFFF) ^ epoch)
-    for turn in range(1, _SHUFFLE_ROUNDS + 1):
-        pivot = mix(key ^ turn * 0x9E3779B)
-        partner = (pivot * count >> 32) - position
-        partner = partner + (partner >> 63 & count)
-        swap = -(mix(pivot ^ abs(partner - position)) & 1)
-        position = position ^ (position ^ partner) & swap
+    key = epoch_key(seed, epoch)
+    for turn in range(SHUFFLE_TURNS):
+        position = swapped(position, count, key, turn)
     return position
+
+
+def epoch_key(seed: Any, epoch: Any) -> Any:
+    return hashed(hashed(hashed(seed >> 32) ^ seed & 0xFFFFFFFF) ^ epoch)
+
+
+def swapped(position: Any, count: Any, key: Any, turn: int) -> Any:
+    """Take one turn of the shuffle: a random pivot pairs the positions up, and a hash says which pairs swap."""
+    pivot = hashed(key ^ (turn + 1) * 0x9E3779B)
+    partner = (pivot * count >> 32) - position
+    partner = partner + (partner >> 63 & count)
+    swap = -(hashed((pivot ^ abs(partner - position)) & 0xFFFFFFFF) & 1)
+    return position ^ (position ^ partner) & swap
+
+
+def hashed(word: Any) -> Any:
+    """Scramble 32 bits."""
+    word = (word ^ word >> 16) * 0x45D9F3B & 0xFFFFFFFF
+    word = (word ^ word >> 16) * 0x45D9F3B & 0xFFFFFFFF
+    return word ^ word >> 16
+
+
+def existing_rows(x: Rows, rows: NDArray[Any] | None) -> NDArray[np.int64]:
+    """Check `rows`, which compiled code and GPUs do not. None stands for all of them."""
+    if rows is None:
+        return np.arange(x.shape[0], dtype=np.int64)
+    rows = np.ascontiguousarray(rows, np.int64)
+    if len(rows) and rows.view(np.uint64).max() >= x.shape[0]:  # unsigned, so that a negative row is too large
+        raise IndexError(f"A row was asked for that is not among the table's {x.shape[0]:,}.")
+    return rows
 
 
 def dense(x: Rows) -> NDArray[np.float32]:

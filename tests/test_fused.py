@@ -1,140 +1,241 @@
-"""The fused trainer against torch autograd."""
+"""The fused trainer against torch autograd, and its compiled code's cache."""
 
 import os
+import pickle
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
+from numba import types
 from scipy import sparse
+from trainer_cases import FORMS, assert_identical, assert_same_training, make_request, make_rows, noise_like
 
-from flwr_iot.clients.network import initial_weights, mlp, weight_names
+from flwr_iot import clients
+from flwr_iot.clients.network import mlp, weight_names
 from flwr_iot.clients.trainers.fused import FusedTrainer
+from flwr_iot.clients.trainers.fused.compiling import compiled
 from flwr_iot.clients.trainers.torch_trainer import TorchTrainer
-from flwr_iot.clients.training import Training, TrainRequest
+from flwr_iot.clients.training import Training
+
+RATES = {"rmsprop": 0.001, "adam": 0.001, "sgd": 0.05}
 
 
-def make_rows(form, count, width, rng):
-    if form == "dense":
-        return rng.normal(size=(count, width)).astype(np.float32)
-    one_hot = np.zeros((2, count, width), np.float32)
-    np.put_along_axis(one_hot, rng.integers(width // 3, size=(2, count, 3)) + np.arange(3) * (width // 3), 1, axis=2)
-    mix = rng.random((count, 1), np.float32) if form == "interpolated" else 0
-    return sparse.csr_matrix(one_hot[0] + mix * (one_hot[1] - one_hot[0]))
+def train(widths, request):
+    return FusedTrainer(widths).train([request])[0]
 
 
-def assert_matches_autograd(widths, form, training, count=53, bias=0.0, frozen=(), corrected=False):
-    rng = np.random.default_rng(1)
-    x = make_rows(form, count, widths[0], rng)
-    if training.loss in ("binary", "multiclass"):
-        y = rng.integers(max(2, widths[-1]), size=count)
-    else:
-        y = rng.normal(size=(count, widths[-1]))
-    start = [array + rng.normal(0, 0.01, array.shape).astype(np.float32) for array in initial_weights(widths, rng)]
-    start[1::2] = [array + np.float32(bias) for array in start[1::2]]
-    correction = [rng.normal(0, 0.01, array.shape).astype(np.float32) for array in start] if corrected else None
-    request = TrainRequest(start, x, y, np.tile(np.arange(count), 2), training, 7, correction, None, frozenset(frozen))
-    fused, reference = FusedTrainer(widths), TorchTrainer(mlp(widths))
-    results = [trainer.train([request])[0] for trainer in (fused, reference)]
-    ours, theirs = (result.weights for result in results)
-    for got, expected in zip(*(result.mean_gradient or [] for result in results), strict=True):
-        assert np.linalg.norm(got - expected) <= 2e-3 * np.linalg.norm(expected)
-    for before, got, expected in zip(start, ours, theirs, strict=True):
-        assert np.linalg.norm(got - expected) <= 2e-3 * np.linalg.norm(expected - before) + 1e-7
-    assert np.linalg.norm(theirs[0] - start[0]) > 1e-4
-    np.testing.assert_allclose(fused.predict(theirs, x), reference.predict(theirs, x), atol=1e-5, rtol=1e-4)
+def assert_matches_autograd(widths, request, got=None):
+    reference = TorchTrainer(mlp(widths))
+    expected = reference.train([request])[0]
+    assert_same_training(request, got or train(widths, request), expected)
+    moved = [(after != before).any() for after, before in zip(expected.weights, request.weights, strict=True)]
+    assert any(moved) == (len(request.frozen) < len(moved))
+    outputs = (each.predict(expected.weights, request.x, request.rows) for each in (FusedTrainer(widths), reference))
+    np.testing.assert_allclose(*outputs, atol=1e-5, rtol=1e-4)
 
 
-@pytest.mark.parametrize("form", ["one-hot", "interpolated", "dense"])
+@pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize(("loss", "outputs"), [("binary", 1), ("multiclass", 5), ("mse", 1), ("mse", 19), ("mae", 1)])
-@pytest.mark.parametrize("optimizer", ["rmsprop", "adam", "sgd"])
+@pytest.mark.parametrize("optimizer", RATES)
 def test_matches_autograd_with_a_short_last_batch(optimizer, loss, outputs, form):
-    lr = 0.05 if optimizer == "sgd" else 0.001
-    assert_matches_autograd([30, 21, 50, outputs], form, Training(loss, optimizer, lr, epochs=1, batch_size=19))
+    widths = [30, 85, 50, outputs]
+    assert_matches_autograd(widths, make_request(widths, form, Training(loss, optimizer, RATES[optimizer], 2, 19)))
 
 
-@pytest.mark.parametrize("form", ["one-hot", "dense"])
+@pytest.mark.parametrize("form", ["one-hot", "history", "dense"])
 @pytest.mark.parametrize(
     ("widths", "batch"),
-    [([3, 1], 7), ([6, 3, 1], 1), ([264, 132, 132, 1], 100), ([200, 256, 17, 64, 170, 1], 333), ([9, 16, 1], 5000)],
+    [
+        ([9, 1], 7),
+        ([20, 300], 16),
+        ([6, 3, 1, 1], 1),
+        ([264, 132, 132, 1], 100),
+        ([530, 256, 256, 1], 32),
+        ([40, 66, 98, 7], 16),
+        ([200, 256, 17, 64, 170, 1], 333),
+        ([9, 16, 1], 5000),
+    ],
 )
 def test_matches_autograd_at_any_shape(widths, batch, form):
-    assert_matches_autograd(widths, form, Training("binary", "sgd", 0.1, epochs=1, batch_size=batch), count=401)
+    training = Training("binary", "sgd", 0.1, 1, batch, clip_norm=0.3)
+    assert_matches_autograd(widths, make_request(widths, form, training, count=min(401, 9 * batch + 2)))
 
 
 @pytest.mark.parametrize("optimizer", ["rmsprop", "sgd"])
 @pytest.mark.parametrize("widths", [[30, 132, 132, 1], [30, 70, 256, 100, 1], [30, 90, 21, 1], [30, 160, 90, 3]])
 @pytest.mark.parametrize("bias", [-0.05, 0.1, 1.0])
 def test_matches_autograd_however_many_units_are_active(bias, widths, optimizer):
-    training = Training("mse", optimizer, 0.003 if optimizer == "sgd" else 0.0002, epochs=1, batch_size=40)
-    assert_matches_autograd(widths, "one-hot", training, count=91, bias=bias)
+    training = Training("mse", optimizer, 0.003 if optimizer == "sgd" else 0.0002, epochs=2, batch_size=40)
+    assert_matches_autograd(widths, make_request(widths, "one-hot", training, count=91, bias=bias))
 
 
-@pytest.mark.parametrize("extra", [{"proximal_mu": 2.0}, {"clip_norm": 0.05}])
-def test_matches_autograd_with_proximal_term_or_clipping(extra):
-    assert_matches_autograd([30, 20, 20, 1], "dense", Training("binary", "sgd", 0.1, 2, 20, **extra))
+@pytest.mark.parametrize("form", ["dense", "history"])
+@pytest.mark.parametrize("optimizer", RATES)
+@pytest.mark.parametrize("corrected", [False, True])
+@pytest.mark.parametrize(("proximal_mu", "clip_norm"), [(0, 0), (0, 0.05), (2, 0), (2, 0.2)])
+def test_matches_autograd_with_a_correction_an_anchor_or_clipping(proximal_mu, clip_norm, corrected, optimizer, form):
+    widths, training = [60, 90, 20, 1], Training("binary", optimizer, RATES[optimizer], 2, 8, proximal_mu, clip_norm)
+    request = make_request(widths, form, training, count=29, corrected=corrected)
+    shifts = noise_like(request.weights, np.random.default_rng(0))
+    anchor = [array + shift for array, shift in zip(request.weights, shifts, strict=True)] if clip_norm else None
+    assert_matches_autograd(widths, replace(request, anchor=anchor))
 
 
-def test_matches_autograd_with_a_correction_and_frozen_arrays():
-    training = Training("binary", "sgd", 0.1, 2, 20, clip_norm=0.1)
-    assert_matches_autograd([30, 20, 20, 1], "dense", training, frozen=(2, 5), corrected=True)
+def test_the_mean_gradient_survives_a_rate_too_small_to_move_the_weights():
+    widths = [30, 20, 1]
+    request = make_request(widths, "one-hot", Training("mse", "sgd", 1e-9, 2, 8), corrected=True)
+    assert_matches_autograd(widths, request)
 
 
-def train(trainer, start, x, y, rows, training):
-    return trainer.train([TrainRequest(start, x, y, rows, training, 0)])[0].weights
+@pytest.mark.parametrize("outputs", [1, 3])
+@pytest.mark.parametrize("frozen", [{0}, {0, 1}, {0, 1, 2, 3}, {2, 5}, {4, 5}, {0, 1, 2, 3, 4, 5}])
+def test_frozen_arrays_stay_and_count_for_nothing_in_clipping(frozen, outputs):
+    widths, training = [30, 90, 40, outputs], Training("mse", "sgd", 0.1, 2, 16, clip_norm=0.1)
+    request = make_request(widths, "history", training, corrected=True, frozen=frozenset(frozen))
+    assert_matches_autograd(widths, request)
+    got = train(widths, request)
+    assert_identical([got.weights[index] for index in frozen], [request.weights[index] for index in frozen])
 
 
-@pytest.mark.parametrize("widths", [[5, 7, 7, 1], [5, 90, 70, 100, 1], [5, 128, 90, 3]])
-def test_a_diverged_client_leaves_nothing_behind_for_the_next(widths):
-    rng = np.random.default_rng(0)
-    x, y = make_rows("dense", 90, 5, rng), rng.normal(size=(90, widths[-1]))
-    start, orders = initial_weights(widths, rng), np.arange(90)
-    start[-3] += 0.5  # most units active
-    trainer, calm = FusedTrainer(widths), Training("mse", "sgd", 0.01, batch_size=40)
-    before = train(trainer, start, x, y, orders, calm)
-    assert not np.isfinite(train(trainer, start, x, y, orders, Training("mse", "sgd", 1e9, batch_size=40))[-1]).all()
-    for got, expected in zip(train(trainer, start, x, y, orders, calm), before, strict=True):
-        np.testing.assert_array_equal(got, expected)
+def test_a_dense_column_that_a_row_also_stores_earlier_counts_twice():
+    widths = [12, 9, 1]
+    request = make_request(widths, "dense", Training("mse", "rmsprop", 0.001, 2, 8))
+    count = len(request.y)
+    places = np.tile([10, *range(4, 12)], count)
+    x = sparse.csr_matrix((request.x[:, :9].ravel(), places, np.arange(count + 1) * 9), (count, 12))
+    assert_matches_autograd(widths, replace(request, x=x))
+
+
+@pytest.mark.parametrize("convert", [np.asfortranarray, np.float64, lambda x: sparse.csr_matrix(x, dtype=np.float64)])
+def test_takes_tables_in_other_layouts(convert):
+    widths = [7, 9, 1]
+    request = make_request(widths, "dense", Training(epochs=2, batch_size=8))
+    assert_matches_autograd(widths, replace(request, x=convert(request.x)))
+
+
+@pytest.mark.parametrize("form", ["dense", "history", "ragged"])
+@pytest.mark.parametrize("widths", [[21, 7, 1, 1], [21, 90, 70, 100, 1], [21, 128, 128, 1], [21, 128, 90, 3]])
+@pytest.mark.parametrize("batch", [16, 40])
+def test_a_diverged_client_leaves_nothing_behind_for_the_next(batch, widths, form):
+    calm = make_request(widths, form, Training("mse", "adam", 0.001, 2, batch, 0.1, 2), 90, bias=0.5, corrected=True)
+    wild = replace(calm, y=calm.y * np.nan, rows=calm.rows[:77], seed=1)
+    before, diverged, after = FusedTrainer(widths).train([calm, wild, calm])
+    assert np.isnan(diverged.weights[-1]).all()
+    assert_identical(after.weights + after.mean_gradient, before.weights + before.mean_gradient)
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("widths", [[60, 132, 132, 1], [60, 200, 90, 5]])
+def test_a_prediction_does_not_depend_on_the_rows_beside_it(widths, form):
+    request, trainer = make_request(widths, form, Training(), count=200), FusedTrainer(widths)
+    together = trainer.predict(request.weights, request.x)
+    for rows in (np.array([7]), np.arange(16), np.arange(399, 0, -7), np.arange(0)):
+        np.testing.assert_array_equal(trainer.predict(request.weights, request.x, rows), together[rows])
 
 
 def test_shapes_are_checked_before_compiled_code_runs():
-    trainer, start = FusedTrainer([4, 3, 1]), initial_weights([4, 3, 1], np.random.default_rng(0))
-    x = np.zeros((6, 4), np.float32)
+    trainer, request = FusedTrainer([4, 3, 1]), make_request([4, 3, 1], "dense", Training())
     with pytest.raises(ValueError, match="takes 4 inputs"):
-        trainer.predict(start, x[:, :3])
+        trainer.predict(request.weights, request.x[:, :3])
     with pytest.raises(ValueError, match="do not fit"):
-        train(trainer, start, x, np.zeros(5), np.arange(6), Training())
-    with pytest.raises(IndexError):
-        train(trainer, start, x, np.zeros(6), np.arange(7), Training())
+        trainer.train([replace(request, y=np.zeros(5))])
+    with pytest.raises(ValueError, match="expects weights"):
+        trainer.train([replace(request, correction=request.weights[::-1])])
+    wide, batch = FusedTrainer([1 << 16, 1]), Training(batch_size=1 << 15)
+    x, rows = make_rows("ragged", 4, 1 << 16, np.random.default_rng(0)), np.zeros(1 << 15, int)
+    with pytest.raises(ValueError, match="smaller batches"):
+        wide.train([replace(request, x=x, y=np.zeros(4), rows=rows, training=batch)])
 
 
 def test_weight_names_are_the_torch_modules():
     assert weight_names([4, 3, 2, 1]) == list(mlp([4, 3, 2, 1]).state_dict())
 
 
-@pytest.mark.parametrize(("cpu", "features", "lanes"), [("generic", "", 4), ("haswell", "+avx,+avx2,+fma", 8)])
-def test_other_processors_from_an_unwritable_install(cpu, features, lanes, tmp_path):
+# Code for 16 lanes runs here as pairs of AVX2 vectors.
+CHILD = """
+import pickle, sys
+from numba.core.registry import cpu_target
+codegen = cpu_target.target_context.codegen()
+triple, cpu, features = codegen.magic_tuple()
+codegen.magic_tuple = lambda: (triple, cpu, features + sys.argv[1])
+from flwr_iot.clients.trainers.fused import FusedTrainer, compile_kernels, simd, trainer
+layouts, make = [], trainer.Layout
+trainer.Layout = lambda *shape: layouts.append(make(*shape)) or layouts[-1]
+announced = []
+compile_kernels(lambda: announced.append(True))
+results = [FusedTrainer(widths).train([request])[0] for widths, request in pickle.load(sys.stdin.buffer)]
+assert not any(buffer[-16:].any() for layout in layouts for buffer in layout._owned), "written past its end"
+pickle.dump((simd.LANES, len(announced), results), sys.stdout.buffer)
+"""
+
+
+def train_in_another_process(cases, root, feature="", **environment):
+    command, given = [sys.executable, "-c", CHILD, feature], pickle.dumps(cases)
+    done = subprocess.run(
+        command, input=given, stdout=subprocess.PIPE, cwd=root, env=os.environ | environment, check=True
+    )
+    return pickle.loads(done.stdout)
+
+
+@pytest.fixture(scope="module")
+def cases():
+    trainings = [
+        ([170, 132, 21, 5], Training("multiclass", "adam", 0.001, 1, 20)),
+        ([30, 160, 48, 1], Training("mse", "sgd", 0.01, 1, 9)),
+        ([30, 133, 67, 1], Training("binary", "rmsprop", 0.001, 1, 40)),
+        ([30, 250, 260, 1], Training("mae", "sgd", 0.05, 1, 16, clip_norm=1)),
+    ]
+    return [(widths, make_request(widths, form, training)) for widths, training in trainings for form in FORMS]
+
+
+def test_another_process_loads_the_cached_code_and_gets_the_same_bits(cases):
+    ours = [train(*case) for case in cases]
+    _, announced, theirs = train_in_another_process(cases[::-1], Path(clients.__file__).parents[2])
+    assert not announced
+    for got, expected in zip(theirs[::-1], ours, strict=True):
+        assert_identical(got.weights, expected.weights)
+
+
+@pytest.mark.parametrize(("cpu", "features", "lanes"), [("generic", "", 4), ("haswell", "+avx,+avx2,+fma", 16)])
+def test_other_vector_widths_from_an_unwritable_install(cpu, features, lanes, cases, tmp_path):
     if cpu == "haswell" and not np._core._multiarray_umath.__cpu_features__.get("AVX2"):
         pytest.skip("this processor cannot run AVX2 code")
-    install = tmp_path / "install"
-    shutil.copytree(Path(__file__).parents[1] / "flwr_iot", install / "flwr_iot", ignore=lambda *_: ["__pycache__"])
-    # Permissions do not stop root; a file in the cache folder's place stops everyone.
-    (install / "flwr_iot/clients/trainers/fused/__pycache__").touch()
-    script = f"""
-import test_fused as t, flwr_iot.clients.trainers.fused.simd as simd
-assert simd.LANES == {lanes} and simd.__file__.startswith({str(install)!r})
-for form in ("interpolated", "dense"):
-    t.assert_matches_autograd([170, 132, 21, 5], form, t.Training("multiclass", "adam", 0.001, 1, 20))
-    t.assert_matches_autograd([30, 133, 67, 1], form, t.Training("binary", "sgd", 0.05, 1, 40), bias=0.3)
-"""
-    environment = {
-        "NUMBA_CPU_NAME": cpu,
-        "NUMBA_CPU_FEATURES": features,
-        "PYTHONPATH": str(Path(__file__).parent),
-        "HOME": str(tmp_path),
-        "XDG_CACHE_HOME": str(tmp_path / "cache"),
-    }
-    subprocess.run([sys.executable, "-c", script], cwd=install, env=os.environ | environment, check=True)
-    assert [path for path in tmp_path.rglob("*.nbi") if install not in path.parents]
+    install, home = tmp_path / "install", tmp_path / "home"
+    package = shutil.copytree(
+        Path(clients.__file__).parent, install / "flwr_iot/clients", ignore=lambda *_: ["__pycache__"]
+    )
+    for folder in (package, package.parent):
+        (folder / "__init__.py").write_text("")
+    # Permissions do not stop root; a file in a folder's place stops everyone.
+    (package / "trainers/fused/__pycache__").touch()
+    has_home = lanes == 16
+    home.mkdir() if has_home else home.touch()
+    got, announced, results = train_in_another_process(
+        cases, install, ",+avx512f" * (lanes == 16), NUMBA_CPU_NAME=cpu, NUMBA_CPU_FEATURES=features,
+        HOME=str(home), XDG_CACHE_HOME=str(home / "cache"), NUMBA_CACHE_DIR="",
+    )  # fmt: skip
+    assert (got, announced) == (lanes, 1)
+    assert {home in path.parents for path in tmp_path.rglob("*.nbi")} == ({True} if has_home else set())
+    for case, result in zip(cases, results, strict=True):
+        assert_matches_autograd(*case, result)
+
+
+@pytest.mark.parametrize("pattern", ["*.nbi", "*.nbc"])
+@pytest.mark.parametrize("kept", [0, 0.5])
+def test_a_damaged_cache_file_is_compiled_again_and_replaced(kept, pattern, tmp_path, monkeypatch):
+    monkeypatch.setattr("numba.config.CACHE_DIR", str(tmp_path))
+
+    def compiles():
+        announced = []
+        kernel = compiled(lambda number: 2 * number, (types.int64,), lambda: announced.append(True))
+        assert kernel(21) == 42
+        return bool(announced)
+
+    assert (compiles(), compiles()) == (True, False)
+    (file,) = tmp_path.rglob(pattern)
+    os.truncate(file, int(kept * file.stat().st_size))
+    assert (compiles(), compiles()) == (True, False)

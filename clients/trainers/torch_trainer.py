@@ -9,7 +9,19 @@ import torch
 from numpy.typing import NDArray
 from torch.nn import functional
 
-from ..training import ADAM_BETAS, EPSILON, RMSPROP_DECAY, Arrays, Loss, Rows, Trained, TrainRequest, dense, shuffled
+from ..training import (
+    ADAM_BETAS,
+    EPSILON,
+    RMSPROP_DECAY,
+    Arrays,
+    Loss,
+    Rows,
+    Trained,
+    TrainRequest,
+    dense,
+    existing_rows,
+    shuffled,
+)
 
 _LOSSES: dict[str, Callable[..., torch.Tensor]] = {
     "binary": functional.binary_cross_entropy_with_logits,
@@ -27,17 +39,26 @@ _MOST_FLOATS_AT_ONCE = 1 << 22
 
 @contextmanager
 def reproducible(seed: int) -> Iterator[None]:
-    """Seed torch and hold it to one thread, since sums depend on the thread count. Both are put back."""
-    threads = torch.get_num_threads()
+    """Seed torch, and hold it to full float32 and to sums in one order, so to one thread. All is put back."""
+    threads, precision = torch.get_num_threads(), torch.get_float32_matmul_precision()
     torch.set_num_threads(1)
+    torch.set_float32_matmul_precision("highest")
     try:
-        with torch.random.fork_rng(devices=[]):
+        with (
+            torch.random.fork_rng(devices=[]),
+            torch.backends.cudnn.flags(enabled=True, benchmark=False, deterministic=True, allow_tf32=False),
+        ):
             torch.default_generator.manual_seed(seed)
             if torch.cuda.is_initialized():
                 torch.cuda.manual_seed_all(seed)
             yield
     finally:
         torch.set_num_threads(threads)
+        torch.set_float32_matmul_precision(precision)
+
+
+def tensor(array: NDArray[Any]) -> torch.Tensor:
+    return torch.from_numpy(np.require(array, requirements="W"))
 
 
 def loss_of(outputs: torch.Tensor, targets: torch.Tensor, loss: Loss, reduction: str = "mean") -> torch.Tensor:
@@ -45,15 +66,21 @@ def loss_of(outputs: torch.Tensor, targets: torch.Tensor, loss: Loss, reduction:
     return _LOSSES[loss](outputs, targets, reduction=reduction)
 
 
-def movable(module: torch.nn.Module, frozen: frozenset[int]) -> dict[int, int]:
-    """Map the `state_dict` index of each parameter that trains to the first index that shares its tensor."""
-    tensors = list(module.state_dict(keep_vars=True).values())
-    fixed, first = {id(tensors[index]) for index in frozen}, dict[int, int]()
-    return {
-        index: first.setdefault(id(tensor), index)
-        for index, tensor in enumerate(tensors)
-        if tensor.requires_grad and id(tensor) not in fixed
-    }
+def _array(values: torch.Tensor) -> NDArray[Any]:
+    array: NDArray[Any] = values.cpu().numpy().copy()
+    return array
+
+
+def first_indices(module: torch.nn.Module) -> list[int]:
+    """For each entry of the `state_dict`, return the first that holds the same tensor. Tied weights do."""
+    first: dict[int, int] = {}
+    return [first.setdefault(id(each), index) for index, each in enumerate(module.state_dict(keep_vars=True).values())]
+
+
+def movable(module: torch.nn.Module, frozen: frozenset[int]) -> list[int]:
+    """Return the first `state_dict` index of each parameter that trains."""
+    tensors, firsts = list(module.state_dict(keep_vars=True).values()), first_indices(module)
+    return sorted({index for index in firsts if tensors[index].requires_grad} - {firsts[index] for index in frozen})
 
 
 def rows_at_once(x: Rows) -> int:
@@ -71,7 +98,7 @@ class TorchTrainer:
         self._normalises_batches = any("BatchNorm" in type(part).__name__ for part in module.modules())
 
     def weights(self) -> Arrays:
-        return [tensor.cpu().numpy().copy() for tensor in self.module.state_dict().values()]
+        return [_array(each) for each in self.module.state_dict().values()]
 
     def train(self, requests: Sequence[TrainRequest]) -> list[Trained]:
         return [self._train(request) for request in requests]
@@ -79,7 +106,7 @@ class TorchTrainer:
     def predict(self, weights: Arrays, x: Rows, rows: NDArray[Any] | None = None) -> NDArray[np.float32]:
         self._load(weights)
         self.module.eval()
-        rows = np.arange(x.shape[0]) if rows is None else rows
+        rows = existing_rows(x, rows)
         at_once = min(4096, rows_at_once(x))
         blocks = (dense(x[rows[top : top + at_once]]) for top in range(0, len(rows), at_once))
         with reproducible(0), torch.no_grad():
@@ -92,12 +119,11 @@ class TorchTrainer:
     def _train(self, request: TrainRequest) -> Trained:
         self._load(request.weights)
         self.module.train()
-        training, owners = request.training, movable(self.module, request.frozen)
+        training, indices = request.training, movable(self.module, request.frozen)
         tensors = list(self.module.state_dict(keep_vars=True).values())
-        indices = sorted(set(owners.values()))
         parameters = [tensors[index] for index in indices]
         anchors = [self._tensor((request.anchor or request.weights)[index]) for index in indices]
-        correction = request.correction and [self._tensor(request.correction[index]) for index in indices]
+        correction = [self._tensor(request.correction[index]) for index in indices] if request.correction else []
         totals = {index: torch.zeros_like(tensors[index]) for index in indices}
         optimizer = _OPTIMIZERS[training.optimizer]([{"params": parameters}], training.lr)
         with reproducible(request.seed):
@@ -115,7 +141,7 @@ class TorchTrainer:
                     parameter.grad = torch.empty_like(parameter).copy_(gradient)  # autograd's may share memory
                 if training.clip_norm:
                     torch.nn.utils.clip_grad_norm_(parameters, training.clip_norm)
-                for parameter, total, shift in zip(parameters, totals.values(), correction or [], strict=False):
+                for parameter, total, shift in zip(parameters, totals.values(), correction, strict=False):
                     total += parameter.grad
                     parameter.grad += shift
                 optimizer.step()
@@ -124,23 +150,24 @@ class TorchTrainer:
             weights[index][...] = request.weights[index]
         if not request.correction:
             return Trained(weights)
-        mean_gradient = [np.zeros_like(array) for array in weights]
-        for index, owner in owners.items():
-            mean_gradient[index][...] = totals[owner].cpu().numpy() / max(1, request.steps)
-        return Trained(weights, mean_gradient)
+        means = {index: total / max(1, request.steps) for index, total in totals.items()}
+        return Trained(
+            weights,
+            [_array(means.get(index, torch.zeros_like(tensors[index]))) for index in first_indices(self.module)],
+        )
 
     def _batches(self, request: TrainRequest) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
         x, count, size = request.x, len(request.rows), request.training.batch_size
-        at_once = size * max(1, rows_at_once(x) // size)
+        listed, at_once = existing_rows(x, request.rows), size * max(1, rows_at_once(x) // size)
         for epoch in range(request.training.epochs):
-            order = request.rows[shuffled(np.arange(count), count, request.seed, epoch)]
+            order = listed[shuffled(np.arange(count), count, request.seed, epoch)]
             for top in range(0, count, at_once):
                 rows = order[top : top + at_once]
                 inputs, targets = self._tensor(dense(x[rows])), self._tensor(dense(request.y[rows]))
                 yield from zip(inputs.split(size), targets.split(size), strict=True)
 
     def _tensor(self, array: NDArray[Any]) -> torch.Tensor:
-        return torch.from_numpy(np.require(array, requirements="W")).to(self.device)
+        return tensor(array).to(self.device)
 
     def _load(self, weights: Arrays) -> None:
         self.module.load_state_dict(dict(zip(self.module.state_dict(), map(self._tensor, weights), strict=True)))

@@ -1,74 +1,146 @@
-"""Where a network's weights and activations lie in flat, vector-aligned buffers."""
+"""Where a network's weights, activations and bookkeeping lie in memory. Padding holds zeros."""
 
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ...training import Arrays
-from .simd import LANES, SHORT_TILE, STRIP_DEPTH
+from .blocks import SHORT_TILE
+from .compiling import inner
+from .products import BLOCK_ROOM, MOST_DEPTH, MOST_ROWS, Scratch, whole_vectors
+from .simd import Floats, Integers, Sizes, at, reader
 
-# The columns of `Layout.layers`. WEIGHTS and BIAS are offsets into a weight vector; the last three, into `work`.
-FAN_IN, FAN_OUT, INPUT_STRIDE, STRIDE, WEIGHTS, BIAS, INPUT, OUTPUT, DELTA = range(9)
-
+SLOTS = 1024
 _CACHE_LINE = 16  # floats
+_ONES = np.ones(64, np.float32)
 
 
-def _round_up(size: int, unit: int) -> int:
-    return -(-size // unit) * unit
+class Layer(NamedTuple):
+    """The first layer's matrix has a row for each input, for a sparse row to pick from. The others are as in torch."""
+
+    fan_in: int
+    fan_out: int
+    input_stride: int
+    stride: int
+    matrix: int
+    """Like `bias`, an offset into the weights, or into any vector laid out like them."""
+    bias: int
+    input: Floats
+    output: Floats
+    delta: Floats
+    """The gradient of the loss at the layer's sums. Before a single output, it takes the place of `output`."""
+
+
+class Span(NamedTuple):
+    """A run of weights for the optimiser to move."""
+
+    offset: int
+    length: int
+    gradient: int
+    """The offset of its gradient."""
+    waited: int
+    """The steps since it last moved."""
+
+
+class Buckets(NamedTuple):
+    """A sparse batch sorted by input. Each input has `Memory.batch_stride` places, of which the first stays empty."""
+
+    rows: Integers
+    values: Floats
+    counts: Integers
+    firsts: Integers
+    """Like `ends`, with an entry for each bucket in use."""
+    ends: Integers
+
+
+class Memory(NamedTuple):
+    layers: Sizes
+    depth: int
+    length: int
+    """Of each of the next seven vectors."""
+    weights: Floats
+    anchor: Floats
+    correction: Floats
+    total: Floats
+    """The gradient, summed over steps."""
+    square: Floats
+    mean: Floats
+    gradient: Floats
+    zeros: Floats
+    """They follow `gradient`, at its offset `length`."""
+    rows: Sizes
+    """Like the next three, with an entry for each distinct row of a batch."""
+    repeats: Floats
+    firsts: Integers
+    ends: Integers
+    slots: Integers
+    """A hash table from a row to its place in `rows`."""
+    last_moved: Sizes
+    """For each input, the step at which its weights last moved."""
+    spans: Sizes
+    usual: Floats
+    sums: Floats
+    by_unit: Floats
+    """Room for one layer's delta, transposed."""
+    batch_stride: int
+    buckets: Buckets
+    scratch: Scratch
+
+
+layer_at, span_at, memory_at = reader(Layer), reader(Span), reader(Memory)
+_SPAN_FIELDS = len(Span._fields)
+
+
+@inner
+def list_span(spans: Sizes, index: int, offset: int, length: int, gradient: int, waited: int) -> int:
+    """Write a `Span`, and return how many that is."""
+    span = at(spans, _SPAN_FIELDS * index)
+    span[0], span[1], span[2], span[3] = offset, length, gradient, waited
+    return 1
 
 
 def _stride(width: int) -> int:
-    padded = _round_up(width, LANES)
+    padded = whole_vectors(width)
     # Rows a large power of two apart would compete for the same few cache sets.
     return padded + _CACHE_LINE if padded % 128 == 0 else padded
 
 
-def aligned_zeros(rows: int, size: int) -> NDArray[np.float32]:
-    """Return rows of at least `size` zeros that each start on a cache line."""
-    size = _round_up(size, _CACHE_LINE)
-    buffer = np.zeros(rows * size + _CACHE_LINE, np.float32)
-    skip = -(buffer.ctypes.data // 4) % _CACHE_LINE
-    return buffer[skip : skip + rows * size].reshape(rows, size)
-
-
 class Layout:
-    """The buffers of one network at one batch size. Padding holds zeros, and gets zero gradients."""
+    """Owns the memory of one network at one batch size. `record` is its `Memory`, as compiled code reads it."""
 
     def __init__(self, widths: Sequence[int], batch_size: int) -> None:
-        rows = _round_up(batch_size, _CACHE_LINE)
-        source, input_stride = 0, _stride(widths[0])
-        work, self.count = rows * input_stride, 0
-        layers = []
+        self._owned: list[NDArray[Any]] = []
+        # Whole tiles are written and whole squares are transposed, so every matrix has spare rows.
+        rows, take = whole_vectors(batch_size) + SHORT_TILE, self._take
+        inputs, widest, batch_stride = widths[0], max(map(_stride, widths[1:])), _stride(batch_size + 1)
+        if inputs * batch_stride >= 1 << 31:
+            raise ValueError(f"A batch of {batch_size:,} rows of {inputs:,} inputs is too large. Use smaller batches.")
+        source, length, layers = take(rows * _stride(inputs)), 0, []
         for index, (fan_in, fan_out) in enumerate(pairwise(widths)):
-            # A single output is a dot product, which padding to a whole vector would make many times dearer.
-            stride = 1 if fan_out == 1 and 0 < index == len(widths) - 2 else _stride(fan_out)
-            bias = self.count + (
-                input_stride if stride == 1 else _round_up(fan_in, LANES if index else SHORT_TILE) * stride
-            )
-            layers.append((fan_in, fan_out, input_stride, stride, self.count, bias, source, work, work + rows * stride))
-            self.count = _round_up(bias + stride, LANES)
-            source, input_stride, work = work, stride, work + 2 * rows * stride
-        self.layers = np.array(layers, np.int64)
-        self._spans = [(fan_in, fan_out, stride, first, bias) for fan_in, fan_out, _, stride, first, bias, *_ in layers]
-        # Whole strips are read, so the buffers have slack past their ends.
-        self.work = aligned_zeros(1, work + STRIP_DEPTH)[0]
-        span, widest = _stride(rows), int(self.layers[:, STRIDE].max())
-        zeros, one_row = aligned_zeros(2, widest)
-        matrix, other = aligned_zeros(2, widest * max(span, widest) * (len(layers) > 1) + STRIP_DEPTH)
-        self.scratch = (zeros, np.ones(1, np.float32), matrix, span, one_row, other)
+            input_stride, stride = _stride(fan_in), _stride(fan_out)
+            height, width = (fan_out, input_stride) if index else (fan_in, stride)
+            bias, output = length + (whole_vectors(height) + SHORT_TILE) * width, take(rows * stride)
+            delta = output if index == len(widths) - 3 and widths[-1] == 1 else take(rows * stride)
+            layers.append(Layer(fan_in, fan_out, input_stride, stride, length, bias, source, output, delta))
+            source, length = output, bias + stride + -(bias + stride) % _CACHE_LINE
+        self._layers, gradient = np.array(layers, np.int64), take(length + widest)
+        memory = Memory(
+            layers=self._layers.ctypes.data, depth=len(layers), length=length,
+            weights=take(length), anchor=take(length), correction=take(length), total=take(length),
+            square=take(length), mean=take(length), gradient=gradient, zeros=gradient + 4 * length,
+            rows=take(2 * rows), repeats=take(rows), firsts=take(rows), ends=take(rows), slots=take(SLOTS),
+            last_moved=take(2 * inputs), spans=take(2 * _SPAN_FIELDS * (inputs + 2 * len(layers) + 1)),
+            usual=take(SHORT_TILE * widest), sums=take(SHORT_TILE * widest),
+            by_unit=take((widest + SHORT_TILE) * batch_stride), batch_stride=batch_stride,
+            buckets=Buckets(*(take(inputs * each) for each in (batch_stride, batch_stride, 1, 1, 1))),
+            scratch=Scratch(_ONES.ctypes.data, take(BLOCK_ROOM), take(MOST_ROWS * MOST_DEPTH), take(MOST_ROWS + 1)),
+        )  # fmt: skip
+        self.record = np.hstack(memory, dtype=np.int64)
 
-    def views(self, vector: NDArray[np.float32]) -> Arrays:
-        """Return the weight matrices and biases inside `vector`, shaped as `torch.nn.Linear` holds them."""
-        views = []
-        for fan_in, fan_out, stride, first, bias in self._spans:
-            views.append(vector[first : first + fan_in * stride].reshape(fan_in, stride)[:, :fan_out].T)
-            views.append(vector[bias : bias + fan_out])
-        return views
-
-    def load(self, vector: NDArray[np.float32], weights: Arrays) -> None:
-        for view, array in zip(self.views(vector), weights, strict=True):
-            if view.shape != array.shape:
-                raise ValueError(f"The network expects weights of shape {view.shape}, not {array.shape}.")
-            view[...] = array
+    def _take(self, words: int) -> int:
+        """Return the address of that many 32-bit zeros, on a cache line and with slack for reading past their end."""
+        self._owned.append(np.zeros(words + 2 * _CACHE_LINE, np.float32))
+        address: int = self._owned[-1].ctypes.data
+        return address + -address % (4 * _CACHE_LINE)

@@ -1,133 +1,160 @@
-"""Matrix products `c = finish(start + a @ b)`, blocked for the caches.
+"""Matrix products `c = max(floor, start + a @ b)`, blocked for the caches.
 
-`start` is one row, `shape` is (rows, columns, depth), and `b`, `c` and `gate` share one row stride. Terms are added
-in order of depth, so a row's result does not depend on the rows beside it.
+Whole vectors of `c` are written, and up to three rows past its end. Terms are added in order of depth on every path,
+so a row's result does not depend on the rows beside it.
 """
 
-from collections.abc import Callable
-from typing import Any, TypeVar, cast
+import math
+from typing import Any, NamedTuple
 
-import numpy as np
-from numba import njit
+from .blocks import STRIP_VECTORS, TILE_VECTORS, list_eight, strips, tiles, transpose_square
+from .compiling import inner
+from .simd import LANES, Floats, Integers, at, keep_loops_rolled
 
-from .simd import (
-    KEEP,
-    LANES,
-    SHORT_TILE,
-    STRIP_DEPTH,
-    STRIP_VECTORS,
-    TALL_TILE,
-    TILE_VECTORS,
-    at,
-    dense_tile,
-    listed_strip,
-    sparse_strip,
-    transpose_block,
-)
-
-OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract"}, "_nrt": False, "no_cfunc_wrapper": True}
-
-# These keep a panel of b in the first cache, and a block of a in the second.
-_ROWS_AT_ONCE = 144
-_DEPTH_AT_ONCE = 160
-_DENSE_ABOVE = 0.68  # a term costs a strip about half as much again as it costs a tile
-_NARROWEST_STRIP, _WIDEST_STRIP = STRIP_VECTORS[0], STRIP_VECTORS[-1]
-
-Function = TypeVar("Function", bound=Callable[..., Any])
+NO_FLOOR = -math.inf
+# These keep a block of `b` in the first cache, and one of `a` in the second.
+_STRIP_BLOCK, MOST_ROWS, MOST_DEPTH = 6400, 144, 160
+BLOCK_ROOM = max(_STRIP_BLOCK, MOST_DEPTH * TILE_VECTORS * LANES)
+# What a term costs in a strip, against its cost in a tile. Below some number of vectors a strip gets no quicker, since
+# each sum waits for its last term.
+_STRIP_COST, _BUSY_STRIP = (1.5, 6) if LANES == 16 else (1.75, 10)
+_TOO_SPARSE_TO_BLOCK = 0.12
 
 
-def inner(function: Function) -> Function:
-    """Compile a function that only compiled code calls."""
-    return cast(Function, njit(no_cpython_wrapper=True, **OPTIONS)(function))
+class Matrix(NamedTuple):
+    """Cell (row, column) is `cells[row * down + column * across]`."""
+
+    cells: Floats
+    down: int
+    across: int
+
+
+class Start(NamedTuple):
+    """Row `row` of a product starts from the row at `cells[row * down]`, times `scales[row * scales_down]`."""
+
+    cells: Floats
+    down: int
+    scales: Floats
+    scales_down: int
+
+
+class Scratch(NamedTuple):
+    ones: Floats
+    block: Floats
+    places: Integers
+    firsts: Integers
 
 
 @inner
-def dense_product(
-    a: Any, a_row: Any, a_step: Any, b: Any, c: Any, stride: int, shape: Any, start: Any, finish: Any, gate: Any
+def product(
+    a: Matrix, b: Matrix, c: Matrix, start: Start, shape: Any, floor: float, nonzero: float, scratch: Scratch
 ) -> None:
-    """Multiply in register tiles. `a` has a stride for each axis, so it may be read transposed."""
+    """Multiply for a `shape` of (rows, columns, depth). `a` and `b` may be transposed.
+
+    `nonzero` is about the share of `a` that is not zero. The rest is skipped if that pays, unless `a` is transposed.
+    """
+    keep_loops_rolled()
     rows, columns, depth = shape
-    for top in range(0, rows, _ROWS_AT_ONCE):
-        bottom = min(rows, top + _ROWS_AT_ONCE)
-        for front in range(0, depth, _DEPTH_AT_ONCE):
-            span = min(depth - front, _DEPTH_AT_ONCE)
-            mode = finish if front + span == depth else KEEP
-            column = 0
-            while column < columns:
-                left = (columns - column + LANES - 1) // LANES
-                vectors = 2 if left == TILE_VECTORS + 1 else min(left, TILE_VECTORS)
-                panel, row = at(b, front * stride + column), top
-                while row < bottom:
-                    height = TALL_TILE if bottom - row >= TALL_TILE else SHORT_TILE
-                    cell = row * stride + column
-                    begin, begin_stride = (at(c, cell), stride) if front else (at(start, column), 0)
-                    dense_tile(
-                        height, vectors, at(a, row * a_row + front * a_step), a_row, a_step, span,
-                        panel, at(c, cell), stride, begin, begin_stride, mode, at(gate, cell),
-                    )  # fmt: skip
-                    row += height
-                column += vectors * LANES
+    width, skips = whole_vectors(columns), a.across == 1 and worth_skipping(nonzero, columns, depth)
+    widest, deepest = (STRIP_VECTORS if skips else TILE_VECTORS) * LANES, MOST_DEPTH
+    if skips and (nonzero > _TOO_SPARSE_TO_BLOCK or b.across != 1):
+        deepest = min(deepest, _STRIP_BLOCK // _piece(width, widest) // LANES * LANES)
+    for top in range(0, rows, MOST_ROWS):
+        height, front = min(MOST_ROWS, rows - top), 0
+        while front < depth:
+            span, left, column = _piece(depth - front, deepest), at(a.cells, top * a.down + front * a.across), 0
+            lowest = floor if front + span == depth else NO_FLOOR
+            sums = Start(c.cells, c.down, scratch.ones, 0) if front else start
+            scales = (at(sums.scales, top * sums.scales_down), sums.scales_down)
+            if skips:
+                _list_nonzeros(left, a.down, height, span, scratch)
+            while column < width:
+                panel = _piece(width - column, widest)
+                right, stride = at(b.cells, front * b.down + column * b.across), b.down
+                if b.across != 1:  # a block at a time, so that the copy never leaves the first cache
+                    transpose(right, b.across, scratch.block, panel, panel, whole_vectors(span))
+                    right, stride = scratch.block, panel
+                into, begin = at(c.cells, top * c.down + column), at(sums.cells, top * sums.down + column)
+                operands = (right, stride, into, c.down, begin, sums.down, *scales, lowest)
+                if skips:
+                    lists = (scratch.places, scratch.firsts, at(scratch.firsts, 1))
+                    _strips(height, panel // LANES, left, a.down, lists, operands)
+                else:
+                    _tiles(height, panel // LANES, left, a.down, a.across, span, operands)
+                column += panel
+            front += span
 
 
 @inner
-def worth_skipping_zeros(columns: int) -> bool:
-    return columns > (_NARROWEST_STRIP - 1) * LANES
+def csr_product(values: Floats, lists: Any, b: Matrix, c: Matrix, start: Start, shape: Any, floor: float) -> None:
+    """Multiply where `a` is its stored `values` and `lists` of (their columns, each row's first, each row's end)."""
+    rows, width, column = shape[0], whole_vectors(shape[1]), 0
+    while column < width:
+        panel = _piece(width - column, STRIP_VECTORS * LANES)
+        right, into, begin = at(b.cells, column), at(c.cells, column), at(start.cells, column)
+        _strips(rows, panel // LANES, values, 0, lists, (right, b.down, into, c.down, begin, *start[1:], floor))
+        column += panel
 
 
 @inner
-def nonzero_share(a: Any, a_row: int, rows: int, columns: int) -> float:
+def worth_skipping(nonzero: float, columns: int, depth: int) -> bool:
+    width, terms = whole_vectors(columns), nonzero * depth + 2  # starting and ending a row cost about two terms
+    return terms * _STRIP_COST * max(width, _BUSY_STRIP * LANES) < depth * width
+
+
+@inner
+def nonzero_share(a: Matrix, rows: int, columns: int, scratch: Scratch) -> float:
     """Estimate it from a few rows."""
-    count, step = 0, rows // 4 + 1
-    for row in range(0, rows, step):
-        cells = at(a, row * a_row)
-        for column in range(columns):
-            count += cells[column] != 0
-    return count / (columns * len(range(0, rows, step)))
+    sampled, span = min(rows, 4), min(columns, MOST_DEPTH)
+    return _list_nonzeros(a.cells, rows // sampled * a.down, sampled, span, scratch) / (sampled * span)
 
 
 @inner
-def relu_product(
-    a: Any, a_row: int, b: Any, c: Any, stride: int, shape: Any, start: Any, finish: Any, gate: Any
-) -> None:
-    """Multiply where `a` has passed a ReLU. About half its entries are then exactly zero, and add nothing."""
-    rows, columns, depth = shape
-    if not worth_skipping_zeros(columns) or nonzero_share(a, a_row, rows, depth) > _DENSE_ABOVE:
-        dense_product(a, a_row, np.int64(1), b, c, stride, shape, start, finish, gate)
+def transpose(source: Floats, source_stride: int, target: Floats, target_stride: int, rows: int, columns: int) -> None:
+    keep_loops_rolled()
+    if min(rows, columns) < LANES:
+        for row in range(rows):
+            for column in range(columns):
+                target[column * target_stride + row] = source[row * source_stride + column]
         return
-    width = (columns + LANES - 1) // LANES
-    panels, slices = (width + _WIDEST_STRIP - 1) // _WIDEST_STRIP, (depth + STRIP_DEPTH - 1) // STRIP_DEPTH
-    for top in range(0, rows, _ROWS_AT_ONCE):
-        for panel in range(panels):
-            first = panel * width // panels
-            vectors, column = (panel + 1) * width // panels - first, first * LANES
-            for part in range(slices):
-                front, back = part * depth // slices, (part + 1) * depth // slices
-                mode = finish if back == depth else KEEP
-                for row in range(top, min(rows, top + _ROWS_AT_ONCE)):
-                    cell = row * stride + column
-                    sparse_strip(
-                        vectors, at(a, row * a_row + front), back - front, at(b, front * stride + column),
-                        at(c, cell), stride, at(c, cell) if front else at(start, column), 0, mode, at(gate, cell),
-                    )  # fmt: skip
+    for down in range(0, rows, LANES):
+        for across in range(0, columns, LANES):
+            row, column = min(down, rows - LANES), min(across, columns - LANES)  # the last squares overlap
+            square = at(source, row * source_stride + column)
+            transpose_square(square, source_stride, at(target, column * target_stride + row), target_stride)
 
 
 @inner
-def csr_product(x: Any, batch: Any, b: Any, c: Any, stride: int, columns: int, start: Any, finish: Any) -> None:
-    """Multiply the rows `batch` of a CSR matrix, each by adding up the few rows of `b` that it names."""
-    values, places, starts = x
-    for column in range(0, columns, _WIDEST_STRIP * LANES):
-        vectors = min(_WIDEST_STRIP, (columns - column + LANES - 1) // LANES)
-        for row in range(len(batch)):
-            first, last = starts[batch[row]], starts[batch[row] + 1]
-            listed_strip(
-                vectors, at(values, first), at(places, first), last - first,
-                at(b, column), at(c, row * stride + column), stride, at(start, column), 0, finish, c,
-            )  # fmt: skip
+def whole_vectors(floats: int) -> int:
+    return floats + -floats % LANES
 
 
 @inner
-def transpose(source: Any, source_stride: int, target: Any, target_stride: int, rows: int, columns: int) -> None:
-    for row in range(0, rows, LANES):
-        for column in range(0, columns, LANES):
-            block = at(source, row * source_stride + column)
-            transpose_block(block, source_stride, at(target, column * target_stride + row), target_stride)
+def _piece(left: int, most: int) -> int:
+    """Return how much to take next, so that the last two pieces are about equal."""
+    return left if left <= most else min(most, whole_vectors((left + 1) // 2))
+
+
+@inner
+def _list_nonzeros(a: Floats, stride: int, rows: int, columns: int, scratch: Scratch) -> int:
+    keep_loops_rolled()
+    count, last = 0, (columns - 1) // 8 * 8
+    for row in range(rows):
+        scratch.firsts[row], cells = count, at(a, row * stride)
+        for first in range(0, last, 8):
+            count += list_eight(cells, first, 255, at(scratch.places, count))
+        count += list_eight(cells, last, (1 << columns - last) - 1, at(scratch.places, count))
+    scratch.firsts[rows] = count
+    return count
+
+
+@inner
+def _strips(rows: int, vectors: int, a: Floats, a_row: int, lists: Any, operands: Any) -> None:
+    keep_loops_rolled()
+    strips(rows, vectors, a, a_row, *(lists + operands))
+
+
+@inner
+def _tiles(rows: int, vectors: int, a: Floats, a_row: int, a_step: int, depth: int, operands: Any) -> None:
+    keep_loops_rolled()
+    tiles(rows, vectors, a, a_row, a_step, depth, *operands)

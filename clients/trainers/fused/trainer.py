@@ -1,121 +1,118 @@
 """The fused trainer: a client's whole local training in one compiled call."""
 
+import math
 import threading
 from collections.abc import Callable, Sequence
 from functools import lru_cache
-from pathlib import Path
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
-from filelock import FileLock
-from numba.core.event import Listener, install_listener
 from numpy.typing import NDArray
 
-from ...training import Arrays, Rows, Trained, Training, TrainRequest, shuffled
-from . import kernels
-from .layout import Layout, aligned_zeros
+from ...training import Arrays, Rows, Trained, TrainRequest, existing_rows
+from .forward import LOSSES
+from .kernels import ANCHOR, CORRECTION, WEIGHTS, load_kernels
+from .layout import Layout
+from .optimizer import OPTIMIZERS
 
-_PREDICT_BATCH = 48
+_PREDICT_BATCH = 144
 _NO_INDICES = np.zeros(0, np.int32)
-_STATE_VECTORS = 8  # weights, gradient, mean square, mean, anchor, correction, summed gradient, what may move
-
-
-@lru_cache(maxsize=8)
-def _buffers(widths: tuple[int, ...], batch_size: int, _thread: int) -> tuple[Layout, NDArray[np.float32]]:
-    layout = Layout(widths, batch_size)
-    return layout, aligned_zeros(_STATE_VECTORS, layout.count)
-
-
-def _read_only(array: NDArray[Any], dtype: Any) -> NDArray[Any]:
-    # Ray hands out read-only arrays, which numba would compile for separately.
-    view = np.ascontiguousarray(array, dtype).reshape(-1)
-    view.flags.writeable = False
-    return view
-
-
-def _existing(rows: NDArray[Any], x: Rows) -> NDArray[np.int64]:
-    if len(rows) and not 0 <= rows.min() <= rows.max() < x.shape[0]:
-        raise IndexError("A row that does not exist was asked for.")
-    return rows.astype(np.int64)
 
 
 class FusedTrainer:
-    """Trains the ReLU network with these layer widths, inputs first, on one CPU core."""
+    """Trains the ReLU network with these layer widths, inputs first, on one CPU core.
+
+    The arrays of a result are consecutive views of one flat array.
+    """
 
     at_once = 1
 
     def __init__(self, widths: Sequence[int]) -> None:
         self.widths = tuple(widths)
+        self._shapes = [shape for fan_in, fan_out in pairwise(widths) for shape in ((fan_out, fan_in), (fan_out,))]
+        self._parts = [slice(*ends) for ends in pairwise(accumulate(map(math.prod, self._shapes), initial=0))]
 
     def train(self, requests: Sequence[TrainRequest]) -> list[Trained]:
         return [self._train(request) for request in requests]
 
-    def _train(self, request: TrainRequest) -> Trained:
-        x, y, training, count = request.x, request.y, request.training, len(request.rows)
-        table, targets = self._rows(x), _read_only(y, np.float32)
-        if len(targets) != x.shape[0] * (1 if training.loss == "multiclass" else self.widths[-1]):
-            raise ValueError(f"Targets of shape {y.shape} do not fit {x.shape[0]} rows and {self.widths[-1]} outputs.")
-        rows = _existing(request.rows, x)
-        # Rounding up lets clients smaller than a batch share buffers.
-        capacity = min(training.batch_size, max(128, 1 << count.bit_length()))
-        layout, state = _buffers(self.widths, capacity, threading.get_ident())
-        state[:] = 0
-        layout.load(state[0], request.weights)
-        layout.load(state[4], request.anchor or request.weights)
-        if request.correction:
-            layout.load(state[5], request.correction)
-        for index, view in enumerate(layout.views(state[7])):
-            view[...] = index not in request.frozen
-        settings = (
-            kernels.LOSSES.index(training.loss), kernels.OPTIMIZERS.index(training.optimizer),
-            capacity, layout.count, float(training.lr), float(training.proximal_mu), float(training.clip_norm),
-            bool(request.correction), bool(request.frozen),
-        )  # fmt: skip
-        orders = rows[shuffled(np.arange(count), count, request.seed, np.arange(training.epochs)[:, None])]
-        steps = kernels.train(layout.layers, state, layout.work, layout.scratch, table, targets, orders, settings, 0)
-        mean = [view.copy() / max(1, steps) for view in layout.views(state[6])] if request.correction else None
-        return Trained([view.copy() for view in layout.views(state[0])], mean)
-
     def predict(self, weights: Arrays, x: Rows, rows: NDArray[Any] | None = None) -> NDArray[np.float32]:
-        layout, state = _buffers(self.widths, _PREDICT_BATCH, -threading.get_ident())
-        layout.load(state[0], weights)
-        order = np.arange(x.shape[0]) if rows is None else _existing(rows, x)
-        outputs = np.empty((len(order), self.widths[-1]), np.float32)
-        kernels.predict(layout.layers, state[0], layout.work, self._rows(x), order, _PREDICT_BATCH, outputs)
+        rows = existing_rows(x, rows)
+        if _needs_converting(x):
+            x, rows = x[rows], np.arange(len(rows))
+        layout = _layout(self.widths, _PREDICT_BATCH, threading.get_ident())
+        self._pack(layout, WEIGHTS, weights)
+        outputs = np.empty((len(rows), self.widths[-1]), np.float32)
+        load_kernels().predict(layout.record, *self._table(x), rows, _PREDICT_BATCH, outputs)
         return outputs
 
-    def _rows(self, x: Rows) -> tuple[NDArray[Any], ...]:
-        if x.ndim != 2 or x.shape[1] != self.widths[0]:
+    def _train(self, request: TrainRequest) -> Trained:
+        x, y, rows, training = request.x, request.y, existing_rows(request.x, request.rows), request.training
+        if y.size != x.shape[0] * (1 if training.loss == "multiclass" else self.widths[-1]):
+            raise ValueError(f"Targets of shape {y.shape} do not fit {x.shape[0]} rows and {self.widths[-1]} outputs.")
+        if _needs_converting(x):
+            x, y, rows = x[rows], y[rows], np.arange(len(rows))
+        # Rounding up lets clients smaller than a batch share memory.
+        batch_size = min(training.batch_size, max(128, 1 << len(rows).bit_length()))
+        layout = _layout(self.widths, batch_size, threading.get_ident())
+        self._pack(layout, WEIGHTS, request.weights)
+        if training.proximal_mu:
+            self._pack(layout, ANCHOR, request.anchor or request.weights)
+        if request.correction:
+            self._pack(layout, CORRECTION, request.correction)
+        results = np.empty((2 if request.correction else 1, self._parts[-1].stop), np.float32)
+        load_kernels().train(
+            layout.record, *self._table(x), _flat(y), rows, np.empty(len(rows), np.int64),
+            _moves(len(self._shapes), request.frozen), results, batch_size, training.epochs, request.seed,
+            LOSSES.index(training.loss), OPTIMIZERS.index(training.optimizer),
+            training.lr, training.proximal_mu, training.clip_norm,
+        )  # fmt: skip
+        if not request.correction:
+            return Trained(self._split(results[0]))
+        for index in request.frozen:
+            results[1, self._parts[index]] = 0
+        return Trained(self._split(results[0]), self._split(results[1]))
+
+    def _split(self, flat: NDArray[np.float32]) -> Arrays:
+        return [flat[part].reshape(shape) for part, shape in zip(self._parts, self._shapes, strict=True)]
+
+    def _pack(self, layout: Layout, vector: int, arrays: Arrays) -> None:
+        if (shapes := [array.shape for array in arrays]) != self._shapes:
+            raise ValueError(f"The network expects weights of shapes {self._shapes}, not {shapes}.")
+        pack = load_kernels().pack
+        for index, array in enumerate(arrays):
+            pack(layout.record, vector, index, _flat(array))
+
+    def _table(self, x: Rows) -> tuple[NDArray[Any], ...]:
+        if x.shape[1:] != self.widths[:1]:
             raise ValueError(f"The network takes {self.widths[0]} inputs, but the rows have shape {x.shape}.")
         if isinstance(x, np.ndarray):
-            values, columns, starts = x, _NO_INDICES, _NO_INDICES
-        else:
-            x = x.tocsr()
-            values, columns, starts = x.data, x.indices, x.indptr
-        return _read_only(values, np.float32), _read_only(columns, np.int32), _read_only(starts, np.int32)
+            return _flat(x), _NO_INDICES, _NO_INDICES
+        x = x.tocsr()
+        return _flat(x.data), _flat(x.indices, np.int32), _flat(x.indptr, np.int32)
 
 
 def compile_kernels(announce: Callable[[], None] = lambda: None) -> None:
     """Load the compiled code. If there is none yet, `announce` that, and compile while other processes wait."""
-    if kernels.train.signatures and kernels.predict.signatures:
-        return
-    trainer, x = FusedTrainer([1, 1]), np.zeros((1, 1), np.float32)
-    weights = [x, x[0]]
-    with (
-        FileLock(Path(kernels.train.stats.cache_path, "compiling.lock")),
-        install_listener("numba:compile", _Once(announce)),
-    ):
-        trainer.train([TrainRequest(weights, x, x, np.zeros(1, np.int64), Training(), 0)])
-        trainer.predict(weights, x)
+    load_kernels(announce)
 
 
-class _Once(Listener):  # type: ignore[misc]
-    def __init__(self, call: Callable[[], None]) -> None:
-        self._calls = [call]
+@lru_cache(maxsize=8)
+def _layout(widths: tuple[int, ...], batch_size: int, _thread: int) -> Layout:
+    return Layout(widths, batch_size)
 
-    def on_start(self, event: Any) -> None:
-        if self._calls:
-            self._calls.pop()()
 
-    def on_end(self, event: Any) -> None:
-        pass
+@lru_cache(maxsize=8)
+def _moves(arrays: int, frozen: frozenset[int]) -> NDArray[np.int64]:
+    return np.array([index not in frozen for index in range(arrays)], np.int64)
+
+
+def _flat(array: NDArray[Any], dtype: Any = np.float32) -> NDArray[Any]:
+    return np.asarray(array, dtype).ravel()
+
+
+def _needs_converting(x: Rows) -> bool:
+    """Then only the rows in use are converted, since the table may be far larger."""
+    if isinstance(x, np.ndarray):
+        return x.dtype != np.float32 or not x.flags.c_contiguous
+    return bool(x.format == "csr" and (x.data.dtype != np.float32 or x.indptr.dtype != np.int32))

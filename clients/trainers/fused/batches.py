@@ -1,0 +1,95 @@
+"""Orders an epoch's rows, and brings a batch of them from the table to where the first layer reads them."""
+
+from typing import NamedTuple
+
+from ...training import SHUFFLE_TURNS, epoch_key, hashed, swapped
+from .compiling import inner
+from .layout import SLOTS, Memory, layer_at
+from .simd import Floats, Integers, Sizes, at, keep_loops_rolled, prefetch_floats, prefetch_integers
+
+_NARROWEST_BLOCK = 6
+
+
+class Table(NamedTuple):
+    """A CSR matrix, or a dense one in `values` alone."""
+
+    sparse: bool
+    values: Floats
+    places: Integers
+    starts: Integers
+
+
+class Batch(NamedTuple):
+    size: int
+    dense_columns: int
+    """The last columns, which every row stores. They are copied to the first layer's `input`, and the entries before
+    them stay in the table, from `Memory.firsts` to `Memory.ends`."""
+
+
+for _shared in (hashed, epoch_key, swapped):
+    inner(_shared)
+
+
+@inner
+def shuffle(order: Sizes, rows: Sizes, count: int, seed: int, epoch: int) -> None:
+    """Write `rows[shuffled(...)]`, a turn at a time so that the loop over positions runs on vectors."""
+    for position in range(count):
+        order[position] = position
+    key = epoch_key(seed, epoch)
+    for turn in range(SHUFFLE_TURNS):
+        for position in range(count):
+            order[position] = swapped(order[position], count, key, turn)
+    for position in range(count):
+        order[position] = rows[order[position]]
+
+
+@inner
+def prefetch(table: Table, width: int, y: Floats, rows: Sizes, count: int) -> None:
+    """Ask for the next batch while this one is computed, since a large table lies outside every cache."""
+    keep_loops_rolled()
+    for index in range(count):
+        row = rows[index]
+        prefetch_floats(at(y, row))
+        first, end = (table.starts[row], table.starts[row + 1]) if table.sparse else (row * width, (row + 1) * width)
+        for entry in (first, end - 1):  # the processor finds the rest of a long row by itself
+            prefetch_floats(at(table.values, entry))
+            prefetch_integers(at(table.places, entry * table.sparse))
+
+
+@inner
+def merge_repeats(memory: Memory, rows: Sizes, count: int) -> int:
+    """Fill `memory.rows` and `memory.repeats`, so that a row that oversampling repeats is computed once."""
+    size = 0
+    for index in range(count):
+        row = rows[index]
+        earlier = memory.slots[row % SLOTS]
+        if earlier < size and memory.rows[earlier] == row:
+            memory.repeats[earlier] += 1
+        else:
+            memory.rows[size], memory.repeats[size], memory.slots[row % SLOTS] = row, 1, size
+            size += 1
+    return size
+
+
+@inner
+def gather(memory: Memory, table: Table, rows: Sizes, size: int) -> Batch:
+    layer = layer_at(memory.layers, 0)
+    width = shared = layer.fan_in
+    if table.sparse:
+        for row in range(size):
+            first, end = table.starts[rows[row]], table.starts[rows[row] + 1]
+            memory.firsts[row], memory.ends[row] = first, end
+            run, longest = 0, min(shared, end - first)
+            while run < longest and table.places[end - 1 - run] == width - 1 - run:
+                run += 1
+            shared = run
+        if shared < _NARROWEST_BLOCK:
+            return Batch(size, 0)
+    for row in range(size):
+        first = rows[row] * width
+        if table.sparse:
+            first = memory.ends[row] = memory.ends[row] - shared
+        given, gathered = at(table.values, first), at(layer.input, row * layer.input_stride)
+        for column in range(shared):
+            gathered[column] = given[column]
+    return Batch(size, shared)

@@ -1,0 +1,269 @@
+"""The contract that all trainers keep, and the cohort trainer against the torch trainer."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+from trainer_cases import FORMS, assert_identical, assert_same_training, make_request, make_rows, noise_like
+
+from flwr_iot.clients.network import mlp
+from flwr_iot.clients.trainers import cohort, cohort_program, cohort_step
+from flwr_iot.clients.trainers.cohort import CohortTrainer
+from flwr_iot.clients.trainers.fused import FusedTrainer
+from flwr_iot.clients.trainers.torch_trainer import TorchTrainer, reproducible
+from flwr_iot.clients.training import Training, TrainRequest, shuffled
+
+WIDTHS = [12, 9, 7, 1]
+TRAINERS = {
+    "fused": FusedTrainer,
+    "torch": lambda widths: TorchTrainer(mlp(widths)),
+    "cohort": lambda widths: CohortTrainer(mlp(widths)),
+}
+SGD = Training("mse", "sgd", 0.05, 2, 8)
+
+
+def unequal(request, counts=(9, 30, 0, 1, 17, 16)):
+    rng = np.random.default_rng(2)
+    return [
+        replace(request, rows=rng.integers(len(request.y), size=count), seed=seed) for seed, count in enumerate(counts)
+    ]
+
+
+def assert_matches(trainer, reference, requests):
+    for request, got, expected in zip(requests, trainer.train(requests), reference.train(requests), strict=True):
+        assert_same_training(request, got, expected)
+
+
+@pytest.mark.parametrize("count", [1, 2, 7, 64, 1000])
+def test_the_shuffle_is_a_permutation_and_the_same_on_torch(count):
+    seed, epochs = (1 << 63) - 1, np.arange(20)[:, None]
+    orders = shuffled(np.arange(count), count, seed, epochs)
+    assert (np.sort(orders) == np.arange(count)).all()
+    assert (shuffled(*map(torch.tensor, (np.arange(count), count, seed, epochs))).numpy() == orders).all()
+
+
+@pytest.mark.parametrize("seeds", [np.arange(4000), np.arange(4000) << 32])
+def test_the_shuffle_mixes_sorted_rows_evenly(seeds):
+    orders = shuffled(np.arange(50), 50, seeds[:, None], 0)
+    assert np.bincount(orders[:, 0]).std() == pytest.approx(np.sqrt(4000 / 50), rel=0.3)
+    assert (orders[:, :10] < 25).sum(1).var() == pytest.approx(10 / 4 * 40 / 49, rel=0.1)
+
+
+@pytest.mark.parametrize("make", TRAINERS.values(), ids=TRAINERS)
+class TestContract:
+    def test_a_step_is_the_clipped_gradient_plus_the_correction(self, make):
+        request = make_request([5, 1], "dense", Training("mse", "sgd", 0.1, 1, 64, 3, 0.5), corrected=True)
+        request = replace(request, anchor=noise_like(request.weights, np.random.default_rng(0)))
+        (weights, bias), x, y = request.weights, request.x[request.rows], request.y[request.rows]
+        errors = 2 * (x @ weights.T + bias - y) / len(y)
+        gradient = [errors.T @ x + 3 * (weights - request.anchor[0]), errors.sum(0) + 3 * (bias - request.anchor[1])]
+        scale = 0.5 / np.sqrt(sum(np.square(part).sum() for part in gradient))
+        (got,) = make([5, 1]).train([request])
+        assert scale < 1
+        for index, part in enumerate(gradient):
+            np.testing.assert_allclose(got.mean_gradient[index], scale * part, atol=1e-6)
+            moved = request.weights[index] - 0.1 * (scale * part + request.correction[index])
+            np.testing.assert_allclose(got.weights[index], moved, atol=1e-6)
+
+    def test_read_only_arrays_do_and_results_are_their_own(self, make):
+        request, trainer = make_request(WIDTHS, "dense", SGD, count=20, corrected=True), make(WIDTHS)
+        for array in (*request.weights, *request.correction, request.x, request.y, request.rows):
+            array.flags.writeable = False
+        (first,) = trainer.train([request])
+        kept = [array.copy() for array in first.weights + first.mean_gradient]
+        (other,) = trainer.train([replace(request, seed=1)])
+        assert_identical(first.weights + first.mean_gradient, kept)
+        assert_identical(trainer.train([request])[0].weights, first.weights)
+        assert (other.weights[0] != first.weights[0]).any()
+
+    def test_no_rows_change_nothing(self, make):
+        request, trainer = replace(make_request(WIDTHS, "dense", SGD, corrected=True), rows=np.arange(0)), make(WIDTHS)
+        (got,) = trainer.train([request])
+        assert_identical(got.weights + got.mean_gradient, request.weights + [0 * array for array in request.weights])
+        assert trainer.predict(request.weights, request.x, request.rows).shape == (0, 1)
+        assert trainer.train([]) == []
+
+    @pytest.mark.parametrize("row", [-1, 106])
+    def test_a_row_outside_the_table_is_refused(self, make, row):
+        request, rows = make_request(WIDTHS, "dense", SGD), np.array([0, row])
+        with pytest.raises(IndexError):
+            make(WIDTHS).train([replace(request, rows=rows)])
+        with pytest.raises(IndexError):
+            make(WIDTHS).predict(request.weights, request.x, rows)
+
+
+@pytest.mark.parametrize(
+    ("form", "outputs", "training", "more"),
+    [
+        ("dense", 1, Training("binary", "rmsprop", 0.001, 2, 8), {}),
+        ("one-hot", 4, Training("multiclass", "adam", 0.001, 2, 8, clip_norm=0.3), {"corrected": True}),
+        ("ragged", 3, Training("mse", "sgd", 0.05, 2, 8, 0.5, 0.3), {"frozen": frozenset({0, 3}), "corrected": True}),
+        ("history", 1, Training("mae", "sgd", 0.05, 2, 7), {}),
+        ("dense", 1, SGD, {"frozen": frozenset(range(6))}),
+    ],
+)
+@pytest.mark.parametrize("reference", ["fused", "torch"])
+def test_a_cohort_of_unequal_clients_matches_the_other_trainers(reference, form, outputs, training, more):
+    widths = [*WIDTHS[:-1], outputs]
+    requests = unequal(make_request(widths, form, training, **more))
+    assert_matches(CohortTrainer(mlp(widths)), TRAINERS[reference](widths), requests)
+
+
+def test_requests_of_one_call_may_differ_in_everything():
+    rng, trainer = np.random.default_rng(0), CohortTrainer(mlp(WIDTHS))
+    base = make_request(WIDTHS, "quantiles", replace(SGD, proximal_mu=0.5), count=20)
+    requests = [
+        base,
+        replace(base, weights=noise_like(base.weights, rng, 0.3), anchor=base.weights),
+        replace(base, training=replace(base.training, lr=0.01, epochs=3, proximal_mu=2)),
+        replace(base, training=Training("mae", "adam", 0.001, 1, 5)),
+        replace(base, correction=noise_like(base.weights, rng)),
+    ]
+    assert_matches(trainer, FusedTrainer(WIDTHS), requests)
+    for forms in (FORMS, ["dense"], ["ragged"]):
+        assert_matches(trainer, FusedTrainer(WIDTHS), [replace(base, x=make_rows(form, 40, 12, rng)) for form in forms])
+
+
+def test_finished_clients_leave_the_cohort(monkeypatch):
+    sizes = []
+
+    def counted(network, plan, state):
+        sizes.append(len(state["clients"]["step"]))
+        cohort_step.take_step(network, plan, state)
+
+    monkeypatch.setattr(cohort_program, "take_step", counted)
+    monkeypatch.setattr(cohort_program, "ROWS_DRAWN_AT_ONCE", 1000)
+    requests = unequal(make_request(WIDTHS, "dense", SGD), [5] * 30 + [70, 40] + [9] * 3)
+    assert_matches(CohortTrainer(mlp(WIDTHS)), FusedTrainer(WIDTHS), requests)
+    assert sizes == [40] * 2 + [10] * 16
+
+
+class Windows:
+    """A lazy table, which notes how many rows it is asked for."""
+
+    def __init__(self, array):
+        self.shape, self._array, self.asked = array.shape, array, []
+
+    def __getitem__(self, rows):
+        self.asked.append(len(rows))
+        return self._array[rows]
+
+
+class Tied(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first, self.second, self.unused = nn.Linear(12, 12), nn.Linear(12, 12), nn.Linear(2, 2)
+        self.second.weight, self.gain = self.first.weight, nn.Parameter(torch.tensor(0.5))
+
+    def forward(self, windows):
+        return self.gain * self.second(self.first(windows.flatten(1)).tanh()).mean(1)
+
+
+class Recurrent(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.lstm, self.head = nn.LSTM(4, 5, batch_first=True), nn.Linear(5, 1)
+
+    def forward(self, windows):
+        return self.head(self.lstm(windows)[0][:, -1])
+
+
+class Centred(nn.Linear):
+    def forward(self, windows):
+        return super().forward((windows - windows.mean(0)).flatten(1))
+
+
+def normalised(**options):
+    return nn.Sequential(
+        nn.Flatten(), nn.Linear(12, 6, bias=False), nn.BatchNorm1d(6, **options), nn.Tanh(), nn.Linear(6, 1)
+    )
+
+
+def convolutional():
+    return nn.Sequential(nn.Conv1d(3, 5, 2, bias=False), nn.BatchNorm1d(5), nn.ReLU(), nn.Flatten(), nn.Linear(15, 1))
+
+
+def window_requests(build, **more):
+    with reproducible(0):
+        module, rng = build(), np.random.default_rng(0)
+    x, y = Windows(rng.normal(size=(200, 3, 4)).astype(np.float32)), rng.normal(size=200).astype(np.float32)
+    start = TorchTrainer(module).weights()
+    return module, unequal(TrainRequest(start, x, y, None, SGD, 0, noise_like(start, rng), **more))
+
+
+@pytest.mark.parametrize(
+    ("build", "frozen", "takes_turns"),
+    [
+        (normalised, {}, False),
+        (normalised, {1, 3, 4, 5}, False),
+        (partial(normalised, momentum=None, affine=False), {}, False),
+        (partial(normalised, track_running_stats=False), {}, False),
+        (convolutional, {}, False),
+        (Tied, {}, False),
+        (Recurrent, {}, True),
+        (partial(Centred, 12, 1), {}, True),
+    ],
+)
+def test_a_users_module_trains_on_lazy_windows_as_in_the_torch_trainer(build, frozen, takes_turns, caplog):
+    module, requests = window_requests(build, frozen=frozenset(frozen))
+    trainer, reference, x = CohortTrainer(module), TorchTrainer(build()), requests[0].x
+    assert_matches(trainer, reference, requests)
+    stack, rows = trainer.train_stack(requests), np.arange(20)
+    np.testing.assert_allclose(stack.outputs(x, rows)[1], reference.predict(stack.weights(1), x, rows), atol=1e-5)
+    assert caplog.text.count("take turns") == takes_turns
+    assert max(x.asked) <= 30
+
+
+def test_dropout_differs_between_clients_and_repeats_between_calls():
+    module, requests = window_requests(lambda: nn.Sequential(nn.Flatten(), nn.Dropout(), nn.Linear(12, 1)))
+    trainer = CohortTrainer(module)
+    first, second = trainer.train([requests[1]] * 2)
+    trainer.train(requests)
+    assert (first.weights[0] != second.weights[0]).any()
+    assert_identical(trainer.train([requests[1]] * 2)[1].weights, second.weights)
+
+
+@pytest.mark.parametrize("most_floats", [250, 2500])
+def test_a_cohort_too_large_for_memory_trains_in_parts(most_floats, monkeypatch):
+    monkeypatch.setattr(cohort, "MOST_FLOATS", most_floats)
+    module, requests = window_requests(normalised)
+    trainer, reference, x = CohortTrainer(module), TorchTrainer(normalised()), requests[0].x
+    assert trainer.at_once < len(requests)
+    assert_matches(trainer, reference, requests)
+    stack = trainer.train_stack(requests)
+    np.testing.assert_allclose(stack.outputs(x)[4], reference.predict(stack.weights(4), x), atol=1e-5)
+
+
+def test_a_shared_table_is_sent_once():
+    trainer, requests = CohortTrainer(mlp(WIDTHS)), unequal(make_request(WIDTHS, "dense", SGD))
+    before = trainer.train(requests)[1]
+    requests[0].x[:] = 0
+    assert_identical(trainer.train(requests)[1].weights, before.weights)
+
+
+def test_a_stack_measures_sums_and_scores_its_models():
+    trainer, requests = CohortTrainer(mlp(WIDTHS)), unequal(make_request(WIDTHS, "history", SGD))
+    requests[4] = replace(requests[4], training=replace(SGD, lr=1e30))
+    stack, models = trainer.train_stack(requests), [result.weights for result in trainer.train(requests)]
+    start, *ends = (np.concatenate(model, axis=None, dtype=np.float64) for model in (requests[0].weights, *models))
+    changes, factors = np.array(ends) - start, np.array([0.5, 2, 1, -1, 0, 3])
+    assert np.isnan(changes[4]).any()
+    np.testing.assert_allclose(stack.lengths(), np.linalg.norm(changes, axis=1))
+    np.testing.assert_allclose(stack.weighted_sum(factors), factors @ np.nan_to_num(changes, posinf=0, neginf=0))
+    assert not stack.weighted_sum(0 * factors).any()
+    assert_identical(stack.weights(1), models[1])
+    for x in (requests[0].x, requests[0].x.toarray()):
+        expected = [trainer.predict(model, x, requests[1].rows) for model in models]
+        np.testing.assert_allclose(stack.outputs(x, requests[1].rows), expected, atol=1e-5)
+    with pytest.raises(ValueError, match="share their starting weights"):
+        trainer.train_stack([requests[0], replace(requests[1], weights=models[1])])
+
+
+def test_the_step_compiles_whole_as_it_must_for_a_gpu(monkeypatch):
+    monkeypatch.setattr(cohort_program, "replayable", partial(cohort_program.compile_step, backend="aot_eager"))
+    module, requests = window_requests(normalised)
+    requests = [replace(request, training=Training("mse", "adam", 0.001, 2, 8, 0.5, 0.3)) for request in requests[1::4]]
+    assert_matches(CohortTrainer(module), TorchTrainer(normalised()), requests)
