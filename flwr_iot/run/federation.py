@@ -44,8 +44,9 @@ class Federation:
 
     @cached_property
     def active(self) -> list[int]:
-        """The clients that have rows to train on. The others sit the run out."""
-        return [client for client, data in enumerate(self.clients) if len(data.train)]
+        """The clients that have rows to train on. The others sit the run out. On a deployment's server, all."""
+        everyone = list(range(len(self.clients)))
+        return [client for client in everyone if len(self.clients[client].train)] or everyone
 
     @cached_property
     def faults(self) -> Faults:

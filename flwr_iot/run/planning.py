@@ -1,5 +1,6 @@
 """Draws up the blueprint: the encoding, the history and each device's own scale."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
@@ -12,7 +13,7 @@ from ..datasets.encode import Values, fit_encoder
 from ..datasets.history import History
 from ..datasets.scaling import scale_of
 from ..datasets.split import Split
-from ..datasets.statistics import Numbers, Statistics, describe
+from ..datasets.statistics import Numbers, Statistics, describe, merge
 from ..datasets.streams import Indices, Streams, changes, files_are_devices
 from ..datasets.strictest import follows_on
 from ..errors import SettingsError, require
@@ -74,14 +75,26 @@ def with_network(blueprint: Blueprint, draft: Draft) -> Blueprint:
 
 
 class Planner:
-    """Plans from the training rows; under privacy, from the server's rows alone."""
+    """Plans from the training rows; under privacy, from the server's rows alone.
 
-    def __init__(self, draft: Draft, data: Dataset, task: Task, streams: Streams, split: Split) -> None:
-        self.draft, self.data, self.task, self.split = draft, data, task, split
+    A split with no training rows is a deployment's. It plans from the server's rows and what the devices `shared`.
+    """
+
+    def __init__(
+        self,
+        draft: Draft,
+        data: Dataset,
+        task: Task,
+        streams: Streams,
+        split: Split,
+        shared: Sequence[tuple[Statistics, Numbers]] = (),
+    ) -> None:
+        self.draft, self.data, self.task, self.split, self.shared = draft, data, task, split, shared
+        self.deployed = not len(split.train)
         restarts = np.zeros(len(data.y), bool)
         restarts[streams.position[split.restarts]] = True
         self.train, self.validation = split.train, split.global_test
-        if draft.private and draft.config.began_in_format > 1:
+        if self.deployed or (draft.private and draft.config.began_in_format > 1):
             restarts |= changes(np.isin(streams.order, split.train))
             by_device = streams.by_device(split.global_test)
             earlier, later = zip(*(np.split(rows, [1 + 2 * len(rows) // 3]) for rows in by_device), strict=True)
@@ -95,6 +108,9 @@ class Planner:
         data, task, known = self.data, self.task, self.known
         statistics = (format1.describe if self.draft.config.began_in_format == 1 else describe)(data.features, known)
         y = Numbers.of(data.y[known]) if task.has_units else Numbers()
+        if self.shared:
+            features, targets = zip(*self.shared, strict=True)
+            statistics, y = merge([statistics, *features]), Numbers.merge([y, *targets])
         blueprint = draw_blueprint(
             data, task, replace(encoding, quantiles=encoding.quantiles and not own_scale), statistics, y
         )
@@ -131,7 +147,7 @@ class Planner:
             -(-chosen.sum() * 4 // _PROBED_ROWS),
             -(-len(rows) // _PROBED_ROWS),
         )
-        return rows[stretch % every == 0]
+        return np.asarray(rows[stretch % every == 0])
 
     def _losses(self, own_scales: list[bool], windows: list[int], personal: bool) -> dict[tuple[int, bool], float]:
         rows = self._probe_rows()
@@ -172,7 +188,7 @@ class Planner:
     def plan(self, tests_known_devices: bool) -> Plan:
         draft, task = self.draft, self.task
         has_numbers = not draft["bin_size"] and any(column.numeric for column in self.data.schema.columns)
-        may_scale = self.data.owners is not None and has_numbers and not draft.private
+        may_scale = (self.deployed or self.data.owners is not None) and has_numbers and not draft.private
         if draft["personal"] == "auto" and not tests_known_devices:
             draft.settle(personal="none")
         elif draft["personal"] == "auto" and task.learns_the_normal:

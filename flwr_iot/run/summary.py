@@ -1,7 +1,7 @@
 """Scores the final model on the test rows, and sums a run up."""
 
 import io
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import numpy as np
@@ -114,6 +114,8 @@ class Assessment:
     setup: Setup
     model: Model
     arms: dict[str, Answers]
+    deployed: dict[str, Any] = field(default_factory=dict)
+    """The summary's keys that a deployment fills otherwise, since its clients' rows are not in `setup`."""
 
     @property
     def answers(self) -> Answers:
@@ -134,21 +136,15 @@ class Assessment:
     def summary(self, state: ServerState, rounds: pd.DataFrame, explanation: str) -> dict[str, Any]:
         setup, task, answers = self.setup, self.setup.task, self.answers
         data, faults, per_client = setup.data, setup.federation.faults, self._per_client()
-        compared = len(self.arms) > 1
-        trivial_scores = np.zeros_like(answers.scores)
-        borrowed = bool(setup.division.folds) or not any(len(setup.clients[c].train) for c in np.unique(answers.client))
+        new_devices = bool(setup.division.folds) or not any(len(setup.clients[c].train) for c in set(answers.client))
         summary = describe_data(setup) | describe_rounds(setup.settings, state, rounds)
         summary |= {
             "split_explanation": explanation,
             "holdout": answers.measure(task),
             "unseen": answers.measure(task, answers.unseen) | {"rows": int(answers.unseen.sum())},
-            "baseline": task.measure(answers.y, answers.trivial, trivial_scores) | {"name": task.trivial_name},
+            "baseline": task.measure(answers.y, answers.trivial, 0 * answers.scores) | {"name": task.trivial_name},
             "selected_on": not summary["rows"]["holdout"],
-            "comparison": {arm: self.arms[arm].measure(task) for arm in ("federated", "alone", "pooled")} if compared else None,
-            **judge(
-                task, self.arms, setup.division.streams.device[answers.rows], summary["client_names"], Tested(setup.division.in_order, borrowed),
-                generator(setup.settings.seed, "verdict"),
-            ),
+            "comparison": {arm: each.measure(task) for arm, each in self.arms.items()} if len(self.arms) > 1 else None,
             "per_client": per_client,
             "client_scores": [client["holdout"][task.headline] for client in per_client],
             "personal_models": list(self.model.personal),
@@ -158,10 +154,14 @@ class Assessment:
             "clients_without_rows": len(setup.clients) - len(setup.federation.active),
             "faulty_clients": {fault: sorted(clients) for fault, clients in faults.afflicted.items()},
             "audit": asdict(audit_of(setup)),
-        }  # fmt: skip
+        }
+        device, tested = setup.division.streams.device[answers.rows], Tested(setup.division.in_order, new_devices)
+        rng = generator(setup.settings.seed, "verdict")
+        summary |= judge(task, self.arms, device, summary["client_names"], tested, rng)
         if task.classes and data.target:
             summary["unseen"]["classes"] = _class_rows(setup, answers.y[answers.unseen])
             summary |= self._by_class()
+        summary |= self.deployed
         findings = remarks.findings(setup.settings, summary, rounds)
         return summary | {
             "findings": [*findings, *summary["audit"]["findings"]],
