@@ -176,7 +176,7 @@ def audit(data: Dataset, streams: Streams, splits: list[Split], in_order: bool) 
         return result
     if classes and (share := _conflicting_share(data, np.flatnonzero(labelled))) >= _MANY_CONFLICTS:
         findings.append(
-            f"{share:.0%} of the rows have a twin with the same features and another label, which no model can tell apart."
+            f"{share:.0%} of the rows have a twin with the same features and another label, which no model tells apart."
         )
     result.conflicting_share = share if classes else None
     sampled = _thinned(train, _MOST_SAMPLED_ROWS), _thinned(scored, _MOST_SAMPLED_ROWS)

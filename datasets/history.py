@@ -102,7 +102,7 @@ class History(BaseModel):
         return np.concatenate([means[0], *moves, spread, youth], axis=1, dtype=np.float32), after
 
 
-def _scan(kept: Floats, added: Floats) -> Floats:
+def _scan(kept: NDArray[Any], added: Floats) -> Floats:
     """Return `total[t] = kept[t] * total[t - 1] + added[t]`, from short chunks that are worked out side by side."""
     count, spare = len(added), -len(added) % _CHUNK
     totals = np.pad(added, ((0, spare), (0, 0))).reshape(-1, _CHUNK, added.shape[1]).swapaxes(0, 1).copy()

@@ -1,7 +1,7 @@
 """Splits rows into training rows, the server's global test set, and a hold-out on which nothing is chosen."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -152,7 +152,7 @@ def _devices(request: Request) -> list[Indices]:
 def _validating(request: Request, devices: list[Indices], holdout: Indices) -> Split:
     """Take the global test set from whole devices if there are enough to spare, and otherwise from blocks of each."""
     rows = np.sort(np.concatenate(devices))
-    rest = Request(**vars(request) | {"rows": rows, "holdout": 0.0})
+    rest = replace(request, rows=rows, holdout=0.0)
     if len(devices) < _DEVICES_TO_SPARE:
         blocks = _by_blocks(rest)
         return Split(blocks.train, blocks.global_test, holdout, blocks.restarts)

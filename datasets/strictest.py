@@ -28,7 +28,7 @@ def _correlation(values: NDArray[Any], device: NDArray[Any]) -> float:
         return 0.0
     spectrum = np.abs(np.fft.rfft(ranks, 1 << (len(ranks) + _LONGEST_LAG).bit_length())) ** 2
     lags = np.fft.irfft(spectrum)[1 : 1 + min(_LONGEST_LAG, len(ranks) // 4)] / power
-    # Where a few rows hold all the variance, as a rare class does, two of them at any distance would look like a pattern.
+    # Where a few rows hold all the variance, as a rare class does, any two of them would look like a pattern.
     rarity = 4 * np.max(ranks**2) / power
     chance = _NOISE_DEVIATIONS / len(ranks) ** 0.5 + rarity + (device[-1] + 1) / len(ranks)
     return float(np.abs(lags).max()) if np.abs(lags).max() > max(chance, _FAINT_CORRELATION) else 0.0

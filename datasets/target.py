@@ -40,7 +40,7 @@ class Target(Notation):
         return label_key(label) in {*map(label_key, (*self.classes, *self.anomalies)), *plainly}
 
     def read(self, table: Table) -> tuple[Values, dict[str, int]]:
-        """Read this target from another table, with NaN where it is missing and infinity where it is new. Count those."""
+        """Read this target from another table: NaN where it is missing, infinity where it is new. Count the new."""
         if self.kind == "regression":
             return table.readings(self.name, table.numbers(self.name), self.missing), {}
         labels, spellings = _labels(table, self.name)

@@ -13,7 +13,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
 
-from .datasets.dataset import Dataset, blocks_like, load_like
+from .datasets.dataset import NO_CLIENT, Dataset, blocks_like, load_like
 from .datasets.encode import Categories
 from .datasets.reading.sources import Source
 from .datasets.streams import devices_of
@@ -107,14 +107,13 @@ class _Remarks:
         for name, count in (+self.new_words).items():
             share = "Every word" if count == self.words[name] else f"In {count:,} rows, the word"
             yield f"{share} of {name!r} is new to the model, and sets no input."
-        if self.new_devices:
-            who = ", ".join(map(repr, list(self.new_devices)[:_NAMED])) + " and more" * (len(self.new_devices) > _NAMED)
-            advice = "Name it with --client" if "" in self.new_devices else "Pass its normal rows as --calibrate"
-            what = "scale" if self.model.scales else "weights"
-            yield (
-                f"{'The table names no device, so it gets' if '' in self.new_devices else f'{who} had no rows in the run, and get'}"
-                f" the fleet's {what}.{f' {advice}.' if self.model.scales or '' in self.new_devices else ''}"
-            )
+        what = "scale" if self.model.scales else "weights"
+        if NO_CLIENT in self.new_devices:
+            yield f"Rows that name no device get the fleet's {what}. Say whose they are with --client."
+        if names := [repr(name) for name in self.new_devices if name != NO_CLIENT]:
+            who = ", ".join(names[:_NAMED]) + (f" and {len(names) - _NAMED:,} more" if len(names) > _NAMED else "")
+            advice = " Pass a stretch of their normal rows as --calibrate." * bool(self.model.scales)
+            yield f"The run never trained on {who}, so they get the fleet's {what}.{advice}"
 
 
 def _columns(model: Model, block: Dataset, judged: Judged, text: Callable[[Any], Any], in_folder: bool) -> Any:

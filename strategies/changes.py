@@ -31,7 +31,7 @@ class Layout:
         self.origin = self._flat(self.blank)
 
     def _flat(self, arrays: Weights) -> Vector:
-        return np.concatenate([arrays[key] for key in self._keys] or [[]], axis=None, dtype=self.dtype)
+        return np.concatenate([arrays[key] for key in self._keys] or [np.zeros(0)], axis=None, dtype=self.dtype)
 
     def change(self, arrays: Weights) -> Vector:
         change = self._flat(arrays)

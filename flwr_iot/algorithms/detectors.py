@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -76,7 +75,8 @@ class Covariance(Algorithm):
             own, *means = np.split(
                 np.eye(shape.used), shape.encoded + len(shape.readings) * np.arange(len(shape.rates))
             )
-            means = list(accumulate(means, lambda mean, distance: mean - distance / shape.gain))
+            for slower in range(1, len(means)):
+                means[slower] = means[slower - 1] - means[slower] / shape.gain
             errors = own - _regression(covariance, own, np.vstack([own[:0], *means[::2]]))
             layers = [_spectral(errors @ covariance @ errors.T, -0.5) @ errors]
             if means:

@@ -44,7 +44,7 @@ def body(weights: Weights) -> list[str]:
 
 
 def tuned(client: Learner, weights: Weights, frozen: Collection[str] = ()) -> tuple[Weights, NDArray[Any]]:
-    """Train in stages at a falling rate. Return the best stage's model and its losses; with no rows to tell, the last."""
+    """Train in stages at a falling rate. Return the best model and its losses; with no rows to tell, the last."""
     best = weights, np.full(1, np.inf)
     for stage in range(_STAGES):
         weights = client.train(weights, frozen=frozen, lr=client.lr * _RATE_KEPT**stage).weights

@@ -50,7 +50,7 @@ class VirtualGrid(Grid):
         return list(self._nodes)
 
     def _refuse_to_wait(self, caller: Any) -> None:
-        """All nodes are here from the start, so a line that keeps looking for them, and sends nothing, waits in vain."""
+        """All nodes are here from the start, so a line that keeps looking and sends nothing waits in vain."""
         line = caller.f_code, caller.f_lineno
         _, count, since = self._looks if self._looks[0] == line else (line, 0, time.monotonic())
         self._looks = line, count + 1, since

@@ -128,8 +128,8 @@ class PoolTransport:
             answers[:] = answers or batch.result(timeout)
         except TimeoutError:
             return None
-        reply: Message
-        reply, state = answers[index]
+        reply: Message = answers[index][0]
+        state = answers[index][1]
         if state or (state is not None and reply.metadata.src_node_id in self._states):
             self._states[reply.metadata.src_node_id] = state
         return reply

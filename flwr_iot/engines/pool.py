@@ -15,8 +15,10 @@ class Pool(Protocol):
     """Any argument of a call may be what `put`, `resident` or another call returned. The function gets the value."""
 
     workers: int
-    machines: list[list[int]]
-    """The workers, by the machine that they are on."""
+
+    @property
+    def machines(self) -> list[list[int]]:
+        """The workers, by the machine that they are on."""
 
     def put(self, value: Any) -> Any:
         """Send a value once, however many calls need it."""

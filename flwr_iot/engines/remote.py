@@ -1,6 +1,7 @@
 """Real nodes behind one of Flower's own grids, under the stable ids that our round loop expects."""
 
 import time
+from collections.abc import Mapping
 from functools import partial
 
 from flwr.app import Error, Message
@@ -9,37 +10,65 @@ from flwr.serverapp import Grid
 from .host import Pending, States
 from .private import NO_REPLY
 
-_POLL_SECONDS = 0.2
+_POLL_SECONDS = 0.3
+
+
+def exchange(grid: Grid, messages: list[Message], timeout: float) -> dict[int, Message]:
+    """Send each node one message. Return the replies of the nodes that answered in time, by their ids."""
+    deadline, replies = time.monotonic() + timeout, {}
+    for message in messages:
+        message.metadata.ttl = timeout  # so that a node which comes back does not work through old rounds
+    sent = grid.push_messages(messages) if messages else ()
+    waiting = {key: message.metadata.dst_node_id for key, message in zip(sent, messages, strict=False) if key}
+    while waiting:
+        for reply in grid.pull_messages(list(waiting)):
+            # The SuperLink answers in the place of a node that has gone.
+            if (node := waiting.pop(reply.metadata.reply_to_message_id, None)) == reply.metadata.src_node_id:
+                replies[node] = reply
+        if not waiting or time.monotonic() > deadline:
+            break
+        time.sleep(_POLL_SECONDS)
+    return replies
+
+
+def is_silence(reply: Message) -> bool:
+    return reply.has_error() and reply.error.code == NO_REPLY
 
 
 class RemoteTransport:
-    def __init__(self, grid: Grid, nodes: dict[int, int]) -> None:
-        self.grid, self.nodes, self.workers = grid, nodes, len(nodes)
+    def __init__(self, grid: Grid, nodes: Mapping[int, int], clients: int, timeout: float) -> None:
+        """`nodes` has the node of each client that is connected, and may change between messages."""
+        self.grid, self.nodes, self.workers, self.timeout = grid, nodes, clients, timeout
+
+    def deliver(self, messages: list[Message]) -> list[Message]:
+        """Return a reply to each message. That of a client which is gone, or too slow, `is_silence`."""
+        nodes = [self.nodes.get(each.metadata.dst_node_id) for each in messages]
+        readdressed = [
+            Message(each.content, node, each.metadata.message_type, group_id=each.metadata.group_id)
+            for each, node in zip(messages, nodes, strict=True)
+            if node is not None
+        ]
+        replies = exchange(self.grid, readdressed, self.timeout)
+        return [
+            _answer(each, None if node is None else replies.get(node))
+            for each, node in zip(messages, nodes, strict=True)
+        ]
 
     def submit(self, messages: list[Message], together: bool) -> list[Pending]:
-        readdressed = [
-            Message(
-                each.content,
-                self.nodes[each.metadata.dst_node_id],
-                each.metadata.message_type,
-                group_id=each.metadata.group_id,
-            )
-            for each in messages
-        ]
-        ids = list(self.grid.push_messages(readdressed)) if messages else []
-        return [partial(self._reply, asked, sent, time.monotonic()) for asked, sent in zip(messages, ids, strict=True)]
-
-    def _reply(self, asked: Message, sent: str, since: float, timeout: float | None) -> Message:
-        """A real device that stays silent is left out of the round, and does not fail the run."""
-        while not (replies := list(self.grid.pull_messages([sent]))):
-            if timeout is not None and time.monotonic() > since + timeout:
-                return Message(Error(NO_REPLY, f"no reply within {timeout:g} s"), reply_to=asked)
-            time.sleep(_POLL_SECONDS)
-        reply = replies[0]
-        return Message(reply.error, reply_to=asked) if reply.has_error() else Message(reply.content, reply_to=asked)
+        return [partial(_arrived, reply) for reply in self.deliver(messages)]
 
     def states(self) -> States:
         return {}  # each node keeps its own
 
     def restore(self, states: States) -> None:
         pass
+
+
+def _answer(asked: Message, reply: Message | None) -> Message:
+    if reply is None:
+        return Message(Error(NO_REPLY, "no reply"), reply_to=asked)
+    return Message(reply.error, reply_to=asked) if reply.has_error() else Message(reply.content, reply_to=asked)
+
+
+def _arrived(reply: Message, _timeout: float | None) -> Message:
+    return reply

@@ -60,7 +60,7 @@ def _own_rows(federation: Federation, questions: Questions) -> list[ClientData]:
 
 
 def alone(federation: Federation, questions: Questions, part: int, parts: int) -> Scored:
-    """Each device learns from its own rows. One that has none borrows another's model, as a new device would have to."""
+    """Each device learns from its own rows. One that has none borrows another's model, as a new device must."""
     clients = _own_rows(federation, questions)
     lenders = np.array([client for client, data in enumerate(clients) if len(data.train)])
     lender = np.resize(np.random.default_rng(federation.seed).permutation(lenders), len(clients))

@@ -43,7 +43,7 @@ def probe_loss(
 
     def targets(rows: Indices) -> NDArray[Any]:
         centre, spread = inputs.units.at(rows)
-        return y[rows, None] == np.arange(classes) if classes else ((y[rows] - centre) / spread)[:, None]
+        return np.asarray(y[rows, None] == np.arange(classes) if classes else ((y[rows] - centre) / spread)[:, None])
 
     with threadpool_limits(1):
         known, wanted, asked = features(train), targets(train).astype(float), features(validation)

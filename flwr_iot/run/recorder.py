@@ -108,7 +108,7 @@ class Recorder:
             then = {name: then.get(name, value) for name, value in now.items()}
         if saved.values["data"] not in (format_1_fingerprints() if saved.format == 1 else {self.fingerprint}):
             raise SettingsError(
-                f"The data has changed since the run in {self.folder} began, or was misread then, so it cannot carry on."
+                f"The data has changed since the run in {self.folder} began, or was misread then. It cannot go on."
             )
         if changed := sorted(name for name in then.keys() | now.keys() if then.get(name) != now.get(name)):
             raise SettingsError(

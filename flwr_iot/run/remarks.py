@@ -77,12 +77,12 @@ def _what_was_chosen(settings: Settings, summary: Summary) -> Iterator[str]:
         yield "Each device is scaled by its own training rows. A new one needs predict --calibrate."
     if settings.method.personal not in ("none", "scale"):
         own, clients = len(summary["personal_models"]), len(summary["client_names"]) - summary["clients_without_rows"]
-        yield f"{own:,} of {clients:,} clients keep a model of their own. The others, and new devices, use the global one."
+        yield f"{own:,} of {clients:,} clients keep a model of their own. Any other device uses the global one."
     if summary["alarms"] and (rule := summary["alarms"]["debounce"])[1] > 1:
         yield f"An alarm needs {rule[0]} of the last {rule[1]} rows above the threshold."
     if spent := summary["privacy"]:
         epsilon = "no finite ε" if spent["epsilon"] is None else f"ε = {spent['epsilon']:.3g}"
-        yield f"Privacy: {epsilon} at δ = {spent['delta']:g} for each client, with noise {spent['noise_multiplier']:.3g}."
+        yield f"Privacy: {epsilon} at δ = {spent['delta']:g} for each client's training rows."
     if summary["rounds"] < settings.schedule.rounds:
         yield f"Stopped after round {summary['rounds']}: {settings.schedule.patience} rounds brought no better model."
     if summary["final_round"] < summary["rounds"] and settings.schedule.keep_best:

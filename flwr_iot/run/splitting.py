@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ..datasets.split import SPLITS, Request, Split, rotation
-from ..datasets.streams import Indices, Streams, changes, devices_of, files_are_devices, run_starts
+from ..datasets.streams import Indices, Streams, devices_of, files_are_devices, run_starts
 from ..datasets.strictest import strictest
 from ..errors import DataError
 from ..seeds import generator
@@ -61,9 +61,9 @@ def _streams(loaded: Loaded) -> tuple[Streams, list[str]]:
 
 def _choose(request: Request, held: Indices, wants_order: bool) -> tuple[str, str]:
     device, named = request.streams.device, request.data.owners is not None
-    if named and len(held) and not np.isin(device[held], device[request.rows]).any():
-        if changes(np.sort(device[request.rows])).sum() >= 3:
-            return "client", "its devices are new ones"
+    all_new = named and len(held) and not np.isin(device[held], device[request.rows]).any()
+    if all_new and len(np.unique(device[request.rows])) >= 3:
+        return "client", "the test rows are from new devices"
     return strictest(request, wants_order)
 
 

@@ -64,4 +64,4 @@ class ServerState:
 
     @classmethod
     def unpack(cls, groups: dict[str, Weights], values: dict[str, Any]) -> "ServerState":
-        return cls(**{name: groups[name] for name in _GROUPS}, **values)
+        return cls(**{name: groups[name] for name in _GROUPS} | values)

@@ -1,4 +1,4 @@
-"""Says in one sentence whether these devices should federate, with an interval that respects runs of rows and devices."""
+"""Says in one sentence whether these devices should federate, with an interval that respects runs and devices."""
 
 from typing import Any, NamedTuple
 
@@ -149,7 +149,8 @@ def judge(
         best = max(scores.values(), key=lambda score: signed(task.headline, score))
         text = (
             f"Nothing was learnt that these test rows can show: the {'best ' * (len(arms) > 1)}model has {label} "
-            f"{_figure(best)}, which is not clearly better than the {_figure(trivial)} of a guess that looks at no reading."
+            f"{_figure(best)}, which is not clearly better than the {_figure(trivial)} of a guess that looks at no "
+            "reading."
         )
         return found | {"verdict": "nothing-learnt", "verdict_text": text}
     if "alone" not in arms:

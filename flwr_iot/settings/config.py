@@ -144,7 +144,7 @@ class Config(BaseModel):
     quantiles: bool | None = _flag(METHOD, None, "Add inputs at the quantiles of numbers.", "the preset's")
     top_k: int = _flag(METHOD, 1, "How many of the best local models best-local averages.", ge=1)
     proximal_mu: float = _flag(METHOD, 0.1, "How hard fedprox pulls clients towards the global model.", gt=0)
-    distrust: float = _flag(METHOD, 0.2, "The share of clients that krum and trimmed-mean take to be bad.", ge=0, lt=0.5)
+    distrust: float = _flag(METHOD, 0.2, "The share of clients that krum and trimmed-mean distrust.", ge=0, lt=0.5)
 
     bound: bool | None = _flag(SERVER, None, "Bound each client's update and its claim of rows.", "on in the recipe")
     server_optimizer: Literal["plain", "momentum", "adam", "yogi"] | None = _flag(

@@ -187,7 +187,7 @@ class Draft:
 
     def _method(self) -> Method:
         name = self["server_optimizer"] or "plain"
-        own = presets.SERVER_ADAM.get(self["preset"], {}) if name == "adam" else {}
+        own: dict[str, Any] = presets.SERVER_ADAM.get(self["preset"], {}) if name == "adam" else {}
         optimizer = replace(SERVER_OPTIMIZERS[name], **own)
         self.fill(server_lr=optimizer.lr, server_momentum=optimizer.momentum)
         optimizer = replace(optimizer, lr=self["server_lr"] or 1.0, momentum=self["server_momentum"] or 0.0)

@@ -50,7 +50,7 @@ def count_alarms(y: NDArray[Any], alarming: Mask, breaks: Mask) -> dict[str, Any
 
 
 def choose_debounce(y: NDArray[Any], above: NDArray[Any], breaks: Mask, judged: Mask) -> Debounce:
-    """Return the shortest rule with the fewest false episodes on the `judged` rows, that costs no incident and no F1."""
+    """Return the shortest rule with the fewest false episodes on the `judged` rows that costs no incident or F1."""
     y, apart = y[judged], (breaks | ~np.append(False, judged[:-1]))[judged]
     found = []
     for rule in DEBOUNCES:

@@ -1,13 +1,13 @@
 """Classification into several classes, scored by macro means."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from ..clients.training import Loss, Rows
 from . import metrics
-from .task import BOOSTING, Task, Units, Values
+from .task import BOOSTING, Head, Task, Units, Values
 
 MOST_RANKED_CELLS = 20_000_000
 """Past this many rows times classes, ROC AUC and average precision come from evenly spaced rows."""
@@ -15,9 +15,10 @@ MOST_RANKED_CELLS = 20_000_000
 
 @dataclass(frozen=True)
 class Classify(Task):
-    name, headline, head = "classify", "f1", "softmax"
+    name, headline = "classify", "f1"
+    head: ClassVar[Head] = "softmax"
     quick_metrics, all_metrics = metrics.COUNTED, metrics.COUNTED + metrics.RANKED
-    figures = ("confusion",)
+    figures: ClassVar[tuple[str, ...]] = ("confusion",)
     trivial_name = "always the commonest class"
 
     @property
@@ -71,7 +72,7 @@ class Classify(Task):
         return metrics.ranked((y == label, chances[:, int(label)]) for label in np.unique(y[y < self.classes]))
 
     def trivial(self, train_y: Values, own: bool = False) -> Values:
-        return np.bincount(train_y.astype(np.intp), None, self.classes) / len(train_y)
+        return np.asarray(np.bincount(train_y.astype(np.intp), None, self.classes) / len(train_y))
 
     def boosted(self, x: Values, y: Values, seed: int) -> Any:
         from sklearn.ensemble import HistGradientBoostingClassifier

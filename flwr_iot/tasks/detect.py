@@ -1,19 +1,20 @@
 """Detection of labelled anomalies: a row alarms when its score is above the threshold."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from ..clients.training import Loss, Rows
 from . import metrics
 from .classify import Classify
-from .task import Units, Values
+from .task import Head, Units, Values
 
 
 @dataclass(frozen=True)
 class Detect(Classify):
-    name, head = "detect", "logit"
+    name = "detect"
+    head: ClassVar[Head] = "logit"
     figures = ("precision-recall", "confusion")
     trivial_name = "always anomalous"
     raises_alarms = True
@@ -41,7 +42,7 @@ class Detect(Classify):
         return float(np.quantile(normal_scores, 1 - self.false_alarm_rate, method="weibull"))
 
     def decide(self, scores: Values, threshold: Any) -> Values:
-        return (scores > threshold).astype(np.int64)
+        return np.asarray(scores > threshold, np.int64)
 
     def confidence(self, scores: Values) -> Values | None:
         return scores

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from statistics import NormalDist
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,12 +10,13 @@ from numpy.typing import NDArray
 from ..clients.scoring import mean_loss
 from ..clients.training import Loss, Rows, dense
 from .detect import Detect
-from .task import Units, Values
+from .task import Head, Units, Values
 
 
 @dataclass(frozen=True)
 class Reconstruct(Detect):
-    name, head = "reconstruct", "reconstruction"
+    name = "reconstruct"
+    head: ClassVar[Head] = "reconstruction"
     learns_the_normal = True
 
     @property

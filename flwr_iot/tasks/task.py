@@ -12,6 +12,7 @@ from ..clients.training import Loss, Rows
 from .metrics import Metrics
 
 Values = NDArray[Any]
+Head = Literal["logit", "softmax", "value", "reconstruction", "distance"]
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,7 @@ class Task(ABC):
     quick_metrics: ClassVar[tuple[str, ...]]
     """Those of every round."""
     all_metrics: ClassVar[tuple[str, ...]]
-    head: ClassVar[Literal["logit", "softmax", "value", "reconstruction", "distance"]]
+    head: ClassVar[Head]
     """How outputs become a score, for the exports to follow."""
     figures: ClassVar[tuple[str, ...]]
     trivial_name: ClassVar[str]
