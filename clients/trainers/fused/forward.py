@@ -7,13 +7,12 @@ import numpy as np
 from .batches import Batch, Table
 from .blocks import SHORT_TILE
 from .compiling import inner
-from .layout import Layer, Memory, layer_at
+from .layout import SMALL_BATCH, Layer, Memory, layer_at
 from .products import NO_FLOOR, Matrix, Start, csr_product, nonzero_share, product, transpose, whole_vectors
 from .simd import LANES, Floats, at, keep_loops_rolled, load, store, sum_lanes, vector
 
 LOSSES = ("binary", "multiclass", "mse", "mae")
 _BINARY, _MULTICLASS, _MSE, _MAE = range(4)
-_SMALL_BATCH = 16
 _NEGLIGIBLE = 1e-16  # smaller deltas would lead to denormal floats, which are slow on many processors
 
 f32 = np.float32
@@ -31,27 +30,30 @@ def forward(memory: Memory, table: Table, batch: Batch) -> None:
             depth, stride = batch.dense_columns, layer.stride
             if table.sparse:
                 lists, lowest = (table.places, memory.firsts, memory.ends), NO_FLOOR if depth else floor
-                csr_product(
-                    table.values, lists, Matrix(weights, stride, 1), output, start, (size, layer.fan_out), lowest
-                )
+                matrix = Matrix(weights, stride, 1)
+                csr_product(table.values, lists, matrix, output, start, (size, layer.fan_out), lowest)
                 start = Start(layer.output, stride, scratch.ones, 0)
             matrix = Matrix(at(weights, (layer.fan_in - depth) * stride), stride, 1)
             product(source, matrix, output, start, (size, layer.fan_out, depth), floor, 1.0, scratch)
         elif index == memory.depth - 1 and layer.fan_out == 1:  # padded to a vector, it would be many times dearer
             _single_output(layer, weights, start.cells[0], size)
-        elif (
-            size <= _SMALL_BATCH and -size % LANES < SHORT_TILE
-        ):  # then the batch is cheaper to transpose than the weights
-            by_unit, units = Matrix(memory.by_unit, memory.batch_stride, 1), whole_vectors(layer.fan_out)
-            matrix, rows = Matrix(weights, layer.input_stride, 1), Matrix(layer.input, 1, layer.input_stride)
-            start, shape = Start(scratch.ones, 0, start.cells, 1), (layer.fan_out, size, layer.fan_in)
-            product(matrix, rows, by_unit, start, shape, floor, 1.0, scratch)
-            for cell in range(layer.fan_out * by_unit.down, units * by_unit.down, LANES):
-                store(by_unit.cells, cell, 0)  # these rows become the padding
-            transpose(by_unit.cells, by_unit.down, layer.output, layer.stride, units, whole_vectors(size))
+        elif size <= SMALL_BATCH and -size % LANES < SHORT_TILE:
+            _by_unit(memory, layer, size, floor)
         else:
             matrix, nonzero = Matrix(weights, 1, layer.input_stride), nonzero_share(source, size, layer.fan_in, scratch)
             product(source, matrix, output, start, (size, layer.fan_out, layer.fan_in), floor, nonzero, scratch)
+
+
+@inner
+def _by_unit(memory: Memory, layer: Layer, size: int, floor: float) -> None:
+    """Multiply with the batch's rows along the vectors. A small batch is cheaper to transpose than the weights."""
+    weights = Matrix(at(memory.weights, layer.matrix), layer.input_stride, 1)
+    rows, by_unit = Matrix(layer.input, 1, layer.input_stride), Matrix(memory.by_unit, memory.batch_stride, 1)
+    bias, units = Start(memory.scratch.ones, 0, at(memory.weights, layer.bias), 1), whole_vectors(layer.fan_out)
+    product(weights, rows, by_unit, bias, (layer.fan_out, size, layer.fan_in), floor, 1.0, memory.scratch)
+    for cell in range(layer.fan_out * by_unit.down, units * by_unit.down, LANES):
+        store(by_unit.cells, cell, 0)  # these rows become the padding
+    transpose(by_unit.cells, by_unit.down, layer.output, layer.stride, units, whole_vectors(size))
 
 
 @inner

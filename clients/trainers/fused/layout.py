@@ -12,9 +12,9 @@ from .compiling import inner
 from .products import BLOCK_ROOM, MOST_DEPTH, MOST_ROWS, Scratch, whole_vectors
 from .simd import Floats, Integers, Sizes, at, reader
 
-SLOTS = 1024
+SLOTS, SMALL_BATCH = 1024, 16
 _CACHE_LINE = 16  # floats
-_ONES = np.ones(64, np.float32)
+_ONES = np.ones(whole_vectors(SMALL_BATCH), np.float32)
 
 
 class Layer(NamedTuple):

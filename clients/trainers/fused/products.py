@@ -17,7 +17,7 @@ _STRIP_BLOCK, MOST_ROWS, MOST_DEPTH = 6400, 144, 160
 BLOCK_ROOM = max(_STRIP_BLOCK, MOST_DEPTH * TILE_VECTORS * LANES)
 # What a term costs in a strip, against its cost in a tile. Below some number of vectors a strip gets no quicker, since
 # each sum waits for its last term.
-_STRIP_COST, _BUSY_STRIP = (1.5, 6) if LANES == 16 else (1.75, 10)
+_STRIP_COST, _BUSY_STRIP = (1.5, 6) if LANES == 16 else (1.6, 8)
 _TOO_SPARSE_TO_BLOCK = 0.12
 
 
