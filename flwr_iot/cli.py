@@ -198,6 +198,19 @@ def export(
     print(f"Wrote {exports.export(run_dir, out, client=client)}")
 
 
+@app.command(epilog="Example: flwr-iot deploy --server hub.example.com --devices pump-1,pump-2,pump-3 --out plant")
+def deploy(
+    server: Annotated[str, typer.Option(help="The host name or IP address by which the devices reach this machine.")],
+    devices: Annotated[str, typer.Option(help="The devices' names, as A,B,C.")],
+    out: Annotated[Path, typer.Option(help="A new folder, or an earlier one to add these devices to.")],
+    port: Annotated[int, typer.Option(min=1, max=65_535, help="The port that the devices connect to.")] = 8443,
+) -> None:
+    """Write the certificates, keys and scripts that train on real devices, and print how to start them."""
+    from .deployment.kit import write_kit
+
+    print(write_kit(server, port, [name.strip() for name in devices.split(",") if name.strip()], out))
+
+
 @app.command(epilog="Example: flwr-iot fetch power --out data")
 def fetch(
     name: Annotated[str | None, typer.Argument(help="power, skab, wsn or ton-iot. Left out, lists them.")] = None,
