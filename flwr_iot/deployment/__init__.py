@@ -1,4 +1,7 @@
-"""The simulation's round loop and clients, for Flower's deployment runtime, where each node reads only its own file."""
+"""The simulation's round loop and clients on Flower's deployment runtime, where each device reads only its own file.
+
+Flower imports both apps anew for every message to a device, so each loads what is heavy only when it needs it.
+"""
 
 from .node import client_app
 from .server import server_app

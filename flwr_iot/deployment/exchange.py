@@ -1,13 +1,20 @@
-"""What the server and the nodes tell each other before round 1, as JSON."""
+"""All that the server and a device tell each other beside models and updates, as JSON."""
 
-from typing import Any, Self
+from dataclasses import asdict
+from typing import Annotated, Any, Self
 
 from flwr.app import ConfigRecord, RecordDict
-from pydantic import BaseModel
+from pydantic import BaseModel, Field, FiniteFloat
 
-from ..datasets import Target
+from ..algorithms.catalogue import Method
+from ..datasets.dataset import Schema
 from ..datasets.statistics import Numbers, Statistics
-from ..model import Blueprint
+from ..model.blueprint import Blueprint
+from ..settings.resolved import LocalWork, Splitting
+from ..tasks import TASKS, Task
+from ..tasks.alarms import Debounce
+
+Count = Annotated[int, Field(ge=0, lt=1 << 53)]
 
 
 class Note(BaseModel):
@@ -15,32 +22,64 @@ class Note(BaseModel):
         return RecordDict({type(self).__name__: ConfigRecord({"json": self.model_dump_json()})})
 
     @classmethod
-    def read(cls, record: RecordDict) -> Self:
-        return cls.model_validate_json(str(record.config_records[cls.__name__]["json"]))
+    def read(cls, content: RecordDict) -> Self:
+        """Raises `ValueError` if the content holds no such note."""
+        return cls.model_validate_json(str(content.config_records.get(cls.__name__, ConfigRecord()).get("json")))
+
+
+class Name(Note):
+    """What a node calls itself, which counts where its key was registered without a name."""
+
+    name: str = Field(min_length=1)
 
 
 class Question(Note):
-    """Which columns to read."""
+    """How a device is to read its file, and to split its rows."""
 
-    numeric: dict[str, bool]
-    target: Target
-    normal_only: bool
-    decimal: str | None
+    table: Schema
+    splitting: Splitting
+    task_name: str
+    task_options: dict[str, Any]
+
+    @classmethod
+    def of(cls, table: Schema, splitting: Splitting, task: Task) -> Self:
+        return cls(table=table, splitting=splitting, task_name=task.name, task_options=asdict(task))
+
+    @property
+    def task(self) -> Task:
+        return TASKS[self.task_name](**self.task_options)
 
 
 class Description(Note):
-    """A node's answer: statistics of its rows."""
+    """Statistics of training rows."""
 
-    name: str
-    rows: int
     features: Statistics
     y: Numbers
 
 
 class Plan(Note):
-    """The settings and the encoding that every node trains with."""
+    """What every device trains by."""
 
     question: Question
-    settings: dict[str, Any]
     blueprint: Blueprint
-    client: int
+    seed: int
+    local: LocalWork
+    method: Method
+
+
+class Ending(Note):
+    """It comes with the final weights."""
+
+    threshold: float
+    debounce: Debounce
+
+
+class Counts(Note):
+    """What a device says of itself at the end. Under privacy, nothing."""
+
+    rows: Count = 0
+    targets: list[Count | FiniteFloat | None] | None = None
+    """As `Task.describe` gives them."""
+    test_rows: Count = 0
+    tally: list[FiniteFloat] | None = None
+    personal: bool = False

@@ -1,74 +1,104 @@
-"""The `ClientApp` of a real node. Its node config names its file as `data`."""
+"""The `ClientApp` of a real device. Its node config names its table as `data`, and may give an `out` and a `name`."""
 
 from pathlib import Path
-from typing import Any
 
-import numpy as np
-import pandas as pd
-from flwr.app import Context, Error, Message, RecordDict
+from flwr.app import Context, Error, Message, MetricRecord
 from flwr.clientapp import ClientApp
 from flwr.clientapp.typing import ClientAppCallable
-from numpy.typing import NDArray
 
-from ..client_app import Device, Shard, add_training
-from ..config import Config
-from ..datasets import DataError, describe
-from ..datasets.reading.columns import read_columns
-from ..datasets.reading.table import read_table
-from ..datasets.statistics import Numbers
+from ..clients import reply
 from ..engines.private import CLIENT_RAISED
-from ..errors import LOG
-from .exchange import Description, Plan, Question
+from ..errors import LOG, DataError
+from ..run.client_app import train
+from ..store.folder import write_files
+from ..strategies.records import ROWS_KEY, client_state, to_weights
+from .encoded import Encoded
+from .storage import PlanLostError, Storage, as_file_name, digest_of
+from .ticket import PLAN_LOST, Ticket
 
 
-def _own_rows(context: Context, question: Question) -> tuple[pd.DataFrame, NDArray[Any]]:
-    if "data" not in context.node_config:
-        raise DataError("Start the SuperNode with --node-config 'data=\"PATH\"'.")
-    table = read_table(str(context.node_config["data"]), question.decimal)
-    table.find(question.target.name)
-    y, new = question.target.read(table)
-    if new:
-        raise DataError(f"{table.name} holds the label {new[0]!r}, which the server's table does not.")
-    if unlabelled := int(np.isnan(y).sum()):
-        LOG.warning("Left out %s rows with no target.", unlabelled)
-    used = y == 0 if question.normal_only else ~np.isnan(y)
-    if not used.any():
-        raise DataError(f"{table.name} has no rows to train on.")
-    return pd.DataFrame(read_columns(table.keep(used), question.numeric)), y[used].astype(
-        int if question.target.classes else float
-    )
-
-
-def _keep_cells_here(message: Message, context: Context, call_next: ClientAppCallable) -> Message:
-    """An error about the data quotes its cells, so it goes to this node's log and not to the server."""
+def _keep_errors_here(message: Message, context: Context, call_next: ClientAppCallable) -> Message:
+    """An error may quote a reading, so it goes to this node's log and not to the server."""
     try:
         return call_next(message, context)
+    except PlanLostError:
+        reason = PLAN_LOST
     except DataError as error:
-        LOG.error("%s", error)
-        return Message(Error(CLIENT_RAISED, "the node cannot use its table; its own log says why"), reply_to=message)
+        LOG.error("Error: %s", error)
+        reason = "it cannot use its table, and its own log says why"
+    except Exception as error:
+        LOG.exception("The %s message failed.", message.metadata.message_type)
+        reason = f"it met a {type(error).__name__}, which its own log shows"
+    return Message(Error(CLIENT_RAISED, reason), reply_to=message)
 
 
-def _device(_message: Message, context: Context) -> Device:
-    plan = Plan.read(context.state)
-    config, (features, y) = Config(**plan.settings), _own_rows(context, plan.question)
-    trainer = plan.blueprint.trainer(str(config.trainer), config.device)
-    return Device(config, plan.blueprint, trainer, Shard(plan.blueprint.encoder.compact(features), y), plan.client)
+client_app = ClientApp(mods=[_keep_errors_here])
 
 
-client_app = add_training(ClientApp(mods=[_keep_cells_here]), _device)
+def _table(context: Context) -> Path:
+    if "data" not in context.node_config:
+        raise DataError("Start the SuperNode with --node-config 'data=\"PATH\"'.")
+    return Path(str(context.node_config["data"])).expanduser().absolute()
+
+
+def _open(message: Message, context: Context) -> tuple[Storage, Encoded]:
+    table, ticket = _table(context), Ticket.taken_from(message.content)
+    home = context.node_config.get("out") or f"~/.flwr-iot/{as_file_name(table.stem)}-{digest_of(str(table))[:6]}"
+    storage = Storage(Path(str(home)).expanduser().absolute(), ticket)
+
+    def encode() -> Encoded:
+        from . import device, exchange
+
+        return device.encode(table, exchange.Plan.model_validate_json(storage.plan()), ticket.client)
+
+    return storage, storage.rows(table, encode)
+
+
+@client_app.query("name")
+def _name(message: Message, context: Context) -> Message:
+    from .exchange import Name
+
+    return Message(Name(name=str(context.node_config.get("name") or _table(context).name)).record(), reply_to=message)
 
 
 @client_app.query("describe")
 def _describe(message: Message, context: Context) -> Message:
-    features, y = _own_rows(context, Question.read(message.content))
-    name = str(context.node_config.get("name", Path(str(context.node_config["data"])).name))
-    return Message(
-        Description(name=name, rows=len(y), features=describe(features), y=Numbers.of(y.astype(float))).record(),
-        reply_to=message,
-    )
+    from . import device, exchange
+
+    description = device.description(_table(context), exchange.Question.read(message.content))
+    return Message(description.record(), reply_to=message)
 
 
-@client_app.query("plan")
-def _keep_plan(message: Message, context: Context) -> Message:
-    context.state.update(message.content)
-    return Message(RecordDict(), reply_to=message)
+@client_app.train()
+def _train(message: Message, context: Context) -> Message:
+    storage, encoded = _open(message, context)
+    here, number = encoded.cohort(), int(message.metadata.group_id)
+    here.seed_users_code("train", number, encoded.client)
+    own = Context(context.run_id, context.node_id, context.node_config, storage.state(number), context.run_config)
+    answer = train(here, encoded.client, message, own)
+    storage.keep_state(number, own.state)
+    if here.federation.method.privacy.dp_clip:  # the budget covers neither its rows nor its steps
+        metrics = answer.content.metric_records["metrics"]
+        covered = {name: metrics[name] for name in here.algorithm.needed_metrics if name in metrics}
+        answer.content["metrics"] = MetricRecord(covered | {ROWS_KEY: 1})
+    return answer
+
+
+@client_app.evaluate()
+def _evaluate(message: Message, context: Context) -> Message:
+    """Only a user's own Flower strategy asks for this, and privacy refuses those."""
+    _, encoded = _open(message, context)
+    return reply(encoded.cohort().client(encoded.client), message)
+
+
+@client_app.query("finish")
+def _finish(message: Message, context: Context) -> Message:
+    from . import device, exchange
+
+    storage, encoded = _open(message, context)
+    weights, ending = to_weights(message.content.array_records["arrays"]), exchange.Ending.read(message.content)
+    model, counts = device.finish(encoded, weights, client_state(storage.state()), ending)
+    write_files(storage.model_folder, model.files())
+    LOG.warning("This device's model is in %s", storage.model_folder)
+    private = encoded.federation.method.privacy.dp_clip
+    return Message((exchange.Counts() if private else counts).record(), reply_to=message)
