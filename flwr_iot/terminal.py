@@ -11,7 +11,8 @@ from rich import box, progress
 from rich.console import Console
 from rich.table import Table as RichTable
 
-from .reports import tables
+from .reports import facts, scores
+from .reports.tables import TextTable, counted, number, printable
 from .store.layout import REPORT_FILE
 from .tasks import metrics
 
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
     from .store.results import Results
     from .studies.analysis import StudyResult
 
-_MOST_ROWS = 40
+_MOST_ROWS, _MOST_CLASSES = 40, 12
 _LONGEST_FIGURE = 20
 _SECONDS_A_LINE = 10
 
@@ -35,21 +36,23 @@ if not console.is_terminal:
 
 def _say(lines: Iterable[str | None], style: str = "") -> None:
     for line in filter(None, lines):
-        console.print(tables.printable(line), style=style, soft_wrap=True)
+        console.print(printable(line), style=style, soft_wrap=True)
 
 
-def _show(table: tables.Table) -> None:
+def _show(table: TextTable | None) -> None:
+    if not table or not table.rows:
+        return
     drawn = RichTable(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
     for index, name in enumerate(table.header):
         words = index < table.text_columns or any(len(row[index]) > _LONGEST_FIGURE for row in table.rows)
         drawn.add_column(
-            tables.printable(name),
+            printable(name),
             justify="left" if index < table.text_columns else "right",
             overflow="fold",
             no_wrap=not words,
         )
     for row in table.rows[:_MOST_ROWS]:
-        drawn.add_row(*(tables.printable(cell) for cell in row))
+        drawn.add_row(*(printable(cell) for cell in row))
     console.print()
     _say([table.title], "bold")
     console.print(drawn)
@@ -59,7 +62,7 @@ def _show(table: tables.Table) -> None:
 
 def _show_data(summary: dict[str, Any]) -> None:
     _say([summary["synthetic_notice"]], "yellow")
-    _say(tables.data_lines(summary))
+    _say(facts.data_lines(summary))
 
 
 def show_setup(setup: "Setup") -> None:
@@ -67,13 +70,13 @@ def show_setup(setup: "Setup") -> None:
 
     config, sizes = setup.settings.config, [len(client.train) for client in setup.clients]
     _show_data(describe_data(setup))
-    method = (
-        f"Detector: {config.detector}." if config.detector else f"Strategy: {config.strategy}. Preset: {config.preset}."
+    rows = f"{min(sizes):,} to {max(sizes):,}" if min(sizes) < max(sizes) else f"{sizes[0]:,}"
+    method = f"Method: {facts.method_name(config)}."
+    if not config.detector:
+        method += f" Preset: {config.preset}. Rebalancing: {setup.settings.local.rebalance}."
+    _say(
+        [f"Clients: {len(sizes):,} ({config.partition}), with {rows} training rows. {method} Engine: {config.engine}."]
     )
-    _say([
-        f"Clients: {len(sizes):,} ({config.partition}), with {min(sizes):,} to {max(sizes):,} rows. {method} "
-        f"Rebalancing: {setup.settings.local.rebalance}. Engine: {config.engine}."
-    ])  # fmt: skip
 
 
 @contextmanager
@@ -104,7 +107,7 @@ def run_bar(settings: "Settings", done: int) -> Iterator[tuple[Callable[..., Non
     name, total = settings.task.headline if settings.task.supervised else "loss", settings.schedule.rounds
     with _bar("Round", done, total) as update:
         yield (
-            lambda row: update("Round", row["round"], total, f"{metrics.LABELS[name]} {tables.number(row[name])}"),
+            lambda row: update("Round", row["round"], total, f"{metrics.LABELS[name]} {number(row[name])}"),
             lambda ended, pieces: update("Comparison", ended, pieces, ""),
         )
 
@@ -115,38 +118,50 @@ def study_bar() -> Iterator[Callable[[int, int, int], None]]:
         yield lambda done, total, failed: update("Run", done, total, f"{failed} failed" if failed else "")
 
 
+def _warn(findings: Iterable[str]) -> None:
+    _say((f"! {finding}" for finding in findings), "yellow")
+
+
 def show_results(results: "Results") -> None:
     summary = results.summary
-    _show(tables.score_table(summary))
-    if summary["kind"] == "multiclass":
-        _show(tables.class_table(summary))
+    verdict, classes = scores.verdict_of(summary), scores.class_table(summary)
+    _say(summary.get("events") or (), "dim")
+    _show(classes if classes and len(classes.rows) <= _MOST_CLASSES else None)
     console.print()
-    _say((f"! {finding}" for finding in summary["findings"]), "yellow")
-    _say(summary["events"])
-    _say([summary["verdict_text"], summary["verdict_devices"]], "bold")
-    _say([f"{summary['rounds']} rounds took {summary['seconds']:.1f} s. Report: {results.folder / REPORT_FILE}"])
+    _say([scores.about_test_rows(summary)])
+    _warn(summary.get("findings") or ())
+    _show(scores.comparison_table(summary))
+    console.print()
+    _say([scores.alarm_line(summary)])
+    _say([verdict.text], "bold")
+    took = f"{counted(summary['rounds'], 'round')} took {summary['seconds']:.1f} s"
+    _say([verdict.detail, f"{took}. Report: {results.folder / REPORT_FILE}"])
 
 
 def show_inspection(inspection: "Inspection") -> None:
     summary = inspection.summary
     _show_data(summary)
+    _say([summary["split_explanation"]])
     for table in inspection.tables:
         _show(table)
     console.print()
-    _say((f"! {finding}" for finding in summary["findings"]), "yellow")
-    _say([*tables.all_clear(summary["findings"]), f"Report: {inspection.folder / REPORT_FILE}"])
+    _warn(summary["findings"])
+    _say([facts.audit_line(summary), f"Report: {inspection.folder / REPORT_FILE}"])
 
 
 def show_study(result: "StudyResult") -> None:
     _say(result.notices, "yellow")
     for comparison in result.comparisons:
-        _show(replace(comparison.headline_table(), title=comparison.experiment.title))
+        title = comparison.experiment.title + " (SYNTHETIC data)" * comparison.synthetic
+        _show(replace(comparison.headline_table(), title=title))
+        _show(comparison.sweep_table())
     _say((f"! {name} failed: {cause}" for name, cause in result.failures.items()), "red")
     _say([f"Report: {result.folder / REPORT_FILE}"])
 
 
 def show_prediction(prediction: "Prediction", out: Path) -> None:
     _say(prediction.notes)
-    if prediction.scores:
-        _show(tables.metric_table("Scores against the table's own target", {"": prediction.scores}))
+    measured = prediction.scores or {}
+    rows = [[label, number(measured[name])] for name, label in metrics.LABELS.items() if name in measured]
+    _show(TextTable("scores", "Scores against the table's own target", ["Metric", "Score"], rows))
     _say([f"Wrote {prediction.rows:,} predictions to {out}"])

@@ -2,5 +2,7 @@
 
 
 def preload() -> None:
-    """Load what a run's report needs. Call it on a thread while the run trains."""
-    from . import run  # noqa: F401
+    """Load what a run's report needs. It draws nothing, so it is safe on a thread while the run trains."""
+    from . import page, run  # noqa: F401
+
+    page.template()

@@ -2,38 +2,68 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
+from typing import Any
 
 import jinja2
 
 from .drawing import Drawing
-from .tables import Table
-
-_MOST_ROWS_SHOWN = 200
+from .scores import Verdict
+from .tables import MOST_ROWS_SHOWN, TextTable, printable
+from .timelines import HEIGHT, WIDTH, Timeline
 
 
 @dataclass
 class Section:
+    """The page shows these in the order in which they stand here, and leaves out a section that has none."""
+
     title: str
+    verdict: Verdict | None = None
     lines: Sequence[str] = ()
+    tables: Sequence[TextTable | None] = ()
     warnings: Sequence[str] = ()
-    tables: list[Table] = field(default_factory=list)
-    drawings: list[Drawing] = field(default_factory=list)
-    folded: list[Table] = field(default_factory=list)
+    timelines: Sequence[Timeline] = ()
+    drawings: Sequence[Drawing] = ()
+    folded: Sequence[TextTable | None] = ()
     """Tables that open on a click."""
+    synthetic: bool = field(default=False, kw_only=True)
+
+    def __post_init__(self) -> None:
+        self.lines = list(filter(None, self.lines))
+        self.tables, self.folded = ([t for t in each if t and t.rows] for each in (self.tables, self.folded))
+
+    def __bool__(self) -> bool:
+        return any((self.verdict, self.lines, self.tables, self.warnings, self.timelines, self.drawings, self.folded))
+
+    def files(self) -> dict[str, bytes]:
+        parts = [table.files(self.synthetic) for table in (*self.tables, *self.folded) if table]
+        parts += [drawing.files() for drawing in self.drawings]
+        return {name: content for part in parts for name, content in part.items()}
+
+
+def _as_text(value: Any) -> Any:
+    return printable(value) if type(value) is str else value
+
+
+@cache
+def template() -> jinja2.Template:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        finalize=_as_text,
+    )
+    environment.globals |= {"most_rows": MOST_ROWS_SHOWN, "lane_box": f"0 0 {WIDTH} {HEIGHT}"}
+    for name in ("table.html", "timeline.html"):
+        environment.get_template(name)
+    return environment.get_template("page.html")
 
 
 def page_files(title: str, subtitle: str, notices: Sequence[str | None], sections: list[Section]) -> dict[str, bytes]:
-    loader = jinja2.FileSystemLoader(Path(__file__).parent)
-    template = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined).get_template(
-        "page.html"
-    )
-    html = template.render(
-        title=title, subtitle=subtitle, notices=list(filter(None, notices)), sections=sections, most=_MOST_ROWS_SHOWN
-    )
+    sections = list(filter(None, sections))
+    html = template().render(title=title, subtitle=subtitle, notices=list(filter(None, notices)), sections=sections)
     files = {"report.html": html.encode()}
     for section in sections:
-        parts: list[Table | Drawing] = [*section.tables, *section.folded, *section.drawings]
-        for part in parts:
-            files |= part.files()
+        files |= section.files()
     return files

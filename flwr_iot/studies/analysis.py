@@ -1,5 +1,7 @@
 """Reads a study's runs back, and compares their methods."""
 
+from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -7,7 +9,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..reports.tables import Table, number
+from ..reports.scores import alarms_of
+from ..reports.tables import TextTable, counted, number
 from ..store.results import Results
 from ..tasks import metrics
 from .plan import Entry, Experiment, Study
@@ -15,6 +18,14 @@ from .statistics import Difference, compare, mean_and_interval
 from .trials import Trial
 
 _MOST_METHODS_IN_PAIRS = 16
+LABELS = metrics.LABELS | {
+    "unseen_roc_auc": "Unseen ROC AUC", "false_alarm_rate": "False alarms", "incidents_caught": "Incidents caught",
+    "alarm_episodes": "Alarm episodes", "epsilon_spent": "ε spent",
+}  # fmt: skip
+_BESIDE_THE_HEADLINE = ("rmse", "false_alarm_rate")
+
+Planned = tuple[Entry, Trial | str]
+"""An entry with its trial, or with the cause of its failure."""
 
 
 @dataclass(frozen=True)
@@ -22,6 +33,8 @@ class Finished:
     entry: Entry
     trial: Trial
     results: Results
+    tried: list[Entry]
+    """The candidates of its sweep, itself among them."""
 
 
 @dataclass
@@ -33,15 +46,22 @@ class Comparison:
     runs: list[Finished]
     frame: pd.DataFrame
 
+    @property
+    def synthetic(self) -> bool:
+        return any(run.results.summary["synthetic"] for run in self.runs)
+
+    def _known(self, names: Iterable[str]) -> list[str]:
+        return [name for name in names if name in self.frame and self.frame[name].notna().any()]
+
     def cases(self) -> list[tuple[str, str, pd.DataFrame]]:
         """Return each case with the metric that it is judged by."""
         return [(case, rows["metric"].iloc[0], rows) for case, rows in self.frame.groupby("case", sort=False)]
 
     def _table(
         self, name: str, title: str, header: list[str], rows: list[list[str]], words: int = 2, note: str = ""
-    ) -> Table:
+    ) -> TextTable:
         skip = int(not self.frame["case"].any())
-        return Table(
+        return TextTable(
             f"{self.number}-{name}", title, ["Case", *header][skip:], [row[skip:] for row in rows], words - skip, note
         )
 
@@ -50,36 +70,49 @@ class Comparison:
             (case, method, own) for case, _, rows in self.cases() for method, own in rows.groupby("method", sort=False)
         ]
 
-    def headline_table(self) -> Table:
+    def headline_table(self) -> TextTable:
         rows, cases = [], self.cases()
+        if not self._known(metric for _, metric, _ in cases):
+            return self._means("headline", "Alarms", ["alarm_episodes"], "With no labels, no accuracy is claimed.")
+        beside = self._known(_BESIDE_THE_HEADLINE)
         for case, metric, runs in cases:
             first, *others = dict.fromkeys(runs["method"])
             differences = _against(runs, metric, first, others)
             for method, own in runs.groupby("method", sort=False):
                 found = differences.get(method)
                 judged = [mean_and_interval(found.by_seed), found.verdict] if found else ["", ""]
-                rows.append([case, method, str(len(own)), mean_and_interval(own[metric]), *judged])
-        label = " or ".join(dict.fromkeys(metrics.LABELS[metric] for _, metric, _ in cases))
-        note = "Means over seeds with 95% intervals. Differences are from the first method, paired by seed."
-        return self._table(
-            "headline", "Final scores", ["Method", "Seeds", label, "Difference", "Verdict"], rows, note=note
-        )
+                more = [mean_and_interval(own[name]) for name in beside]
+                rows.append([case, method, str(len(own)), mean_and_interval(own[metric]), *judged, *more])
+        label = " or ".join(dict.fromkeys(LABELS[metric] for _, metric, _ in cases))
+        header = ["Method", "Seeds", label, "Difference", "Verdict", *(LABELS[name] for name in beside)]
+        note = f"Means over seeds with 95% intervals. Differences in {label} are from the first method, paired by seed."
+        note += " False alarms are a share of the normal rows." * ("false_alarm_rate" in beside)
+        return self._table("headline", "Final scores", header, rows, note=note)
 
-    def metric_table(self) -> Table:
-        labels = {
-            name: label
-            for name, label in (
-                metrics.LABELS | {"unseen_roc_auc": "Unseen ROC AUC", "false_alarm_rate": "False alarms"}
-            ).items()
-            if name in self.frame and self.frame[name].notna().any()
-        }
+    def _means(self, name: str, title: str, measures: Iterable[str], note: str = "") -> TextTable:
+        known = self._known(measures)
         rows = [
-            [case, method, *(mean_and_interval(own[name]) for name in labels)]
-            for case, method, own in self._by_method()
+            [case, method, *(mean_and_interval(own[each]) for each in known)] for case, method, own in self._by_method()
         ]
-        return self._table("metrics", "Every metric", ["Method", *labels.values()], rows)
+        return self._table(name, title, ["Method", *(LABELS[each] for each in known)], rows, note=note)
 
-    def cost_table(self) -> Table:
+    def metric_table(self) -> TextTable:
+        return self._means("metrics", "Every metric", LABELS)
+
+    def sweep_table(self) -> TextTable:
+        chosen: dict[tuple[str, str, str, str], Counter[str]] = {}
+        for run in (run for run in self.runs if not run.trial.baseline):
+            for name, value in run.entry.swept:
+                tried = ", ".join(dict.fromkeys(str(dict(each.swept)[name]) for each in run.tried))
+                chosen.setdefault((run.entry.case, run.entry.method, name, tried), Counter())[str(value)] += 1
+        rows = [
+            [*key, ", ".join(f"{value} ({counted(seeds, 'seed')})" for value, seeds in values.most_common())]
+            for key, values in chosen.items()
+        ]
+        note = "Each seed chose on its own global test set, and never on the hold-out."
+        return self._table("sweeps", "What each sweep chose", ["Method", "Setting", "Tried", "Chosen"], rows, 5, note)
+
+    def cost_table(self) -> TextTable:
         goal, rows = self.experiment.target_score, []
         for case, method, own in self._by_method():
             row = [
@@ -87,7 +120,7 @@ class Comparison:
                 method,
                 f"{own['inputs'].mean():,.0f}",
                 *(number(own[name].mean()) for name in ("seconds_per_round", "seconds")),
-                number(own["bytes"].mean() / 1e6),
+                *(number(own[name].mean() / 1e6) for name in ("bytes", "bytes_up")),
             ]
             if goal is not None:
                 reached = own.dropna(subset="rounds_to_target")
@@ -97,12 +130,18 @@ class Comparison:
                     number(reached["seconds_to_target"].mean()),
                 ]
             rows.append(row)
-        header = ["Method", "Inputs", "Seconds a round", "Seconds", "MB sent"] + (
+        header = ["Method", "Inputs", "Seconds a round", "Seconds", "MB sent", "MB up"] + (
             [f"Seeds at {goal:g}", "Rounds to it", "Seconds to it"] if goal is not None else []
         )
-        return self._table("cost", "Cost", header, rows, note="A run has one core. Bytes are measured, both ways.")
+        return self._table(
+            "cost",
+            "Cost",
+            header,
+            rows,
+            note="A run has one core. Bytes are measured: both ways, and up to the server.",
+        )
 
-    def pair_table(self) -> Table:
+    def pair_table(self) -> TextTable:
         rows = []
         for case, metric, runs in self.cases():
             methods = list(dict.fromkeys(runs["method"]))
@@ -141,14 +180,18 @@ class StudyResult:
 
 def _measures(run: Finished, goal: float | None) -> dict[str, Any]:
     summary = run.results.summary
-    metric = summary["headline"]
+    metric, alarms = summary["headline"], alarms_of(summary)
+    optional = {
+        "unseen_roc_auc": summary.get("unseen", {}).get("roc_auc"),
+        "false_alarm_rate": alarms.get("false_alarm_rate"),
+        "incidents_caught": alarms["caught"] / alarms["incidents"] if alarms.get("incidents") else None,
+        "alarm_episodes": alarms.get("episodes"),
+        "epsilon_spent": (summary.get("privacy") or {}).get("epsilon"),
+    }
     row = {
         "metric": metric,
-        **{name: np.nan if value is None else value for name, value in summary["holdout"].items()},
-        "unseen_roc_auc": summary.get("unseen", {}).get("roc_auc") or np.nan,
+        **{name: np.nan if value is None else value for name, value in (summary["holdout"] | optional).items()},
         **{name: summary[name] for name in ("synthetic", "inputs", "seconds", "bytes", "bytes_up", "split")},
-        "false_alarm_rate": np.nan if (rate := (summary.get("alarms") or {}).get("false_alarm_rate")) is None else rate,
-        "epsilon_spent": (summary.get("privacy") or {}).get("epsilon") or np.nan,
         **dict.fromkeys(("seconds_per_round", "rounds_to_target", "seconds_to_target"), np.nan),
         "run": run.trial.key,
     }
@@ -171,36 +214,37 @@ def _setting(entry: Entry, name: str) -> Any:
     return entry.settings.get("set", {}).get(name[4:]) if name.startswith("set.") else entry.settings.get(name)
 
 
-def _chosen(planned: list[tuple[Entry, Trial | str]], folder: Path) -> list[tuple[Entry, Trial | str]]:
-    """Keep the candidate of each sweep that did best on the global test set.
+def _chosen(planned: list[Planned], folder: Path) -> list[tuple[Planned, list[Entry]]]:
+    """Return the candidate of each sweep that did best on the global test set, with all that were tried.
 
     Each seed chooses for itself, because one seed's global test set holds another's hold-out rows.
     """
 
-    def merit(candidate: tuple[Entry, Trial | str]) -> float:
+    def merit(candidate: Planned) -> float:
         if isinstance(trial := candidate[1], str):
             return -np.inf
-        summary = Results(folder / "runs" / trial.key).summary
-        name = "loss" if trial.config.unsupervised else summary["headline"]
-        return float(metrics.signed(name, summary["global_test"][name] or 0.0))
+        results = Results(folder / "runs" / trial.key)
+        name = "loss" if results.config.unsupervised else results.summary["headline"]
+        score = results.summary["global_test"][name]
+        return -np.finfo(float).max.item() if score is None else float(metrics.signed(name, score))
 
-    sweeps: dict[tuple[Any, ...], list[tuple[Entry, Trial | str]]] = {}
+    sweeps: dict[tuple[Any, ...], list[Planned]] = {}
     for entry, trial in planned:
         sweeps.setdefault((entry.experiment, entry.case, entry.method, entry.seed), []).append((entry, trial))
     chosen, first = [], dict[tuple[Any, ...], Any]()
     for (experiment, case, _, seed), candidates in sweeps.items():
         if candidates[0][0].baseline:  # it takes what the first method chose
-            chosen.append(next(each for each in candidates if each[0].swept == first[experiment, case, seed]))
+            best = next(each for each in candidates if each[0].swept == first[experiment, case, seed])
         else:
-            chosen.append(max(candidates, key=merit) if len(candidates) > 1 else candidates[0])
-            first.setdefault((experiment, case, seed), chosen[-1][0].swept)
+            best = max(candidates, key=merit) if len(candidates) > 1 else candidates[0]
+            first.setdefault((experiment, case, seed), best[0].swept)
+        chosen.append((best, [entry for entry, _ in candidates]))
     return chosen
 
 
-def analyse(study: Study, planned: list[tuple[Entry, Trial | str]], folder: Path) -> StudyResult:
-    """`planned` gives each entry its trial, or the cause of its failure."""
+def analyse(study: Study, planned: list[Planned], folder: Path) -> StudyResult:
     rows, finished, failures = [], [], {}
-    for entry, trial in _chosen(planned, folder):
+    for (entry, trial), tried in _chosen(planned, folder):
         experiment = study.experiments[entry.experiment]
         row = {"experiment": experiment.title, "case": entry.case, "method": entry.method, "seed": entry.seed}
         varied = {name: _setting(entry, name) for name in experiment.grid} | dict(entry.swept)
@@ -210,7 +254,7 @@ def analyse(study: Study, planned: list[tuple[Entry, Trial | str]], folder: Path
             )
             rows.append(row | varied | {"error": trial})
         else:
-            finished.append((len(rows), run := Finished(entry, trial, Results(folder / "runs" / trial.key))))
+            finished.append((len(rows), run := Finished(entry, trial, Results(folder / "runs" / trial.key), tried)))
             rows.append(row | varied | _measures(run, experiment.target_score) | {"error": None})
     frame, comparisons = pd.DataFrame(rows), []
     for index, experiment in enumerate(study.experiments):

@@ -1,0 +1,128 @@
+"""What a summary says of the data, the audit, privacy, cost and settings."""
+
+from collections.abc import Mapping
+from pathlib import PurePath
+from typing import Any
+
+from ..settings.config import DATA_FRAME, PATHS, Config
+from .scores import Summary, client_word
+from .tables import TextTable, counted, data_size, duration, listed, number
+
+_MOST_NAMED_COLUMNS = 24
+
+
+def data_name(config: Config, summary: Summary) -> str:
+    if summary.get("synthetic"):
+        return f"the synthetic {summary.get('task') or config.task} table"
+    named = isinstance(config.data, str) and config.data != DATA_FRAME and PurePath(config.data).name
+    return named or "a table"
+
+
+def method_name(config: Config) -> str:
+    return f"{config.detector} detector" if config.detector else config.strategy + ", autoencoder" * config.autoencoder
+
+
+def _rows_line(summary: Summary) -> str:
+    rows = summary.get("rows") or {}
+    if None in map(rows.get, ("total", "train", "global_test", "holdout")):
+        return ""
+    parts = f"Rows: {rows['total']:,}, of which {rows['train']:,} train"
+    if rows["train"] + rows["holdout"] > rows["total"]:
+        return f"{parts} the final model and {rows['global_test']:,} are its global test set. Each is held out in turn."
+    return f"{parts}, {rows['global_test']:,} are the global test set and {rows['holdout']:,} are held out."
+
+
+def _target_line(summary: Summary) -> str:
+    if not summary.get("target"):
+        return "No target: the model learns what is normal." * ("target" in summary)
+    line, classes = (
+        f"Target: {', '.join(filter(None, (summary['target'], summary.get('kind'))))}.",
+        summary.get("classes"),
+    )
+    if classes and "anomaly" in summary:
+        share = classes.get(summary["anomaly"], 0) / max(1, sum(classes.values()))
+        return f"{line} The anomaly is {summary['anomaly']!r}, {share:.1%} of the rows."
+    return f"{line} {counted(len(classes), 'class', 'classes')}." if classes else line
+
+
+def data_lines(summary: Summary) -> list[str]:
+    """Say what was read, and what became of every column."""
+    lines, left_out = [_rows_line(summary), _target_line(summary)], summary.get("left_out") or {}
+    if features := summary.get("features"):
+        inputs = f" ({counted(summary['inputs'], 'input')})" if summary.get("inputs") else ""
+        lines.append(f"Features: {listed(features, _MOST_NAMED_COLUMNS)}{inputs}.")
+    reasons = [
+        f"{listed([name for name, why in left_out.items() if why == reason], _MOST_NAMED_COLUMNS)} ({reason})"
+        for reason in dict.fromkeys(left_out.values())
+    ]
+    lines.append(f"Left out: {'; '.join(reasons)}." * bool(reasons))
+    return list(filter(None, [*lines, *(summary.get("notes") or ())]))
+
+
+def audit_line(summary: Summary) -> str:
+    audit = summary["audit"]
+    if audit.get("findings"):
+        return ""
+    if not summary.get("target"):
+        return "With no labels, the audit can only look for repeated rows. It found too few to matter."
+    return "The audit passed: it found no leak."
+
+
+def audit_table(summary: Summary) -> TextTable:
+    audit = summary["audit"]
+    neighbours, quick = audit.get("neighbours") or {}, audit.get("quick_scores") or {}
+    shares = {
+        "Test rows that also stand in training": audit.get("seen_share"),
+        "Rows with a twin of another label": audit.get("conflicting_share"),
+        "What neighbours give away, with this split": neighbours.get("split"),
+        "What neighbours would give away, with random rows": neighbours.get("random"),
+    }
+    rows = [[check, f"{share:.1%}"] for check, share in shares.items() if share is not None]
+    if summary.get("target"):
+        columns = {"alone predict the target": "giveaways"}
+        columns |= {"look like a second label": "second_labels"} if "anomaly" in summary else {}
+        rows += [
+            [f"Columns that {what}", listed(list(audit.get(key) or ()), _MOST_NAMED_COLUMNS) or "none"]
+            for what, key in columns.items()
+        ]
+    splits = {"random": "random split", "grouped": "equal rows kept together"}
+    name = "ROC AUC" if "classes" in summary else "R²"
+    rows += [[f"Quick model's {name}, {splits[split]}", number(score)] for split, score in quick.items()]
+    note = "Neighbours: how far copying the target of the nearest training row in time goes from chance to perfect."
+    return TextTable("audit", "Leak audit", ["Check", "Result"], rows, note=note * bool(neighbours))
+
+
+def privacy_lines(summary: Summary) -> list[str]:
+    spent, word = summary.get("privacy"), client_word(summary)
+    if not spent:
+        return [f"No privacy budget was accounted, so nothing bounds what a {word}'s updates reveal. See --epsilon."]
+    if spent.get("epsilon") is None:
+        return ["The updates were clipped, but their noise gives no finite ε, and so no guarantee."]
+    line = (
+        f"The global model has ε = {spent['epsilon']:.3g} at δ = {spent['delta']:g}, for each {word}'s training rows."
+    )
+    if noise := spent.get("noise_multiplier"):
+        line += f" The noise multiplier was {noise:.3g}."
+    return [line, f"What this page shows of single {word}s, and any model that one keeps, is outside that budget."]
+
+
+def cost_table(summary: Summary) -> TextTable:
+    updates = sum((summary.get("attendance") or {}).get("took part", ()))
+    up = summary.get("bytes_up")
+    figures = (
+        ("Rounds", summary.get("rounds"), "{:,}".format),
+        ("Optimiser steps", summary.get("steps") or None, "{:,}".format),
+        ("Time in the rounds", summary.get("seconds"), duration),
+        ("Sent both ways", summary.get("bytes"), data_size),
+        ("Sent to the clients", summary.get("bytes_down"), data_size),
+        ("Sent to the server", up, data_size),
+        ("Sent to the server, for each update used", up / updates if up and updates else None, data_size),
+    )
+    rows = [[label, written(value)] for label, value, written in figures if value is not None]
+    return TextTable("cost", "Cost", ["Measure", "Amount"], rows, note="Bytes are measured, for the federated rounds.")
+
+
+def settings_table(settings: Mapping[str, Any]) -> TextTable:
+    # A page is for showing to others, who have no use for the folders above a file.
+    rows = [[name, PurePath(value).name if name in PATHS else str(value)] for name, value in settings.items()]
+    return TextTable("settings", "Settings", ["Setting", "Value"], rows, 2)

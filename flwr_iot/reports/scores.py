@@ -1,0 +1,129 @@
+"""What a run's summary says of its result, in the words and tables that the terminal and the page share."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from ..run.splitting import SHUFFLED
+from ..tasks.metrics import LABELS, signed
+from .tables import TextTable, counted, duration, number
+
+Summary = Mapping[str, Any]
+"""A deployment's lacks all that needs the devices' rows, so any key but `headline` may be missing."""
+
+_FEW_SEEN = 0.05
+
+
+class Verdict(NamedTuple):
+    text: str
+    detail: str
+    name: str
+    """The summary's word for it, if it has one."""
+
+
+def client_word(summary: Summary) -> str:
+    """Clients that are only numbered were made by a partition, and are no devices."""
+    return "client" if all(name == str(at) for at, name in enumerate(summary.get("client_names", ()))) else "device"
+
+
+def has_scores(summary: Summary) -> bool:
+    return any(value is not None for value in (summary.get("holdout") or {}).values())
+
+
+def alarms_of(summary: Summary) -> Mapping[str, Any]:
+    """Among shuffled test rows there are no incidents and no episodes, only single rows."""
+    alarms = summary.get("alarms") or {}
+    return {"false_alarm_rate": alarms.get("false_alarm_rate")} if summary.get("split") in SHUFFLED else alarms
+
+
+def verdict_of(summary: Summary) -> Verdict:
+    if text := summary.get("verdict_text"):
+        return Verdict(text, summary.get("verdict_devices") or "", summary.get("verdict") or "")
+    name, baseline = summary["headline"], summary.get("baseline") or {}
+    if not has_scores(summary):
+        return Verdict("No test row has a label, so this run claims no accuracy.", "", "")
+    if summary.get("alarms") and summary["holdout"].get("recall") is None:
+        return Verdict("The test rows hold no anomaly, so they show only how often the alarms are false.", "", "")
+    text = f"The model has {LABELS[name]} {number(summary['holdout'].get(name))} on the test rows"
+    if baseline.get(name) is not None:
+        text += f", where the trivial baseline has {number(baseline[name])}"
+    alone = not summary.get("comparison") and len(summary.get("client_names", ())) > 1
+    return Verdict(f"{text}.", "It was not compared with training alone." * alone, "")
+
+
+def _test_rows(summary: Summary) -> int:
+    rows = summary.get("rows") or {}
+    return int(rows.get("holdout") or rows.get("global_test") or 0)
+
+
+def many_were_seen(summary: Summary) -> bool:
+    """Tell whether so many test rows also stand in training that the others deserve scores of their own."""
+    unseen = (summary.get("unseen") or {}).get("rows")
+    return unseen is not None and bool(unseen < (1 - _FEW_SEEN) * _test_rows(summary))
+
+
+def about_test_rows(summary: Summary) -> str:
+    amount = ""
+    if total := _test_rows(summary):
+        anomalous = (summary.get("per_class") or {}).get(summary.get("anomaly"), {}).get("rows")
+        amount = f"{counted(total, 'row')} tested the model" + (
+            f", {anomalous:,} of them anomalous." if anomalous else "."
+        )
+    return f"{summary.get('split_explanation') or ''} {amount}".strip()
+
+
+def comparison_table(summary: Summary) -> TextTable | None:
+    """Set the model beside training alone, pooling and the trivial baseline, as far as the run has those."""
+    if not has_scores(summary):
+        return None
+    compared, baseline, unseen = (summary.get(key) or {} for key in ("comparison", "baseline", "unseen"))
+    rows = {"Federated" if len(summary.get("client_names", ())) != 1 else "One client": summary["holdout"]}
+    notes = ["With no hold-out, these are the global test set's scores."] * bool(summary.get("selected_on"))
+    if many_were_seen(summary):
+        rows[f"  on {counted(unseen['rows'], 'unseen row')}"] = unseen
+        notes.append("Unseen rows are those whose features stand in no training row.")
+    if compared:
+        rows |= {f"Each {client_word(summary)} alone": compared.get("alone"), "All rows pooled": compared.get("pooled")}
+        notes.append("Pooling needs every reading in one place.")
+        if summary.get("split") in ("client", "given"):
+            notes.append("Alone, a device that is new borrows another's model.")
+    rows = {label: row for label, row in (rows | {f"Baseline: {baseline.get('name')}": baseline}).items() if row}
+    headline = summary["headline"]
+    names = sorted((name for name in LABELS if name in summary["holdout"]), key=lambda name: name != headline)
+    lengths = [row.get(headline) or 0.0 for row in rows.values()]
+    return TextTable(
+        "scores",
+        "Scores" + " on SYNTHETIC data" * bool(summary.get("synthetic")),
+        ["Model", *(LABELS[name] for name in names)],
+        [[label, *(number(row.get(name)) for name in names)] for label, row in rows.items()],
+        note=" ".join([f"A {'lower' if signed(headline, 1) < 0 else 'higher'} {LABELS[headline]} is better.", *notes]),
+        bars=[length / (max(lengths) or 1) for length in lengths],
+    )
+
+
+def class_table(summary: Summary) -> TextTable | None:
+    if not summary.get("per_class") or "anomaly" in summary:
+        return None
+    names = ("precision", "recall", "f1")
+    rows = [
+        [label, *(number(scores[name]) for name in names), f"{scores['rows']:,}"]
+        for label, scores in summary["per_class"].items()
+    ]
+    header = ["Class", *(LABELS[name] for name in names), "Rows"]
+    return TextTable("classes", "Scores by class", header, rows, note="The final scores are their macro means.")
+
+
+def alarm_line(summary: Summary, opening: str = "Alarms") -> str:
+    alarms, parts = alarms_of(summary), []
+    if alarms.get("incidents"):
+        seconds, rows = alarms.get("median_delay_seconds"), alarms.get("median_delay_rows")
+        delay = duration(seconds) if seconds is not None else "" if rows is None else counted(round(rows), "row")
+        caught = f"{alarms.get('caught', 0):,} of {counted(alarms['incidents'], 'incident')} caught"
+        parts.append(caught + f", with a median delay of {delay}" * bool(delay))
+    false = alarms.get("false_alarms")
+    if (count := alarms.get("episodes") if false is None else false) is not None:
+        days = alarms.get("device_days")
+        daily = f", or {round(count / days, 2):,.4g} for each device-day" if days and count else ""
+        parts.append(counted(count, "episode" if false is None else "false episode") + daily)
+    if (rate := alarms.get("false_alarm_rate")) is not None:
+        parts.append(f"{rate:.1%} of the normal rows alarm")
+    return f"{opening}: {'; '.join(parts)}." if parts else ""
