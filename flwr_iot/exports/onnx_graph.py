@@ -1,194 +1,118 @@
-"""Writes a run's encoding, network and threshold as one ONNX graph over the raw columns."""
+"""Writes a model's encoding, history, network and threshold as one ONNX graph over the raw columns."""
 
-import io
-import re
-import warnings
-from collections.abc import Iterable
-from pathlib import Path
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import onnx
-from onnx import TensorProto, helper, numpy_helper
 
-from .datasets.encode import FURTHEST_DEVIATIONS, Bins, Categories, Standard
-from .datasets.reading.cells import BOOLEANS, MISSING_WORDS
-from .errors import SettingsError
-from .folder import refuse_unwritable, write_files
-from .model import Model
-from .strategies.fusion import HIGH, LOW, REACH, ROWS, local_models
+from ..algorithms.fusion import HIGH, LOW, REACH, ROWS, local_models
+from ..errors import require
+from ..model.model import Model
+from .onnx_encoding import encode
+from .onnx_history import debounced, running_means, windows
+from .onnx_module import users_module
+from .onnx_nodes import DOUBLE, FLOAT, INTEGER, IR_VERSION, STRING, Graph, State
+from .sources import debounce_of, target_units
 
-OPSET, IR_VERSION = 20, 9  # the first with RegexFullMatch
-
-
-class _Graph:
-    def __init__(self) -> None:
-        self.nodes: list[Any] = []
-        self.constants: list[Any] = []
-        self.inputs: list[Any] = []
-
-    def __call__(self, operator: str, *operands: Any, **attributes: Any) -> str:
-        """Add a node. An operand is the name of a value, or a constant; a Python float is a double."""
-        names = [operand if isinstance(operand, str) else self._constant(operand) for operand in operands]
-        self.nodes.append(helper.make_node(operator, names, [f"/{operator}{len(self.nodes)}"], **attributes))
-        return str(self.nodes[-1].output[0])
-
-    def _constant(self, value: Any) -> str:
-        self.constants.append(numpy_helper.from_array(np.asarray(value), f"/constant{len(self.constants)}"))
-        return str(self.constants[-1].name)
-
-    def column(self, name: str, kind: int) -> str:
-        self.inputs.append(helper.make_tensor_value_info(name, kind, ["rows"]))
-        return self("Unsqueeze", name, [1])
-
-    def double(self, value: str) -> str:
-        return self("Cast", value, to=TensorProto.DOUBLE)
-
-    def single(self, value: str) -> str:
-        return self("Cast", value, to=TensorProto.FLOAT)
-
-    def is_any(self, cells: str, words: Iterable[str]) -> str:
-        """Match words in any letter case and spacing, as the reader does."""
-        options = (r"[\s\p{Z}]+".join(map(re.escape, word.split())) for word in sorted(words))
-        return self("RegexFullMatch", cells, pattern=rf"(?i)[\s\p{{Z}}]*(?:{'|'.join(options)})[\s\p{{Z}}]*")
+_PRODUCER = "flwr-iot"
+_MOST_BYTES = 2_000_000_000  # protobuf holds no more than 2 GiB
 
 
-def _number(graph: _Graph, name: str, worded: bool) -> str:
-    if not worded:
-        value = graph.column(name, TensorProto.DOUBLE)
-        return graph("Where", graph("IsInf", value), np.nan, value)
-    cells = graph.column(name, TensorProto.STRING)
-    false, true = (
-        graph.is_any(cells, [digit, f"{digit}.0", *(word for word, value in BOOLEANS.items() if value == digit)])
-        for digit in "01"
-    )
-    return graph("Where", true, 1.0, graph("Where", false, 0.0, np.nan))
+def render(model: Model) -> tuple[bytes, list[str]]:
+    blueprint, history = model.blueprint, model.blueprint.history
+    size = sum(array.nbytes for array in model.weights.values())
+    require(size < _MOST_BYTES, f"The weights take {size:,} bytes, which is more than an ONNX file can hold.")
+    graph = Graph([column.name for column in blueprint.table.columns])
+    state, encoded = State(graph), encode(graph, blueprint)
+    past = running_means(graph, state, history, encoded.deviations) if history and not blueprint.module else []
+    x = graph("Concat", *encoded.inputs, *past, axis=1)
+    if history and blueprint.module:
+        x = windows(graph, state, x, history.window, blueprint.encoder.width)
+    x = graph.cast(x, FLOAT)
+    _HEADS[blueprint.task.head](_Head(graph, state, model, x, _network(graph, model, x, encoded.numbers)))
+    state.declare()
+    whole = graph.model(_PRODUCER)
+    facts = {"threshold": model.threshold} if blueprint.task.raises_alarms else {}
+    facts |= {"pause": history.pause} if history else {}
+    onnx.helper.set_model_props(whole, {name: str(value) for name, value in facts.items()})
+    return whole.SerializeToString(), []
 
 
-def _encode_number(graph: _Graph, feature: Standard | Bins, value: str) -> list[str]:
-    missing = graph("IsNaN", value)
-    if isinstance(feature, Bins):
-        place = graph("Floor", graph("Clip", graph("Div", value, float(feature.size)), 0.0, feature.width - 1.0))
-        return [
-            graph.double(graph("Equal", graph("Where", missing, -1.0, place), np.arange(feature.width, dtype=float)))
-        ]
-    value = graph("Where", missing, feature.mean, value)
-    inputs = [
-        graph(
-            "Clip",
-            graph("Div", graph("Sub", value, feature.mean), feature.scale),
-            -FURTHEST_DEVIATIONS,
-            FURTHEST_DEVIATIONS,
-        )
-    ]
-    if knots := feature.knots:
-        passed = graph("Clip", graph("Div", graph("Sub", value, knots[:-1]), np.diff(knots)), 0.0, 1.0)
-        distance = graph("Abs", graph("Sub", graph("ReduceSum", passed, [1]), np.arange(len(knots), dtype=float)))
-        inputs.append(graph("Max", graph("Sub", 1.0, distance), 0.0))
-    return [*inputs, graph.double(missing)] if feature.flags_missing else inputs
+def footnote(text: str) -> bytes:
+    """Protobuf reads two messages, one after the other, as one."""
+    return bytes(onnx.ModelProto(doc_string=text).SerializeToString())
 
 
-def _dense_layers(graph: _Graph, arrays: list[Any], x: str) -> str:
-    for layer in range(0, len(arrays), 2):
-        x = graph("Gemm", graph("Relu", x) if layer else x, *arrays[layer : layer + 2], transB=1)
-    return x
+def names_us_as_producer(content: bytes) -> bool:
+    return content.startswith(onnx.ModelProto(ir_version=IR_VERSION, producer_name=_PRODUCER).SerializeToString())
 
 
-def _users_module(graph: _Graph, model: Model, arrays: list[Any], x: str) -> str:
-    import torch
-
-    module = model.blueprint.build_module().eval()
-    file: Any = io.BytesIO()
-    module.load_state_dict(dict(zip(module.state_dict(), map(torch.tensor, arrays), strict=True)))
-    example = (torch.zeros(2, model.blueprint.widths[0]),)
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            torch.onnx.export(
-                module, example, file, input_names=["x"], dynamic_axes={"x": [0]}, opset_version=OPSET, dynamo=False
-            )
-    except Exception as error:  # the user's code
-        raise SettingsError(f"torch cannot export {model.blueprint.module}: {str(error).splitlines()[0]}") from None
-    inner = onnx.compose.add_prefix(onnx.load_from_string(file.getvalue()), f"/module{len(graph.nodes)}/").graph
-    graph.nodes += [helper.make_node("Identity", [x], [inner.input[0].name]), *inner.node]
-    graph.constants += inner.initializer
-    return graph("Reshape", inner.output[0].name, [-1, model.blueprint.widths[-1]])
-
-
-def _network(graph: _Graph, model: Model, x: str, numbers: dict[int, str]) -> str:
+def _network(graph: Graph, model: Model, x: str, numbers: dict[int, str]) -> str:
     def run(arrays: list[Any]) -> str:
-        return _users_module(graph, model, arrays, x) if model.blueprint.module else _dense_layers(graph, arrays, x)
+        if model.blueprint.module:
+            return users_module(graph, model.blueprint, arrays, x)
+        value = x
+        for layer in range(0, len(arrays), 2):
+            value = graph("Gemm", graph("Relu", value) if layer else value, *arrays[layer : layer + 2], transB=1)
+        return value
 
     weights = model.weights
     if not (models := local_models(weights)):
         return run(list(weights.values()))
-    logits = graph(
-        "Add", graph.double(graph("Mul", graph("Slice", x, [0], [1], [1]), np.float32(0))), np.log(weights[ROWS])
-    )
-    for index, value in numbers.items():
-        outside = graph(
-            "Max", graph("Sub", weights[LOW][:, index], value), graph("Sub", value, weights[HIGH][:, index]), 0.0
-        )
-        outside = graph("Div", graph("Where", graph("IsNaN", value), 0.0, outside), weights[REACH][index])
+    logits = graph("Expand", np.log(weights[ROWS]), graph("Concat", graph("Shape", x, end=1), [1], axis=0))
+    for place, value in numbers.items():
+        below, above = graph("Sub", weights[LOW][:, place], value), graph("Sub", value, weights[HIGH][:, place])
+        outside = graph("Where", graph("IsNaN", value), 0.0, graph("Max", below, above, 0.0))
+        outside = graph("Div", outside, weights[REACH][place])
         logits = graph("Sub", logits, graph("Mul", outside, outside))
-    shares = graph.single(graph("Softmax", logits, axis=1))
-    return graph(
-        "Sum",
-        *(graph("Mul", graph("Gather", shares, [index], axis=1), run(arrays)) for index, arrays in enumerate(models)),
-    )
+    shares = graph.cast(graph("Softmax", logits, axis=1), FLOAT)
+    parts = (graph("Mul", graph("Gather", shares, [index], axis=1), run(arrays)) for index, arrays in enumerate(models))
+    return graph("Sum", *parts)
 
 
-def _decisions(graph: _Graph, model: Model, x: str, outputs: str) -> dict[str, tuple[str, int]]:
-    blueprint, labels = model.blueprint, np.array(model.blueprint.target.classes, object)
-    if blueprint.target.kind == "multiclass":
-        chosen, score = (
-            graph("ArgMax", outputs, axis=1, keepdims=0),
-            graph("ReduceMax", graph("Softmax", outputs, axis=1), [1], keepdims=0),
-        )
-    elif blueprint.autoencoder:
-        errors = graph("Sub", outputs, x)
-        score = graph("ReduceMean", graph("Mul", errors, errors), [1], keepdims=0)
-    else:
-        score = graph("Squeeze", outputs, [1])
-    if blueprint.target.kind == "regression":
-        return {
-            "prediction": (
-                graph("Add", graph("Mul", graph.double(score), blueprint.spread), blueprint.centre),
-                TensorProto.DOUBLE,
-            )
-        }
-    if blueprint.target.kind == "binary":
-        chosen = graph("Cast", graph("Greater", score, np.float32(model.threshold)), to=TensorProto.INT64)
-    return {"prediction": (graph("Gather", labels, chosen), TensorProto.STRING), "score": (score, TensorProto.FLOAT)}
+@dataclass(frozen=True)
+class _Head:
+    """The ways from the network's `outputs` to the graph's."""
+
+    graph: Graph
+    state: State
+    model: Model
+    x: str
+    outputs: str
+
+    def logit(self) -> None:
+        self._alarm(self.graph("Squeeze", self.outputs, [1]))
+
+    def reconstruction(self) -> None:
+        self._alarm(self._mean_square(self.graph("Sub", self.outputs, self.x)))
+
+    def distance(self) -> None:
+        self._alarm(self._mean_square(self.outputs))
+
+    def softmax(self) -> None:
+        chance = self.graph("ReduceMax", self.graph("Softmax", self.outputs, axis=1), [1], keepdims=0)
+        self._label(self.graph("ArgMax", self.outputs, axis=1, keepdims=0), chance)
+
+    def value(self) -> None:
+        graph, units = self.graph, target_units(self.model.blueprint)
+        learnt = graph.cast(graph("Squeeze", self.outputs, [1]))
+        graph.output("prediction", graph("Add", graph("Mul", learnt, units.spread), units.centre), DOUBLE)
+
+    def _mean_square(self, errors: str) -> str:
+        return self.graph("ReduceMean", self.graph("Mul", errors, errors), [1], keepdims=0)
+
+    def _alarm(self, score: str) -> None:
+        above = self.graph("Greater", score, np.float32(self.model.threshold))
+        self._label(self.graph.cast(debounced(self.graph, self.state, above, debounce_of(self.model)), INTEGER), score)
+
+    def _label(self, chosen: str, score: str) -> None:
+        labels = np.array(self.model.blueprint.labels, object)
+        self.graph.output("prediction", self.graph("Gather", labels, chosen), STRING)
+        self.graph.output("score", score, FLOAT)
 
 
-def to_onnx(model: Model) -> onnx.ModelProto:
-    graph, encoded, numbers = _Graph(), [], {}
-    for index, feature in enumerate(model.blueprint.encoder.features):
-        if isinstance(feature, Categories):
-            cells = graph.column(feature.name, TensorProto.STRING)
-            encoded += [
-                graph.double(graph.is_any(cells, [level] if level else MISSING_WORDS)) for level in feature.levels
-            ]
-        else:
-            numbers[index] = _number(graph, feature.name, feature.name in model.blueprint.worded)
-            encoded += _encode_number(graph, feature, numbers[index])
-    x, outputs = graph.single(graph("Concat", *encoded, axis=1)), []
-    for name, (value, kind) in _decisions(graph, model, x, _network(graph, model, x, numbers)).items():
-        while name in (each.name for each in graph.inputs):
-            name += "_"
-        graph.nodes.append(helper.make_node("Identity", [value], [name]))
-        outputs.append(helper.make_tensor_value_info(name, kind, ["rows"]))
-    whole = helper.make_graph(graph.nodes, "flwr-iot", graph.inputs, outputs, graph.constants)
-    return helper.make_model(
-        whole, opset_imports=[helper.make_opsetid("", OPSET)], ir_version=IR_VERSION, producer_name="flwr-iot"
-    )
-
-
-def export(run: str | Path, out: str | Path | None = None) -> Path:
-    """Write the run's model to `out`, by default `model.onnx` in its folder, and return that path."""
-    model, path = Model.load(run), Path(run, "model.onnx") if out is None else Path(out)
-    if path.is_dir() or (path.exists() and path.suffix != ".onnx"):
-        raise SettingsError(f"{path} exists and is not an ONNX file. Name another --out.")
-    refuse_unwritable(path)
-    write_files(path.parent, {path.name: to_onnx(model).SerializeToString()})
-    return path
+_HEADS: dict[str, Callable[[_Head], None]] = {
+    each.__name__: each for each in (_Head.logit, _Head.reconstruction, _Head.distance, _Head.softmax, _Head.value)
+}

@@ -1,0 +1,86 @@
+"""Collects the nodes of an ONNX graph, so that they read like a calculation."""
+
+from collections.abc import Collection, Sequence
+from math import prod
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper, numpy_helper
+
+OPSET, IR_VERSION = 20, 9  # the first with RegexFullMatch
+DOUBLE, FLOAT, INTEGER, STRING = TensorProto.DOUBLE, TensorProto.FLOAT, TensorProto.INT64, TensorProto.STRING
+END = np.iinfo(np.int64).max
+
+
+class Graph:
+    def __init__(self, features: Collection[str]) -> None:
+        self.nodes: list[Any] = []
+        self.constants: list[Any] = []
+        self.inputs: list[Any] = []
+        self.outputs: list[Any] = []
+        self._features, self._prefix, self._names = features, "/", 0
+        while any(name.startswith(self._prefix) for name in features):
+            self._prefix += "/"
+
+    def __call__(self, operator: str, *operands: Any, **attributes: Any) -> str:
+        """Add a node. An operand is the name of a value, or a constant; a Python float is a double."""
+        names = [operand if isinstance(operand, str) else self.constant(operand) for operand in operands]
+        self.nodes.append(helper.make_node(operator, names, [result := self.new_name(operator)], **attributes))
+        return result
+
+    def new_name(self, stem: str) -> str:
+        self._names += 1
+        return f"{self._prefix}{stem}{self._names}"
+
+    def public_name(self, name: str) -> str:
+        """A feature keeps its own name, so ours gives way."""
+        while name in self._features:
+            name += "_"
+        return name
+
+    def constant(self, value: Any, name: str | None = None) -> str:
+        self.constants.append(numpy_helper.from_array(np.asarray(value), name or self.new_name("constant")))
+        return str(self.constants[-1].name)
+
+    def input(self, name: str, kind: int, length: int | str = "rows") -> str:
+        self.inputs.append(helper.make_tensor_value_info(name, kind, [length]))
+        return name
+
+    def output(self, name: str, value: str, kind: int, length: int | str = "rows") -> None:
+        self.nodes.append(helper.make_node("Identity", [value], [self.public_name(name)]))
+        self.outputs.append(helper.make_tensor_value_info(self.public_name(name), kind, [length]))
+
+    def cast(self, value: str, kind: int = DOUBLE) -> str:
+        return self("Cast", value, to=kind)
+
+    def cut(self, value: str, start: int, end: int = END, axis: int = 0) -> str:
+        return self("Slice", value, [start], [end], [axis])
+
+    def model(self, producer: str) -> onnx.ModelProto:
+        graph = helper.make_graph(self.nodes, producer, self.inputs, self.outputs, self.constants)
+        opsets = [helper.make_opsetid("", OPSET)]
+        return helper.make_model(graph, opset_imports=opsets, ir_version=IR_VERSION, producer_name=producer)
+
+
+class State:
+    """All that a device carries from call to call, as one vector that is zero when fresh."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._graph, self._name, self._size = graph, graph.public_name("state"), 0
+        self._kept: list[str] = []
+
+    def take(self, shape: Sequence[int]) -> str:
+        """Return one more part of the state. Each `take` needs a `keep`, in the same order."""
+        start, self._size = self._size, self._size + prod(shape)
+        return self._graph("Reshape", self._graph.cut(self._name, start, self._size), shape)
+
+    def keep(self, value: str) -> None:
+        self._kept.append(self._graph("Reshape", value, [-1]))
+
+    def declare(self) -> None:
+        """An input that also has a constant is optional."""
+        graph = self._graph
+        if self._kept:
+            graph.constant(np.zeros(self._size), graph.input(self._name, DOUBLE, self._size))
+            graph.output("next_state", graph("Concat", *self._kept, axis=0), DOUBLE, self._size)
