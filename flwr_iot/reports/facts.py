@@ -34,7 +34,7 @@ def _rows_line(summary: Summary) -> str:
 
 def _target_line(summary: Summary) -> str:
     if not summary.get("target"):
-        return "No target: the model learns what is normal." * ("target" in summary)
+        return "Target: none, so a model can learn only what is normal." * ("target" in summary)
     line, classes = (
         f"Target: {', '.join(filter(None, (summary['target'], summary.get('kind'))))}.",
         summary.get("classes"),

@@ -53,7 +53,7 @@ def lay_out(figure: Any, grid: list[Any], across: int, legend_title: str) -> Non
     figure.set_size_inches(width / 72, height / 72)
     beside = [_widest(_tick_labels(axes.yaxis)) + _GAP for axes in grid]
     below = [_below(axes) + _GAP for axes in grid]
-    top = (_LINE + _GAP) * any(axes.get_title() for axes in grid)
+    top = _LINE + _GAP if any(axes.get_title() for axes in grid) else _GAP * (down > 1)
     cell_width, cell_height = width / across, (height - legend - _LINE) / down
     for index, axes in enumerate(grid):
         row, column = divmod(index, across)
