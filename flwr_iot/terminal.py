@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import accumulate
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
     from .studies.analysis import StudyResult
 
 _MOST_ROWS, _MOST_CLASSES = 40, 12
-_LONGEST_FIGURE = 20
+_LONGEST_FIGURE, _COLUMN_GAP = 20, 3
 _SECONDS_A_LINE = 10
 
 # Markup is off, and control characters are dropped, so that a column's name is printed as it is.
@@ -118,6 +119,13 @@ def study_bar() -> Iterator[Callable[[int, int, int], None]]:
         yield lambda done, total, failed: update("Run", done, total, f"{failed} failed" if failed else "")
 
 
+def _narrowed(table: TextTable) -> TextTable:
+    """Leave out the last columns, rather than wrap the rows of a narrow terminal."""
+    ends = accumulate(max(map(len, column)) + _COLUMN_GAP for column in zip(table.header, *table.rows, strict=True))
+    kept = max(2, sum(end - _COLUMN_GAP <= console.width for end in ends))
+    return replace(table, header=table.header[:kept], rows=[row[:kept] for row in table.rows])
+
+
 def _warn(findings: Iterable[str]) -> None:
     _say((f"! {finding}" for finding in findings), "yellow")
 
@@ -130,7 +138,8 @@ def show_results(results: "Results") -> None:
     console.print()
     _say([scores.about_test_rows(summary)])
     _warn(summary.get("findings") or ())
-    _show(scores.comparison_table(summary))
+    if comparison := scores.comparison_table(summary):
+        _show(_narrowed(comparison))
     console.print()
     _say([scores.alarm_line(summary)])
     _say([verdict.text], "bold")

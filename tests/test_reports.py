@@ -20,6 +20,7 @@ from flwr_iot.datasets.synthetic_fleet import fleet
 from flwr_iot.engines.pool import LocalPool
 from flwr_iot.reports.devices import Devices
 from flwr_iot.reports.run import run_report
+from flwr_iot.reports.scores import verdict_of
 from flwr_iot.reports.tables import MOST_ROWS_SHOWN, TextTable
 from flwr_iot.reports.timelines import MOST_TIMELINES, spans, trace
 from flwr_iot.studies import runner, trials
@@ -130,6 +131,12 @@ class TestAFleet:
         assert "\u202e" not in text
         assert len(text.splitlines()) < 25
 
+    def test_a_narrow_terminal_loses_columns_and_wraps_no_row(self, pumps, monkeypatch):
+        monkeypatch.setattr(terminal.console, "width", 60)
+        text = printed(terminal.show_results, pumps)
+        assert "Baseline: always anomalous" in text
+        assert "Average precision" not in text
+
     @pytest.mark.parametrize("kept", [(), ("holdout", "per_client", "alarms", "synthetic")])
     def test_a_summary_alone_makes_a_report(self, browser, pumps, tmp_path, kept):
         summary = {name: pumps.summary[name] for name in ("headline", *kept)}
@@ -139,6 +146,12 @@ class TestAFleet:
         page = Opened(browser, tmp_path)
         assert ("Devices" in page.sections) == ("incidents caught" in page.text) == bool(kept)
         assert not {"Timelines", "Leak audit"} & set(page.sections)
+
+
+def test_a_verdict_is_qualified_by_the_audits_findings():
+    summary = {"headline": "f1", "holdout": {"f1": 0.9}, "audit": {"findings": []}}
+    assert "doubt" not in verdict_of(summary).detail
+    assert "doubt" in verdict_of(summary | {"audit": {"findings": ["A leak."]}}).detail
 
 
 def test_losers_come_first_as_the_verdict_counts_them():
@@ -179,6 +192,7 @@ def test_random_rows_have_no_timelines_and_no_incidents(browser, tmp_path):
     assert {"learning-curve", "precision-recall", "confusion", "client-scores", "winners", "attendance"} <= page.figures
     assert all(words in page.text for words in (SCRIPT, FORMULA, MATH, IMAGE, "Leak audit", "Settings"))
     assert not page.timelines
+    assert "not compared" in page.verdict
     assert not re.search("incident|episode", page.text)
 
 

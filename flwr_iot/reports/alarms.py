@@ -12,6 +12,8 @@ from ..run.summary import Assessment
 from ..tasks.alarms import episodes
 from .tables import MOST_ROWS_SHOWN, TextTable, duration
 
+# About two seconds. Each model is run for each feature, on rows that take longer to encode the more features they have.
+_CAUSES_BUDGET = 15_000
 _LAST_DATE = 253_402_300_800  # the year 10000
 
 
@@ -47,7 +49,8 @@ class Episodes:
         names = [setup.clients[client].name for client in answers.client[peaks]]
         models = [name if name in model.personal else "" for name in names]
         drivers = np.full((len(peaks), MOST_NAMED), -1)
-        for name in dict.fromkeys(models):
+        features = len(model.blueprint.encoder.features)
+        for name in list(dict.fromkeys(models))[: max(1, _CAUSES_BUDGET // (features * (features + 20)))]:
             own = [place for place, each in enumerate(models) if each == name]
             drivers[own] = causes(model, setup.inputs, answers.rows[peaks[own]], name)
         return cls(assessment, starts, ends, drivers)
@@ -57,8 +60,8 @@ class Episodes:
 
     def drivers_between(self, first: int, last: int) -> list[int]:
         """Return the features that were named first in the episodes there, the longest episode's first."""
-        starts = self.starts[: len(self.drivers)]
-        return list(dict.fromkeys(self.drivers[(first <= starts) & (starts < last), 0].tolist()))
+        starts, named = self.starts[: len(self.drivers)], self.drivers[:, 0]
+        return list(dict.fromkeys(named[(first <= starts) & (starts < last) & (named >= 0)].tolist()))
 
     def table(self) -> TextTable:
         answers, setup = self.assessment.answers, self.assessment.setup
@@ -80,6 +83,6 @@ class Episodes:
             columns["Length"] = list(map(duration, (last - data.moments[rows]).tolist()))
         note = "The longest come first. The sensors named are those whose change alone would do most to clear the alarm"
         note += ", by the final model, which is not that of the device's turn." if setup.division.folds else "."
-        if len(rows) > len(self.drivers):
-            note += f" They are named for the {len(self.drivers)} longest; predict names them for every alarm."
+        if (named := np.count_nonzero(self.drivers[:, 0] >= 0)) < len(rows):
+            note += f" They are named for {named} of the episodes here, and by predict for every alarm."
         return TextTable.of("alarms", "Episodes of alarms", columns, words, note)

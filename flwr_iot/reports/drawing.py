@@ -103,7 +103,9 @@ class Gallery:
             figure = Figure((_WIDE if count > 1 else _NARROW, 0.4 + height * down), dpi=130)
             grid = [figure.add_axes((0, 0, 1 / across, 1 / down)) for _ in range(count)]
             for axes in grid:
-                axes.locator_params(nbins=5 if across < 4 else 4, min_n_ticks=3)  # ticks are most of what a figure costs
+                axes.locator_params(
+                    nbins=5 if across < 4 else 4, min_n_ticks=3
+                )  # ticks are most of what a figure costs
             yield grid
             lay_out(figure, grid, across, legend_title)
             if self.synthetic:

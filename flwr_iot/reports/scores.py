@@ -36,6 +36,13 @@ def alarms_of(summary: Summary) -> Mapping[str, Any]:
 
 
 def verdict_of(summary: Summary) -> Verdict:
+    verdict = _plain_verdict(summary)
+    doubted = has_scores(summary) and (summary.get("audit") or {}).get("findings")
+    doubt = "The audit found reason to doubt these scores: read its warnings."
+    return verdict._replace(detail=f"{verdict.detail} {doubt}".strip()) if doubted else verdict
+
+
+def _plain_verdict(summary: Summary) -> Verdict:
     if text := summary.get("verdict_text"):
         return Verdict(text, summary.get("verdict_devices") or "", summary.get("verdict") or "")
     name, baseline = summary["headline"], summary.get("baseline") or {}

@@ -1,6 +1,6 @@
 """A timeline for each device, as paths for the page's template to draw. There are too many for matplotlib."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -94,9 +94,13 @@ def _written_extent(low: float, high: float) -> str:
     return " to ".join(dict.fromkeys(f"{end:,.{digits}g}".replace("e+0", "e") for end in (low, high)))
 
 
-def _lane(label: str, lines: dict[str, NDArray[Any]], tall: bool = False, with_extent: bool = True) -> Lane:
+def _lane(label: str, lines: dict[str, NDArray[Any]], words: Sequence[Any], tall: bool = False) -> Lane:
+    """With `words`, the values are places among those."""
     low, high = _extent(*lines.values())
-    extent = _written_extent(low, high) if with_extent else ""
+    if len(words) and low <= high:
+        extent = " to ".join(dict.fromkeys(str(words[int(end)]) for end in (low, high)))
+    else:
+        extent = _written_extent(low, high)
     return Lane(label, extent, {style: trace(values, low, high) for style, values in lines.items()}, tall)
 
 
@@ -131,7 +135,7 @@ class _Drafter:
             column = self.columns[features[place].name].array[rows]
             worded = column.dtype == "category"
             series = np.where(column.codes < 0, np.nan, column.codes) if worded else np.asarray(column, float)
-            lanes.append(_lane(features[place].name, {"reading": series}, with_extent=not worded))
+            lanes.append(_lane(features[place].name, {"reading": series}, column.categories if worded else ()))
         return lanes
 
     def _with_context(self, first: int, last: int) -> tuple[Indices, NDArray[Any]]:
@@ -175,7 +179,7 @@ class _Drafter:
         else:
             sparse = np.count_nonzero(~np.isnan(data.y[rows])) < _FEWEST_ROWS
             lines = {"actual dot" if sparse else "actual": data.y[rows], "model": predicted.astype(float)}
-            target = _lane(data.target.name if data.target else "", lines, True, not self.setup.task.classes)
+            target = _lane(data.target.name if data.target else "", lines, self.setup.blueprint.labels, tall=True)
             lanes = [*self._readings(rows, lines["model"], ()), target]
         jumps = 1 + np.flatnonzero(np.diff(self.streams.position[rows]) > max(1, len(rows) // 25))
         gains = self.devices.gains
