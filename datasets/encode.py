@@ -86,7 +86,7 @@ class Categories(BaseModel):
         )
 
     def entries(self, values: Values) -> Entries:
-        return [(np.maximum(values, 0).astype(np.int32), values >= 0)]
+        return [(np.maximum(values, 0).astype(np.int32), values >= 0)] if self.levels else []
 
 
 class Encoder(BaseModel):

@@ -19,4 +19,6 @@ def scale_of(numbers: NDArray[Any], otherwise: Scale) -> Scale:
     deviations = np.sqrt(np.square(np.where(present, numbers - means, 0)).sum(axis=0) / np.maximum(counts, 1))
     enough = counts >= FEWEST_ROWS
     varies = enough & (deviations > 1e-9 * np.abs(means))
+    # A constant's mean is the constant itself, or its rounding error would be standardised into a signal.
+    means = np.where(varies, means, np.where(present, numbers, -np.inf).max(axis=0, initial=-np.inf))
     return np.array([np.where(enough, means, otherwise[0]), np.where(varies, deviations, otherwise[1])])

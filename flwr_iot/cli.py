@@ -195,7 +195,7 @@ def export(
     """Write a run's model as one ONNX file or C header that takes the raw columns."""
     from . import exports
 
-    print(f"Wrote {exports.export(run_dir, out, client=client)}")
+    print(f"Wrote {exports.export(run_dir, out, client=client, tell=print)}")
 
 
 @app.command(epilog="Example: flwr-iot deploy --server hub.example.com --devices pump-1,pump-2,pump-3 --out plant")

@@ -112,3 +112,17 @@ def flags(settings):
 
 def model_bytes(folder):
     return (Path(folder) / "model.safetensors").read_bytes()
+
+
+def small_fleet(devices=4, rows=500, seed=0, **more):
+    """A synthetic fleet, without the column that names each incident's cause."""
+    from flwr_iot.datasets.synthetic_fleet import fleet
+
+    return fleet(np.random.default_rng(seed), devices, rows, **more).drop(columns="cause")
+
+
+FLEET = {"target": "label", "client_column": "device", "rounds": 3, "compare": False, "engine": "local"}
+
+
+def flat(weights):
+    return np.concatenate(list(weights.values()), axis=None)

@@ -9,6 +9,10 @@ import numpy as np
 from flwr.app import ArrayRecord, MetricRecord
 from flwr.serverapp.strategy import FedAvg, FedAvgM
 
+from flwr_iot.algorithms import Algorithm, Scaffold, Step, Update
+from flwr_iot.strategies import RuleStrategy
+from flwr_iot.strategies.rules import RoundReport
+
 
 def normalised(inputs, outputs):
     from torch import nn
@@ -86,3 +90,69 @@ class Halving(FedAvg):
 
 without_hook = FedAvgM(server_momentum=0.5)
 waits_for_ever = FedAvg(min_available_nodes=50)
+
+
+def idle(message, context, call_next):
+    return call_next(message, context)
+
+
+def half_precision(message, context, call_next):
+    reply = call_next(message, context)
+    arrays = reply.content["arrays"]
+    reply.content["arrays"] = ArrayRecord({key: type(a)(a.numpy().astype(np.float16)) for key, a in arrays.items()})
+    return reply
+
+
+class _Drawing:
+    def __init__(self):
+        self.state = {}
+
+    def combine(self, updates):
+        weights = None
+        for update in updates:
+            weights = update.weights if weights is None or np.random.random() < 0.5 else weights
+        return RoundReport(weights)
+
+
+def drawing_rule(**sampling):
+    return RuleStrategy(_Drawing(), **sampling)
+
+
+class Noisy(Algorithm):
+    """Draws from the global generator on both sides, and has a metric of its own from round 2 on."""
+
+    def client_step(self, payload, state, client):
+        trained = client.train(payload.weights, lr=client.lr * np.random.uniform(0.5, 1))
+        return Update(trained.weights, client.rows, {"rate": client.lr}), state
+
+    def server_step(self, round, total):
+        weights = {key: array * np.random.uniform(0.99, 1) for key, array in total.weights.items()}
+        return Step(weights, metrics=total.metrics | ({"steps": 7, "late comer": 1.5} if round.number > 1 else {}))
+
+
+class MortalScaffold(Scaffold):
+    def client_step(self, payload, state, client):
+        marker = Path(os.environ["DEATH_MARKER"])
+        if state and not marker.exists():
+            marker.touch()
+            os.kill(os.getpid(), signal.SIGKILL)
+        return super().client_step(payload, state, client)
+
+
+class Broken(Algorithm):
+    def server_step(self, round, total):
+        raise KeyError("the variate")
+
+
+def convolution(inputs, outputs):
+    from torch import nn
+
+    class OverTime(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.across, self.out = nn.Conv1d(inputs, 6, 2), nn.Linear(6, outputs)
+
+        def forward(self, windows):
+            return self.out(self.across(windows.transpose(1, 2)).relu().mean(dim=2))
+
+    return OverTime()

@@ -6,8 +6,10 @@ from helpers import ROOT, SMALL, cli, environment, flags, model_bytes
 
 from flwr_iot import Config
 from flwr_iot.clients import REBALANCERS
-from flwr_iot.datasets import PARTITIONS, SPLITS, TASKS
-from flwr_iot.methods import STRATEGIES
+from flwr_iot.datasets.known import KNOWN_TABLES
+from flwr_iot.datasets.partition import PARTITIONS
+from flwr_iot.datasets.split import SPLITS
+from flwr_iot.algorithms.catalogue import STRATEGIES
 
 
 def test_the_headline_command(tmp_path):
@@ -25,14 +27,14 @@ def test_the_headline_command(tmp_path):
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, env=environment(), check=True)
     assert all(
         words in done.stdout
-        for words in ("SYNTHETIC", "Round 3/3", "Average precision", "Unseen rows", "always anomalous")
+        for words in ("SYNTHETIC", "Round 3/3", "Average precision", "always anomalous", "papers' protocol")
     )
     assert not [line for line in done.stderr.splitlines() if not line.startswith("Compiling")]
     assert len(list(tmp_path.glob("runs/*/report.html"))) == 1
 
 
 def test_help_loads_no_heavy_library_and_shows_groups_defaults_and_examples():
-    done = cli("run", "--help", PYTHONPROFILEIMPORTTIME="1")
+    done = cli("run", "--help-all", PYTHONPROFILEIMPORTTIME="1")
     assert all(words in done.stdout for words in ("Federation", "Faults", "default", "Examples", "best-local"))
     assert not {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()} & {
         "numpy",
@@ -46,7 +48,7 @@ def test_help_loads_no_heavy_library_and_shows_groups_defaults_and_examples():
 @pytest.mark.parametrize(
     ("name", "table"),
     [
-        ("task", TASKS),
+        ("task", KNOWN_TABLES),
         ("split", SPLITS),
         ("partition", PARTITIONS),
         ("rebalance", REBALANCERS),
@@ -92,3 +94,24 @@ def test_a_failed_run_has_status_1(table, tmp_path):
 def test_flags_override_a_config_file(run, tmp_path):
     cli("run", "--config", run().folder / "config.toml", "--rounds", 2, "--no-keep-best", "--out", tmp_path / "again")
     assert model_bytes(tmp_path / "again") == model_bytes(run(rounds=2, keep_best=False).folder)
+
+
+def test_the_short_help_fits_two_screens_and_points_to_the_rest():
+    text = cli("run", "--help", COLUMNS="100").stdout
+    assert len(text.splitlines()) <= 60
+    assert "--help-all" in text
+    assert "--server-lr" not in text
+
+
+def test_a_flag_drops_the_stored_values_that_followed_from_the_old_one(run, tmp_path):
+    stored = run().folder / "config.toml"
+    cli("run", "--config", stored, "--server-optimizer", "momentum", "--out", tmp_path / "again")
+    assert model_bytes(tmp_path / "again") == model_bytes(run(server_optimizer="momentum").folder)
+
+
+def test_arguments_reach_one_of_flowers_strategies(table, tmp_path):
+    words = flags(SMALL | {"data": table, "clients": 7, "strategy": "flwr.serverapp.strategy:Bulyan"})
+    cli("run", *words, "--set", "num_malicious_nodes=1", "--out", tmp_path / "one")
+    assert "num_malicious_nodes = 1" in (tmp_path / "one/config.toml").read_text()
+    said = cli("run", *words, "--set", "num_malicious=1", status=2, cwd=tmp_path).stderr
+    assert "Did you mean 'num_malicious_nodes'" in said

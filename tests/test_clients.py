@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 from imblearn.combine import SMOTEENN
-from imblearn.over_sampling import ADASYN, SMOTE, RandomOverSampler
+from imblearn.over_sampling import ADASYN, SMOTE, SMOTENC, BorderlineSMOTE, RandomOverSampler
 from imblearn.under_sampling import RandomUnderSampler
 from scipy import sparse
 from sklearn.neighbors import NearestNeighbors
@@ -35,8 +35,9 @@ def test_every_round_equals_imbalanced_learn(name, sampler, form):
     for seed in range(3):
         got_x, got_y, outcome = draw(rebalancer, seed)
         expected_x, expected_y = sampler(random_state=np.random.RandomState(np.random.PCG64(seed))).fit_resample(x, y)
-        np.testing.assert_allclose(sparse.csr_matrix(got_x).toarray(), expected_x, atol=1e-6)
-        assert (got_y.tolist(), outcome) == (expected_y.tolist(), Outcome.AS_ASKED)
+        got, expected = np.c_[got_y, sparse.csr_matrix(got_x).toarray()], np.c_[expected_y, expected_x]
+        np.testing.assert_allclose(got[np.lexsort(got.T[::-1])], expected[np.lexsort(expected.T[::-1])], atol=1e-6)
+        assert outcome == Outcome.AS_ASKED
 
 
 @pytest.mark.parametrize("name", METHODS)
@@ -101,9 +102,19 @@ def test_generated_rows_are_new_but_keep_to_the_class(sampler):
     np.testing.assert_allclose(np.nanstd(new[:, :2], axis=0), np.nanstd(x[600:, :2], axis=0), rtol=0.35)
 
 
-def test_a_misconfigured_sampler_is_not_hidden():
-    with pytest.raises(ValueError, match="k_neighbors"):
-        draw(Rebalancer(*rows(), SMOTE(k_neighbors=-1)))
+@pytest.mark.parametrize(
+    ("sampler", "cause"),
+    [(SMOTE(k_neighbors=-1), "k_neighbors"), (SMOTE(sampling_strategy=0.5), "ratio"), (SMOTENC([7]), "features")],
+)
+def test_a_misconfigured_sampler_is_not_hidden(sampler, cause):
+    with pytest.raises(ValueError, match=cause):
+        draw(Rebalancer(*rows(121, 79), sampler))
+
+
+def test_a_users_sampler_is_counted_where_it_cannot_run_or_adds_nothing():
+    assert draw(Rebalancer(*rows(anomalous=3), SMOTE()))[2] == Outcome.TOO_FEW
+    _, y, outcome = draw(Rebalancer(*rows(apart=100), BorderlineSMOTE()))
+    assert (len(y), outcome) == (150, Outcome.UNCHANGED)
 
 
 def test_any_module_and_sampler_on_windows_of_integers():

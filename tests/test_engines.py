@@ -11,12 +11,13 @@ import psutil
 import pytest
 from flwr.app import Message, RecordDict
 from flwr.clientapp import ClientApp
+from flwr.common import ndarrays_to_parameters
 from helpers import COMMAND, NO_TELEMETRY, ROOT, SMALL, cli, environment, flags, isolated, model_bytes
 
 from flwr_iot import RunFailedError
-from flwr_iot.engines import Clients, grid, open_grid, ray_start
+from flwr_iot.engines import Nodes, grid, open_grid, open_pool, ray_start, run_app
 from flwr_iot.engines.processes import temporary_folder
-from flwr_iot.engines.ray_pool import balance
+from flwr_iot.engines.pool import balance
 from flwr_iot.engines.ray_start import private_ray
 
 HARD = {"partition": "hetero", "clients": 7, "fraction": 0.8, "rebalance": "smote", "mods": ("plugs:counting",)}
@@ -33,6 +34,55 @@ def test_engines_and_worker_counts_give_the_same_bytes_and_leave_no_process(run,
         == 1
     )
     assert set(psutil.Process().children(recursive=True)) <= before
+
+
+COHORTS = [
+    {"strategy": "scaffold", "preset": "recipe", "compress": "topk", "poison": 0.3, "attack": "alie", "dropout": 0.2},
+    {"strategy": "best-local", "top_k": 2, "rebalance": "smote"},
+    {"strategy": "krum", "personal": "ditto", "compare": True},
+    {"epsilon": 8, "personal": "head"},
+    {"unsupervised": True},
+    {"strategy": "plugs:drawing_rule"},
+    {"strategy": "plugs:Noisy"},
+]
+
+
+def test_cohorts_and_messages_give_the_same_run_on_any_number_of_workers(run):
+    def outcome(**more):
+        results = run(partition="quantity", clients=7, fraction=0.8, **more)
+        logs = results.rounds.drop(columns="seconds").to_csv(), results.clients.to_csv()
+        return [path.read_bytes() for path in sorted(results.folder.glob("[mp]*.safetensors"))], logs, results.summary["comparison"]
+
+    expected = [outcome(**changes) for changes in COHORTS]
+    assert [outcome(**changes, mods="plugs:idle") for changes in COHORTS] == expected
+    with temporary_folder() as folder, private_ray(3, folder):
+        assert [outcome(**changes, engine="ray", workers=2 + index % 2) for index, changes in enumerate(COHORTS)] == expected
+    assert outcome(**COHORTS[0], engine="flower") == expected[0]
+
+
+def test_a_killed_worker_loses_no_client_state(run, tmp_path, monkeypatch):
+    monkeypatch.setenv("DEATH_MARKER", str(tmp_path / "died"))
+    survived = run(engine="ray", strategy="plugs:MortalScaffold")
+    assert (tmp_path / "died").exists()
+    assert model_bytes(survived.folder) == model_bytes(run(strategy="scaffold").folder)
+
+
+@pytest.mark.parametrize("classic", [False, True])
+def test_an_app_that_waits_for_nodes_that_do_not_exist_is_stopped(classic, monkeypatch):
+    from flwr.app import ArrayRecord
+    from flwr.server import ServerAppComponents
+    from flwr.server import strategy as older
+    from flwr.serverapp import ServerApp, strategy
+
+    monkeypatch.setattr(grid, "_FUTILE_LOOKS", 1)
+    monkeypatch.setattr(grid, "_FUTILE_SECONDS", 0.5)
+    server = ServerApp()
+    server.main()(lambda nodes, _: strategy.FedAvg(min_available_nodes=5).start(nodes, ArrayRecord()))
+    if classic:
+        waiting = older.FedAvg(min_available_clients=5, initial_parameters=ndarrays_to_parameters([]))
+        server = ServerApp(server_fn=lambda _: ServerAppComponents(strategy=waiting))
+    with pytest.raises(RunFailedError, match="more nodes than the 2"):
+        run_app(server, ClientApp(), 2, engine="local")
 
 
 def test_chunks_change_no_bit_and_a_users_ray_is_left_running(run, monkeypatch):
@@ -78,7 +128,7 @@ def test_a_third_party_app_runs_as_on_flowers_own_engine():
     assert results == [pytest.approx([2 * (1 + 4 + 9) / 6 * (1 + 2 + 3), 3])] * 3
 
 
-def test_the_grid_returns_what_arrives_in_time():
+def test_the_grid_returns_what_arrives_in_time(messages):
     app = ClientApp()
 
     @app.train()
@@ -86,7 +136,8 @@ def test_the_grid_returns_what_arrives_in_time():
         time.sleep(30 * context.node_id)
         return Message(RecordDict(), reply_to=message)
 
-    with open_grid("ray", Clients(lambda _: app, dict.fromkeys(range(2)), 2), workers=2) as ours:
+    nodes = Nodes(lambda _: app, dict.fromkeys(range(2), 1), 2)
+    with open_pool("ray", 2, 2) as pool, open_grid("ray", pool, nodes, tuple, None, 2) as ours:
         replies = ours.send_and_receive([Message(RecordDict(), node, "train") for node in (1, 0)], timeout=3)
         assert [reply.metadata.src_node_id for reply in replies] == [0]
         ids = ours.push_messages([Message(RecordDict(), 0, "train")])

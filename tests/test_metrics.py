@@ -7,8 +7,14 @@ from hypothesis import strategies as st
 from scipy.special import softmax
 from sklearn import metrics as reference
 
-from flwr_iot import metrics
 from flwr_iot.clients.scoring import mean_loss
+from flwr_iot.tasks import TASKS, metrics
+from flwr_iot.tasks.alarms import choose_debounce, count_alarms, debounced
+
+
+def measure(name, y, scores, threshold=0.0):
+    task = TASKS[name](classes=scores.shape[1] if scores.ndim > 1 else 2)
+    return task.measure(y.astype(float), task.decide(scores, threshold), scores)
 
 
 def detector(seed, digits):
@@ -22,7 +28,7 @@ def test_detector_with_ties(seed, digits):
     y, scores = detector(seed, digits)
     counted = reference.precision_recall_fscore_support(y, scores > 0.5, average="binary", zero_division=0)[:3]
     ranked = reference.roc_auc_score(y, scores), reference.average_precision_score(y, scores)
-    assert list(metrics.measure("binary", y, scores, 0.5).values()) == pytest.approx(
+    assert list(measure("detect", y, scores, 0.5).values()) == pytest.approx(
         [reference.accuracy_score(y, scores > 0.5), *counted, *ranked]
     )
     assert mean_loss(scores[:, None], y, "binary") == pytest.approx(
@@ -42,7 +48,7 @@ def test_many_classes():
     rng = np.random.default_rng(0)
     y = rng.integers(4, size=300)
     logits = rng.normal(size=(300, 4)) + np.eye(4)[y] - [0, 0, 0, 9]
-    got, chances = metrics.measure("multiclass", y, logits), softmax(logits, axis=1)
+    got, chances = measure("classify", y, logits), softmax(logits, axis=1)
     macro = reference.precision_recall_fscore_support(y, logits.argmax(axis=1), average="macro", zero_division=0)[:3]
     assert [got["precision"], got["recall"], got["f1"]] == pytest.approx(macro)
     assert got["roc_auc"] == pytest.approx(reference.roc_auc_score(y, chances, multi_class="ovr"))
@@ -56,11 +62,46 @@ def test_regression():
         reference.root_mean_squared_error(y, guess),
         reference.r2_score(y, guess),
     ]
-    assert list(metrics.measure("regression", y, guess).values()) == pytest.approx(expected)
+    assert list(measure("regress", y, guess).values()) == pytest.approx(expected)
 
 
 def test_undefined_metrics_are_none():
-    assert set(metrics.measure("binary", np.zeros(0, int), np.zeros(0)).values()) == {None}
-    assert metrics.measure("binary", np.ones(3, int), np.ones(3))["roc_auc"] is None
-    assert metrics.measure("binary", np.zeros(3, int), np.ones(3))["recall"] is None
-    assert metrics.measure("regression", np.ones(3), np.ones(3))["r2"] is None
+    assert set(measure("detect", np.zeros(0, int), np.zeros(0)).values()) == {None}
+    assert measure("detect", np.ones(3, int), np.ones(3))["roc_auc"] is None
+    assert measure("detect", np.zeros(3, int), np.ones(3))["recall"] is None
+    assert measure("regress", np.ones(3), np.ones(3))["r2"] is None
+
+
+@pytest.mark.parametrize("name", ["detect", "classify", "regress"])
+def test_tallies_add_up_to_the_pooled_metrics(name):
+    rng, task = np.random.default_rng(0), TASKS[name](classes={"detect": 2, "classify": 5, "regress": 0}[name])
+    y, predicted = rng.integers(task.classes, size=(2, 200)) if task.classes else rng.normal(size=(2, 200))
+    tallies = task.tally(y.astype(float), predicted, rng.integers(7, size=200), 7)
+    pooled = task.measure(y.astype(float), predicted)
+    assert task.from_tally(tallies.sum(axis=0)) == pytest.approx(pooled)
+    assert task.headlines(tallies.sum(axis=0)) == pytest.approx(pooled[task.headline])
+
+
+def flags(text):
+    return np.array([character != "." for character in text])
+
+
+def test_alarms_by_hand():
+    y, alarming, breaks = flags("..###...###.###....."), flags("#..###.......#..##.#"), flags("#................#..")
+    assert count_alarms(y.astype(float), alarming, breaks) == {
+        "episodes": 6,
+        "incidents": 3,
+        "caught": 2,
+        "false_alarms": 4,
+        "false_alarm_rate": 5 / 11,
+        "median_delay_rows": 1,
+    }
+
+
+def test_debouncing_by_hand_and_its_choice():
+    assert debounced(flags("#.##..##.").astype(int), flags("#......#."), (2, 3)).tolist() == flags("..###....").tolist()
+    y = np.repeat([0.0, 1, 0], [300, 200, 300])
+    noisy, breaks, everything = ((y == 1) | (np.arange(800) % 50 == 0)).astype(int), np.arange(800) == 0, y >= 0
+    assert choose_debounce(y, noisy, breaks, everything) == (2, 3)
+    y[100] = 1  # an incident of one row, which any debouncing would lose
+    assert choose_debounce(y, noisy, breaks, everything) == (1, 1)

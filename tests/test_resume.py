@@ -9,11 +9,13 @@ from pathlib import Path
 import pandas as pd
 import psutil
 import pytest
-from helpers import COMMAND, ROOT, SMALL, environment, flags, model_bytes, sensors
+from helpers import COMMAND, ROOT, SMALL, environment, flags, model_bytes, sensors, small_fleet
 
-from flwr_iot import Results, RunFailedError, SettingsError, predict, recorder
-from flwr_iot.folder import owned
+from flwr_iot import Results, RunFailedError, SettingsError, export, predict
+from flwr_iot.run import comparison
 from flwr_iot.simulation import Run
+from flwr_iot.store import checkpoint
+from flwr_iot.store.folder import owned
 
 
 def resume(folder, **changes):
@@ -25,7 +27,8 @@ def assert_same_run(got, expected):
     assert model_bytes(got.folder) == model_bytes(expected.folder)
     pd.testing.assert_frame_equal(got.rounds.drop(columns="seconds"), expected.rounds.drop(columns="seconds"))
     pd.testing.assert_frame_equal(got.clients, expected.clients)
-    assert got.summary | {"seconds": 0} == expected.summary | {"seconds": 0}
+    unsaid = {"seconds": 0, "split_explanation": ""}  # a split that the stored settings name needs no reason
+    assert got.summary | unsaid == expected.summary | unsaid
 
 
 def interrupt_after(number):
@@ -47,14 +50,19 @@ def interrupt_after(number):
         {"strategy": "fedavg", "server_optimizer": "yogi", "model": "plugs:normalised", "patience": 5},
         {"strategy": "plugs:Halving"},
         {"strategy": "plugs:without_hook"},
+        {"strategy": "plugs:Noisy"},
+        {"strategy": "scaffold", "fraction": 0.5, "compress": "topk", "personal": "ditto"},
+        {"epsilon": 4, "fraction": 0.5},
+        {"data": small_fleet(), "target": "label", "features": None, "clients": None, "client_column": "device"},
     ],
-    ids=range(7),
+    ids=range(11),
 )
 def test_a_resumed_run_is_the_unbroken_run(run, tmp_path, monkeypatch, changes, every_round):
-    monkeypatch.setattr(recorder, "_WORK_A_CHECKPOINT", 0 if every_round else 1e9)
+    monkeypatch.setattr(checkpoint, "_WORK_A_CHECKPOINT", 0 if every_round else 1e9)
     with pytest.raises(KeyboardInterrupt):
         run(**changes, rounds=6, out=tmp_path / "broken", on_round=interrupt_after(3))
-    assert_same_run(resume(tmp_path / "broken"), run(**changes, rounds=6))
+    again = {"data": changes["data"]} if "data" in changes else {}
+    assert_same_run(resume(tmp_path / "broken", **again), run(**changes, rounds=6))
 
 
 def test_a_finished_run_can_be_extended_or_left_as_it_is(run):
@@ -78,7 +86,7 @@ def test_a_full_disk_loses_nothing(run, tmp_path, monkeypatch, writes):
             raise OSError(errno.ENOSPC, "No space left on device")
 
     with monkeypatch.context() as patch, pytest.raises(RunFailedError, match=r"No space left.*--resume"):
-        patch.setattr(recorder, "_WORK_A_CHECKPOINT", 0)
+        patch.setattr(checkpoint, "_WORK_A_CHECKPOINT", 0)
         patch.setattr(os, "fsync", fill_up)
         run(out=tmp_path / "full")
     if (tmp_path / "full/checkpoint.safetensors").exists():
@@ -126,13 +134,75 @@ def test_a_folder_in_use_is_refused(run):
         resume(folder)
 
 
-def test_a_stored_run_of_format_1_opens_whole(tmp_path):
-    folder = shutil.copytree(ROOT / "tests/stored/format-1", tmp_path / "run")
-    results, table = Results(folder), folder / "synthetic.csv"
-    scores = predict(folder, pd.read_csv(table).iloc[pd.read_csv(folder / "holdout.csv")["row"]]).scores
-    assert scores == pytest.approx(results.holdout)
-    before = results.rounds
-    pd.testing.assert_frame_equal(resume(folder, rounds=3).rounds[:2], before)
+def test_an_extended_run_never_looks_finished_beside_old_results(run):
+    export(folder := run(rounds=2).folder)
+    with pytest.raises(KeyboardInterrupt), Run.resumed(folder, {"rounds": 5}) as extended:
+        extended.finish(interrupt_after(3))
+    assert not {"summary.json", "model.onnx", "model.json", "holdout.csv"} & {path.name for path in folder.iterdir()}
+    assert_same_run(resume(folder), run(rounds=5))
+
+
+def test_a_comparison_carries_on_from_the_pieces_that_ended(run, tmp_path, monkeypatch):
+    def interrupt(done, total):
+        if done == 2:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(checkpoint, "_WORK_A_CHECKPOINT", 0)
+    expected = run(compare=True)
+    with pytest.raises(KeyboardInterrupt), Run.new(expected.config.but(out=tmp_path / "broken")) as broken:
+        broken.finish(on_piece=interrupt)
+    trained, work = [], comparison._work
+    monkeypatch.setattr(comparison, "_work", lambda *given: trained.append(given[-1].arm) or work(*given))
+    assert_same_run(resume(tmp_path / "broken"), expected)
+    assert trained == ["alone"] * 3
+    assert_same_run(resume(tmp_path / "broken", rounds=5), run(compare=True, rounds=5))
+
+
+STORED = ["format-1", *(f"format-1-kinds/{kind}" for kind in ("time", "client", "fusion", "private"))]
+
+
+@pytest.fixture
+def stored(tmp_path):
+    return shutil.copytree(ROOT / "tests/stored", tmp_path / "stored")
+
+
+@pytest.mark.parametrize("name", STORED)
+def test_a_run_of_format_1_opens_predicts_the_same_and_exports(stored, name):
+    results, held = Results(stored / name), pd.read_csv(stored / name / "holdout.csv")
+    prediction = predict(results.folder, pd.read_csv(results.config.data, dtype={"grade": str}).iloc[held["row"]])
+    column = "score" if "score" in held else "predicted"
+    assert prediction.frame[column.replace("predicted", "prediction")].tolist() == pytest.approx(held[column].tolist(), rel=1e-5)
+    assert prediction.scores == pytest.approx(results.holdout, rel=1e-5)
+    assert (results.summary["verdict"], len(results.clients) > 0, export(results.folder).exists()) == (None, True, True)
+
+
+@pytest.mark.parametrize("name", STORED)
+def test_a_run_of_format_1_resumes_with_its_own_settings(stored, name):
+    old = Results(stored / name)
+    rounds, encoder, config = old.rounds, old.model.blueprint.encoder, old.config
+    held = pd.read_csv(old.folder / "holdout.csv")
+    for total in (3, 4):  # the second time, from what the first has written
+        new = resume(old.folder, rounds=total)
+        pd.testing.assert_frame_equal(new.rounds[list(rounds)][:2], rounds)
+        assert (len(new.rounds), new.model.blueprint.encoder) == (total, encoder)
+        assert pd.read_csv(new.folder / "holdout.csv")[["row", "actual"]].equals(held[["row", "actual"]])
+    kept = ("strategy", "split", "lr", "hidden", "server_optimizer", "smoothing", "dp_noise")
+    assert [getattr(new.config, key) for key in kept if getattr(config, key)] == [
+        getattr(config, key) for key in kept if getattr(config, key)
+    ]
+    assert (new.summary["window"], new.summary["comparison"], new.summary["privacy"]) == (0, None, None)
+
+
+def test_format_1s_server_state_carries_over(stored):
+    saved = checkpoint.Checkpoint.load(stored / "format-1/checkpoint.safetensors").groups["strategy"]
+    with Run.resumed(stored / "format-1", {"rounds": 3}) as resumed:
+        resumed.finish(report=False)
+        assert resumed.server.state.algorithm["stepped:count"] == saved["count"] + 1 == 3
+
+
+def test_an_unfinished_run_of_format_1_finds_its_features_again(stored):
+    summary = resume(stored / "format-1-kinds/unfinished").summary
+    assert (summary["rounds"], "day" in summary["features"], "hour" in summary["features"]) == (3, True, False)
 
 
 @pytest.mark.parametrize(

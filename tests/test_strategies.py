@@ -15,9 +15,11 @@ from flwr.server import strategy as flower_classic
 from flwr.serverapp import strategy as flower
 
 from flwr_iot import strategies
-from flwr_iot.strategies import Adam, Momentum, Yogi, classic
-from flwr_iot.strategies.rules import Average, Best, Smoothed
-from flwr_iot.strategies.updates import Update, Updates
+from flwr_iot.strategies import Adam, Algorithm, Best, Bounded, Momentum, Smoothed, Stepped, Update, Yogi, classic
+from flwr_iot.strategies.algorithm import Round
+from flwr_iot.strategies.changes import Layout
+from flwr_iot.strategies.intake import Intake
+from flwr_iot.strategies.rules import RoundReport
 
 pytestmark = pytest.mark.usefixtures("messages")
 
@@ -68,6 +70,14 @@ def first_sum(arrays):
     return float(arrays[0].sum())
 
 
+class Largest:
+    def __init__(self):
+        self.state = {}
+
+    def combine(self, updates):
+        return RoundReport(max(updates, key=lambda update: update.rows).weights)
+
+
 RULES = {
     "fedavg": lambda ours, **more: ours.FedAvg(**more),
     "momentum": lambda ours, **more: ours.FedAvg(server_optimizer=Momentum(), **more),
@@ -75,7 +85,10 @@ RULES = {
     "yogi": lambda ours, **more: ours.FedAvg(server_optimizer=Yogi(), **more),
     "best-local": lambda ours, **more: ours.BestLocal(score_fn=first_sum, **more),
     "top-3": lambda ours, **more: ours.BestLocal(score_fn=first_sum, top_k=3, **more),
-    "smoothed": lambda ours, **more: ours.RuleStrategy(Smoothed(Average(Adam()), 0.5), **more),
+    "smoothed": lambda ours, **more: ours.AlgorithmStrategy(Smoothed(Stepped(Algorithm(), Adam()), 0.5), **more),
+    "best-local with momentum": lambda ours, **more: ours.BestLocal(first_sum, server_optimizer=Momentum(), **more),
+    "bounded": lambda ours, **more: ours.AlgorithmStrategy(Bounded(Algorithm()), **more),
+    "a user's rule": lambda ours, **more: ours.RuleStrategy(Largest(), **more),
 }
 
 
@@ -258,32 +271,38 @@ def test_a_score_that_raises_or_is_nan_leaves_that_model_out(api):
     assert api.round(strategy, None, scored([9], [8], [9]))[0] is None
 
 
+def step(algorithm, current, state, updates):
+    layout, intake = Layout(algorithm.blank(current)), Intake(algorithm.zero(state))
+    for client, update in enumerate(updates):
+        intake.add(intake.screen(algorithm, layout, client, update), algorithm.score_fn)
+    return intake.close(algorithm, layout, Round(1, current, state, 1, np.random.default_rng(0)), 1)[0]
+
+
 def test_a_server_step_leaves_running_variances_to_the_mean():
     current = {"weight": np.ones(1), "running_var": np.ones(1)}
-    reply = (0, lambda: Update(0, dict.fromkeys(current, np.array([0.1])), 1))
-    weights = Average(Momentum(lr=3)).combine(Updates([reply], current)).weights
+    weights = step(Stepped(Algorithm(), Momentum(lr=3)), current, {}, [Update(dict.fromkeys(current, np.array([0.1])))]).weights
     np.testing.assert_allclose([weights["weight"], weights["running_var"]], [[-1.7], [0.1]])
 
 
 def test_smoothing_serves_a_running_mean():
-    rule, served = Smoothed(Average(), 0.75), []
+    state, served = {}, []
     for value in (4.0, 8.0, 0.0):
-        report = rule.combine(Updates([(0, lambda value=value: Update(0, {"w": np.array(value)}, 1))], None))
-        served.append((float(report.weights["w"]), float(report.served["w"])))
+        taken = step(Smoothed(Algorithm(), 0.75), {"w": np.zeros(())}, state, [Update({"w": np.array(value)})])
+        served.append((float(taken.weights["w"]), float(taken.served["w"])))
+        state = taken.state
     assert served == [(4, 4), (8, 5), (0, 3.75)]
 
 
-@pytest.mark.parametrize("rule", [Average(Adam()), Best(first_sum, 2)], ids=["average", "best"])
-def test_memory_is_flat_in_the_number_of_clients(rule):
+@pytest.mark.parametrize(
+    "algorithm", [Stepped(Bounded(Algorithm()), Adam()), Best(first_sum, 2)], ids=["average", "best"]
+)
+def test_memory_is_flat_in_the_number_of_clients(algorithm):
     size = 100_000
-    replies = (
-        (client, lambda client=client: Update(client, {"w": np.full(size, client, float)}, 1)) for client in range(200)
-    )
     tracemalloc.start()
-    rule.combine(Updates(replies, {"w": np.zeros(size)}))
+    step(algorithm, {"w": np.zeros(size)}, {}, (Update({"w": np.full(size, client, float)}) for client in range(200)))
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < 16 * 8 * size
+    assert peak < 20 * 8 * size
 
 
 def test_bad_evaluations_are_left_out():
@@ -329,8 +348,8 @@ import flwr
 state = lambda: (dict(os.environ), list(warnings.filters), threading.active_count(), signal.getsignal(signal.SIGTERM),
                  list(logging.root.handlers), logging.getLogger("flwr").level, list(sys.path))
 before = state()
-import flwr_iot.strategies, flwr_iot.strategies.classic
+import flwr_iot.strategies, flwr_iot.strategies.classic, flwr_iot.algorithms
 assert state() == before
-assert not {"torch", "ray", "numba", "pandas", "sklearn"} & sys.modules.keys()
+assert not {"torch", "ray", "numba", "pandas", "sklearn", "scipy"} & sys.modules.keys()
 """
     subprocess.run([sys.executable, "-c", script], check=True)

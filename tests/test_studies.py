@@ -4,8 +4,8 @@ from helpers import SMALL, cli
 from scipy import stats
 
 from flwr_iot import SettingsError, study
-from flwr_iot.studies import plan, statistics
-from flwr_iot.studies.tasks import Planner
+from flwr_iot.studies import code, plan, statistics
+from flwr_iot.studies.trials import Planner
 
 BASE = {name: value for name, value in SMALL.items() if name != "engine"}
 
@@ -25,12 +25,41 @@ def test_a_study_equals_its_runs_survives_a_failure_and_carries_on(run, table, t
     assert (row["mae"], row["rounds_to_target"]) == (alone.holdout["mae"], (alone.rounds["mae"] <= 15).idxmax() + 1)
     assert row["bytes"] == 3 * 4 * 2 * sum(array.nbytes for array in alone.model.weights.values())
     errors = first.groupby("method")["mae"].mean()
-    assert max(errors["centralised"], errors["boosting"]) < 6 < errors["alone"]
+    arms = [run(target="watts", strategy="fedavg", optimizer="sgd", lr=0.05, seed=seed, compare=True) for seed in (0, 1)]
+    for method, arm in (("centralised", "pooled"), ("alone", "alone")):
+        assert errors[method] == pytest.approx(np.mean([each.summary["comparison"][arm]["mae"] for each in arms]))
+    assert errors["boosting"] < 6
 
     done = {path: path.stat().st_mtime_ns for path in (tmp_path / "study/runs").rglob("*.*")}
     wider = study(design | {"seeds": 3, "grid": {"lr": [0.05]}}, tmp_path / "study", data=table)
     assert (len(wider), len(list((tmp_path / "study/runs").iterdir()))) == (12, 12)
     assert {path: path.stat().st_mtime_ns for path in done} == done
+
+
+def test_a_sweep_chooses_on_the_global_test_set(run, table, tmp_path):
+    rates, own = [1e-5, 0.003, 0.01], {"strategy": "fedprox", "sweep": {"set": {"proximal_mu": [0.001, 100.0]}}}
+    design = {"seeds": 1, "settings": BASE | {"target": "watts"}, "sweep": {"lr": rates}, "methods": {"prox": own}}
+    (row,) = study(design, tmp_path / "study", data=table, workers=1).to_dict("records")
+    tried = {(lr, mu): run(target="watts", strategy="fedprox", lr=lr, proximal_mu=mu) for lr in rates for mu in (0.001, 100)}
+    best = min(tried, key=lambda key: tried[key].rounds["mae"].iloc[-1])
+    assert (row["lr"], row["set.proximal_mu"], row["mae"]) == (*best, tried[best].holdout["mae"])
+
+
+def test_a_run_is_done_again_when_any_code_behind_it_changes(table, tmp_path, monkeypatch):
+    def key():
+        settings = BASE | {"strategy": "own_method:Own"}
+        return Planner(table, None, quick=False).trial(plan.Entry(0, "", "own", 0, settings)).key
+
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "own_method.py").write_text("import own_helper\nfrom flwr_iot.algorithms import Algorithm as Own\n")
+    (tmp_path / "own_helper.py").write_text("RATE = 1\n")
+    keys = [key(), key()]
+    for name in ("own_method.py", "own_helper.py"):
+        (tmp_path / name).write_text((tmp_path / name).read_text() + "RATE = 2\n")
+        keys.append(key())
+    monkeypatch.setattr(code, "_our_own", lambda: b"another release")
+    assert keys[0] == keys[1]
+    assert len({*keys, key()}) == 4
 
 
 def test_intervals_and_verdicts_agree_with_scipy():
@@ -62,8 +91,8 @@ def test_many_equal_methods_rarely_give_a_winner():
 @pytest.mark.parametrize("name", plan.BUILT_IN)
 def test_every_run_of_a_built_in_study_is_valid(name):
     planner = Planner(None, None, quick=True)
-    tasks = [planner.task(entry) for entry in plan.entries(*plan.read_study(name), quick=True)]
-    assert {task.config.rounds for task in tasks if task} == {plan.QUICK_ROUNDS}
+    trials = [planner.trial(entry) for entry in plan.entries(*plan.read_study(name), quick=True)]
+    assert {trial.config.rounds for trial in trials if trial} - {None} == {plan.QUICK_ROUNDS}
 
 
 @pytest.mark.parametrize(

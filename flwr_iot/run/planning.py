@@ -16,7 +16,7 @@ from ..datasets.split import Split
 from ..datasets.statistics import Numbers, Statistics, describe, merge
 from ..datasets.streams import Indices, Streams, changes, files_are_devices
 from ..datasets.strictest import follows_on
-from ..errors import SettingsError, require
+from ..errors import LOG, SettingsError, require
 from ..model.blueprint import Blueprint
 from ..settings.resolve import Draft
 from ..settings.resolved import Encoding
@@ -210,4 +210,6 @@ class Planner:
         draft.settle(window=window)
         require(window or draft["detector"] != "forecast", "--detector forecast needs rows in order, and a --window.")
         plan = self._plan(*self._encoded(draft.group(Encoding), own_scale), window)
+        if draft.config.quantiles and not any(each.knots for each in plan.blueprint.encoder.standard.values()):
+            LOG.warning("Quantiles add no input here, since no number has enough rows or distinct values for them.")
         return replace(plan, blueprint=with_network(plan.blueprint, draft))

@@ -28,7 +28,8 @@ FREE_ON_RESUME = ("data", "test_data", "rounds", "engine", "workers", "ray_addre
 """Settings that change no round's result."""
 
 _CLIENT_COLUMNS = (
-    "round", "client", "status", "score", "steps", "simulated_seconds", "rebalancing", "cause", "bytes_down", "bytes_up",
+    "round", "client", "status", "score", "steps", "simulated_seconds", "rebalancing", "cause", "bytes_down",
+    "bytes_up",
 )  # fmt: skip
 _OUTCOMES = [outcome.name.lower() for outcome in Outcome]
 
@@ -36,13 +37,8 @@ _OUTCOMES = [outcome.name.lower() for outcome in Outcome]
 class Recorder:
     def __init__(self, folder: Path, config: Config, server: Server, fingerprint: str, choices: dict[str, Any]) -> None:
         """`choices` are what the run decided as it began, which a resumed run gets back."""
-        self.folder, self.config, self.server, self.fingerprint, self.choices = (
-            folder,
-            config,
-            server,
-            fingerprint,
-            choices,
-        )
+        self.folder, self.config, self.server = folder, config, server
+        self.fingerprint, self.choices = fingerprint, choices
         self.logs = {name: Log(folder / name) for name in (ROUNDS_FILE, CLIENTS_FILE)}
         self.client_states: Callable[[], States] = dict
         self.pace = Pace()
@@ -58,10 +54,8 @@ class Recorder:
         self.save()
 
     def record(self, row: dict[str, Any], taken: Participation) -> None:
-        clients, causes = (
-            taken.client.tolist(),
-            {client: as_text(last_line(why)) for client, why in taken.causes.items()},
-        )
+        clients = taken.client.tolist()
+        causes = {client: as_text(last_line(why)) for client, why in taken.causes.items()}
         columns = (
             [row["round"]] * len(clients), clients, map(STATUSES.__getitem__, taken.status.tolist()),
             map(taken.scores.get, clients), taken.steps.tolist(), taken.seconds.round(4).tolist(),
@@ -105,7 +99,9 @@ class Recorder:
                 else server.algorithm
             )
             saved = format1.upgraded(saved, self.logs, isinstance(ours, Stepped | Smoothed), OWN if users else "")
-            then = {name: then.get(name, value) for name, value in now.items()}
+            # Format 1 also stored settings that had no effect, and those are now at their defaults.
+            defaults = Config().stored()
+            then = {name: new if new == defaults.get(name) else then.get(name, new) for name, new in now.items()}
         if saved.values["data"] not in (format_1_fingerprints() if saved.format == 1 else {self.fingerprint}):
             raise SettingsError(
                 f"The data has changed since the run in {self.folder} began, or was misread then. It cannot go on."

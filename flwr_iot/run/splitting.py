@@ -38,6 +38,7 @@ class Division:
     in_order: bool
     """Whether the test rows come in runs, so that incidents and episodes mean something."""
     explanation: str
+    row_numbers: Indices | None = None
 
 
 def _held_out_already(loaded: Loaded, streams: Streams, train_rows: int) -> Indices:
@@ -115,7 +116,8 @@ def divide(draft: Draft, loaded: Loaded, classes: int, supervised: bool) -> Divi
             f"The test rows are {what if len(devices) > 1 else what.replace(' of each device', '')} (--split {method})"
         )
     explanation += f", because {reason}." if reason else "."
-    return Division(streams, devices, split, folds, name, bool(len(held)) or method not in SHUFFLED, explanation)
+    in_order = bool(len(held)) or method not in SHUFFLED
+    return Division(streams, devices, split, folds, name, in_order, explanation, loaded.row_numbers)
 
 
 def _refuse_useless(split: Split, method: str, request: Request, needs_holdout: bool) -> None:

@@ -123,11 +123,11 @@ class Assessment:
 
     def holdout_file(self) -> bytes:
         answers, task, order = self.answers, self.setup.task, np.argsort(self.answers.rows)
-        actual = pa.array(answers.y, from_pandas=True)
+        actual, numbers = pa.array(answers.y, from_pandas=True), self.setup.division.row_numbers
         columns = {
-            "row": answers.rows, "unseen": answers.unseen, "actual": actual.cast(pa.int64()) if task.classes else actual,
-            "predicted": answers.predicted, **({"score": answers.scores} if task.raises_alarms else {}),
-            "client": answers.client,
+            "row": answers.rows if numbers is None else numbers[answers.rows], "unseen": answers.unseen,
+            "actual": actual.cast(pa.int64()) if task.classes else actual, "predicted": answers.predicted,
+            **({"score": answers.scores} if task.raises_alarms else {}), "client": answers.client,
         }  # fmt: skip
         file = io.BytesIO()
         pyarrow.csv.write_csv(pa.table(columns).take(order), file)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ..datasets.dataset import NO_CLIENT, Dataset, Reading, joined, load, load_like
+from ..datasets.streams import Indices
 from ..errors import DataError
 from ..settings.config import Config
 from ..settings.resolve import reading_of
@@ -16,6 +17,8 @@ class Loaded:
     data: Dataset
     own_rows: int
     """The rows from here on came from `--test-data`."""
+    row_numbers: Indices | None = None
+    """Each row's place in the table, where some were left out."""
 
     @property
     def has_anomalies(self) -> bool:
@@ -24,7 +27,11 @@ class Loaded:
 
 def read(config: Config) -> Loaded:
     reading = reading_of(config)
-    data = _as_in_format_1(config, reading) if config.began_in_format == 1 else load(config.data, reading)
+    if config.began_in_format == 1:
+        return _as_in_format_1(config, reading)
+    data = load(config.data, reading)
+    if config.columns and not {*config.columns} & {*data.features, *data.left_out}:
+        raise DataError("--columns names the columns of a file with no header, and this table has names of its own.")
     if config.test_data is None:
         return Loaded(data, len(data.y))
     test = load_like(data.schema, config.test_data)
@@ -39,15 +46,17 @@ def read(config: Config) -> Loaded:
     return Loaded(joined(data, test), len(data.y))
 
 
-def _as_in_format_1(config: Config, reading: Reading) -> Dataset:
-    def labelled(reading: Reading) -> Dataset:
+def _as_in_format_1(config: Config, reading: Reading) -> Loaded:
+    def labelled(reading: Reading) -> Loaded:
         data = load(config.data, reading)
-        data = data.take(np.flatnonzero(~np.isnan(data.y)))
-        return data if data.owners is None else replace(data, owners=data.owners.remove_unused_categories())
+        data = data.take(rows := np.flatnonzero(~np.isnan(data.y)))
+        owners = None if data.owners is None else data.owners.remove_unused_categories()
+        return Loaded(replace(data, owners=owners), len(rows), rows)
 
-    data = labelled(reading)
+    loaded = labelled(reading)
+    data = loaded.data
     if reading.features or data.task:
-        return data
+        return loaded
     wider = labelled(replace(reading, features=(*data.features, *format1.date_parts(data))))
-    then = tuple(format1.features(wider))
-    return data if then == tuple(data.features) else labelled(replace(reading, features=then))
+    then = tuple(format1.features(wider.data))
+    return loaded if then == tuple(data.features) else labelled(replace(reading, features=then))

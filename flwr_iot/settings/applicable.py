@@ -57,6 +57,7 @@ _LABELLED: Condition = (
     "needs a model that learns from labels, and this one learns only what is normal",
 )
 _DETECTS: Condition = (lambda values: values["kind"] == "binary", "needs a target with two classes")
+_HAS_LABELS: Condition = (lambda values: values["labelled"], "needs a --target")
 _NAMES_NO_CLIENTS: Condition = (
     lambda values: not values["named"] or values["clients"] == 1 or values["partition"] == "column",
     "cannot apply, since the table names its clients",
@@ -66,8 +67,7 @@ _ONE_MODEL: Condition = (lambda values: values["strategy"] != "bounds-fusion", "
 _OWN_HOLDOUT = [_without("test_data", "which is the hold-out"), _without("train_rows", "whose later rows are held out")]
 
 NEEDS: dict[str, list[Condition]] = {
-    "anomaly": [_DETECTS],
-    "normal": [_DETECTS],
+    **{name: [_DETECTS, _HAS_LABELS] for name in ("anomaly", "normal")},
     "train_rows": [_without("test_data", "which is the hold-out")],
     "holdout": _OWN_HOLDOUT,
     "gap": [_is("split", "time", "blocks", "client")],

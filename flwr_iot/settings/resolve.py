@@ -41,6 +41,7 @@ class Draft:
             lost = isinstance(getattr(config, name), str) and getattr(config, name) == DATA_FRAME
             require(not lost, f"This run was given a DataFrame, which is not stored with it. Pass the {name} again.")
         self.config, self._defaults = config, {name: each.default for name, each in Config.model_fields.items()}
+        self._defaults["select_by"] = config.select_by  # its default waits for the table
         self.values = {name: value for name, value in config if value is not None or name not in _OPEN_UNTIL_READ}
         self.values |= {name: self.values[name] is not None for name in PATHS}
         if config.split == "auto":
@@ -85,7 +86,7 @@ class Draft:
         values, target, named = self.values, data.target, data.owners is not None
         kind = target.kind if target else "binary"
         values["unsupervised"] |= values["autoencoder"] and not has_anomalies
-        values["named"] = named
+        values["named"], values["labelled"] = named, target is not None
         self.fill(task=data.task, kind=kind)
         if target and not values["label_from_file"]:
             self.fill(target=target.name)

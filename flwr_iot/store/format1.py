@@ -5,6 +5,7 @@ import json
 import zlib
 from contextlib import suppress
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -86,17 +87,19 @@ def describe(features: pd.DataFrame, rows: Indices) -> Statistics:
 
 
 def fingerprints(data: Dataset, timed: bool) -> set[str]:
-    """Return those that this table may have had. Times were kept in the table's own unit."""
+    """Return those that this table may have had. Times were kept in the table's own unit, and `3.0` was a word."""
     assert data.target is not None
     times: list[Any] = [None]
     if timed:
         in_seconds = [] if data.moments is None else [np.rint(data.moments * unit) for unit in (1e3, 1e6, 1e9)]
         times = [np.arange(len(data.y)), data.moments, *in_seconds]
-    found = set()
-    for moments in times:
+    found, respelt = set(), data.features.copy()
+    for name, column in respelt.select_dtypes("category").items():
+        respelt[name] = column.cat.rename_categories(lambda word: word + ".0" * word.lstrip("-").isdecimal())
+    for moments, hashes in product(times, (data.row_hashes, replace(data, features=respelt).row_hashes)):
         digest = hashlib.sha256(repr((sorted(map(name_key, data.features)), data.target.kind)).encode())
         y = data.y.astype(np.int64) if data.target.classes else data.y
-        for part in (data.row_hashes, y, None if data.owners is None else data.owners.codes, moments):
+        for part in (hashes, y, None if data.owners is None else data.owners.codes, moments):
             if part is not None:
                 digest.update(np.ascontiguousarray(part).data)
         for column in data.sort_keys.values():
