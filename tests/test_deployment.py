@@ -103,8 +103,8 @@ def test_a_personal_model_stays_on_its_device(grid, tmp_path, personal):
     assert not results.model.personal
     later = pump(30, bias=60)
     assert predict(grid.model_of("pump-3"), later).scores["mae"] < predict(results.folder, later).scores["mae"] / 2
-    own = next(iter(Model.load(grid.model_of("pump-3")).weights.values())).tobytes()
-    assert not any(own in state_to_bytes(reply.content) for *_, reply in grid.replies) or personal == "head"
+    own = list(Model.load(grid.model_of("pump-3")).weights.values())[-2].tobytes()
+    assert not any(own in state_to_bytes(reply.content) for *_, reply in grid.replies)
 
 
 def test_a_devices_scale_stays_on_it_in_a_folder_that_exports(grid, tmp_path):
@@ -310,15 +310,15 @@ def test_a_broken_device_is_left_out_and_one_alone_does_not_end_the_run(grid, tm
     grid.on_round = lambda number: number == 2 and grid.looks < 300 and grid.nodes.pop("pump-1", 0)
     grid.on_look = lambda looks: looks == 300 and grid.start(*NAMES)
     grid.stop("pump-3")
-    grid.on_look(0)
     results = grid.run(client_timeout=0.01)
+    assert "Round 2 has 0 of the 1 updates needed, and waits." in log.text
     assert "pump-2 is left out: it cannot use its table, and its own log says why" in log.text
     assert results.rounds["updated"].tolist() == [1] * 4
     assert results.summary["attendance"]["rejected"] == [0, 4, 0]
 
 
 def test_no_usable_table_and_divergence_end_the_run(grid, tmp_path):
-    with pytest.raises(RunFailedError, match="Lower --lr|lower --lr"):
+    with pytest.raises(RunFailedError, match=r"[Ll]ower --lr"):
         grid.run(**WATTS, strategy="fedavg", optimizer="sgd", lr=1e6, out=str(tmp_path / "wild"))
     write_fleet(tmp_path, [pump(0, 4)] * 3)
     with pytest.raises(RunFailedError, match="No device can use its table"):
