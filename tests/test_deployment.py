@@ -393,7 +393,7 @@ def test_no_single_reading_and_no_rare_word_leaves_a_node(grid, tmp_path, settin
 
 def test_under_privacy_a_node_sends_updates_and_nothing_else(grid, tmp_path):
     write_fleet(tmp_path, [pump(seed, level=100) for seed in range(3)])
-    results = grid.run(epsilon=8, strategy="fednova")
+    results = grid.run(dp_noise=0.01, strategy="fednova")
     assert {kind for _, kind, _ in grid.replies} == {"train", "query.finish"}
     for _, kind, reply in grid.replies:
         if kind == "train":
@@ -402,7 +402,6 @@ def test_under_privacy_a_node_sends_updates_and_nothing_else(grid, tmp_path):
         else:
             assert Counts.read(reply.content) == Counts()
     assert results.model.blueprint.encoder.features[0].mean < 50
-    assert 7.9 < results.summary["privacy"]["epsilon"] <= 8
     assert (results.summary["client_rows"], results.summary["steps"]) == ([0] * 3, 0)
     assert Model.load(grid.model_of("pump-1")).weights
 
@@ -428,7 +427,7 @@ def test_a_private_round_is_in_the_checkpoint_before_it_leaves_and_the_budget_ho
     with kill_in(grid, 3):
         grid.run(epsilon=4, rounds=6)
     grid.on_round = on_round
-    assert grid.run(epsilon=4, rounds=6).summary["privacy"]["epsilon"] <= 4
+    assert 3.9 < grid.run(epsilon=4, rounds=6).summary["privacy"]["epsilon"] <= 4
     sent = [sent for name, kind, sent in grid.asked if (name, kind) == ("pump-1", "train")]
     assert len(sent) == 6
     with pytest.raises(SettingsError, match="cannot go past the rounds"):
