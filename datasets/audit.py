@@ -71,7 +71,7 @@ def _thinned(rows: Indices, most: int) -> Indices:
 
 def _skill(guesses: NDArray[Any], y: NDArray[Any], classes: int) -> float:
     """Return the balanced accuracy, or R²."""
-    if not len(y) or not np.ptp(y) or not y.var():
+    if not len(y) or not np.ptp(y) or y.var() < 1e-200:
         return 0.0
     if not classes:
         return float(1 - np.mean((guesses - y) ** 2) / y.var())
@@ -218,9 +218,14 @@ def audit(data: Dataset, streams: Streams, splits: list[Split], in_order: bool) 
     return result
 
 
+def _area(members: NDArray[np.bool_], scores: NDArray[Any]) -> float:
+    """Return the ROC AUC, as the chance that a member outscores another row."""
+    others = np.sort(scores[~members])
+    return float(np.mean([np.searchsorted(others, scores[members], side) for side in ("left", "right")]) / len(others))
+
+
 def _forest_score(data: Dataset, method: str, rng: np.random.Generator) -> float | None:
     from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
-    from sklearn.metrics import roc_auc_score
 
     everything, classes = np.arange(len(data.y)), _classes(data)
     streams = Streams.of(0 * everything, None)
@@ -238,10 +243,9 @@ def _forest_score(data: Dataset, method: str, rng: np.random.Generator) -> float
     # Each node of each tree holds a count for every class.
     leaves = _MOST_FOREST_COUNTS // (2 * settings["n_estimators"] * classes)
     forest = RandomForestClassifier(**settings, max_leaf_nodes=leaves if leaves < len(train) else None)
+    train = _thinned(train, _MOST_FOREST_COUNTS // 10 // classes)  # and so does each split that is tried
     columns = dict(zip(forest.fit(x[train], data.y[train]).classes_, forest.predict_proba(x[test]).T, strict=True))
-    areas = [
-        roc_auc_score(data.y[test] == label, columns[label]) for label in np.unique(data.y[test]) if label in columns
-    ]
+    areas = [_area(data.y[test] == label, columns[label]) for label in np.unique(data.y[test]) if label in columns]
     return float(np.mean(areas)) if areas else None
 
 

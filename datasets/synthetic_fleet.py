@@ -20,7 +20,7 @@ _ROWS_AN_INCIDENT = 200
 _LOAD_MEMORY = 0.95
 
 
-def fleet(rng: np.random.Generator, devices: int = 12, rows: int = 2_000, shifted: str | None = None) -> pd.DataFrame:
+def fleet(rng: np.random.Generator, devices: int = 20, rows: int = 4_000, shifted: str | None = None) -> pd.DataFrame:
     """Return `rows` readings a minute apart for each device. `cause` names the sensor that an incident shifts.
 
     Every incident shifts the sensor `shifted`, or else a random one.

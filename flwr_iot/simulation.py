@@ -56,6 +56,12 @@ def load_kernels() -> None:
     )
 
 
+def _preload_reports() -> None:
+    from . import reports
+
+    reports.preload()
+
+
 class Run(AbstractContextManager["Run"]):
     """A checked setup, and the folder that it owns until the `with` block ends."""
 
@@ -105,7 +111,7 @@ class Run(AbstractContextManager["Run"]):
     def finish(self, on_round: OnRound | None = None, report: bool = True, on_piece: OnPiece | None = None) -> Results:
         try:
             self.recorder.begin()
-            self._write_results(self._train(on_round, on_piece or (lambda done, total: None)), report)
+            self._write_results(self._train(on_round, on_piece or (lambda done, total: None), report), report)
         except OSError as error:
             if error.errno not in _DISK_ERRORS:
                 raise
@@ -114,7 +120,7 @@ class Run(AbstractContextManager["Run"]):
             ) from None
         return Results(self.folder)
 
-    def _train(self, on_round: OnRound | None, on_piece: OnPiece) -> Assessment:
+    def _train(self, on_round: OnRound | None, on_piece: OnPiece, report: bool) -> Assessment:
         def listener(row: dict[str, Any], participation: Participation) -> None:
             self.recorder.record(row, participation)
             if on_round:
@@ -135,6 +141,7 @@ class Run(AbstractContextManager["Run"]):
                 open_pool(running.engine, running.workers, most, running.ray_address, gpu, modules)
             )
             loading.result()
+            background.submit(_preload_reports if report else bool)
             engaged = Engaged(self.here, pool, running)
             with engaged.courier() as courier:
                 courier.restore(self.recorder.client_states())

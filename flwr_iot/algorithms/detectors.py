@@ -88,9 +88,9 @@ class Covariance(Algorithm):
 
     def lasting(self, covariance: Matrix, errors: Matrix, own: Matrix, means: list[Matrix]) -> tuple[Matrix, Matrix]:
         """Return the combinations of inputs that show a lasting change, and the covariance to measure them by."""
-        readings, (_, middle, long) = own[list(self.shape.readings)], means
-        slow = long @ covariance @ long.T
-        drift = slow @ _spectral(readings @ covariance @ readings.T, -1) @ slow
+        _, middle, long = means
+        slow, quick = long @ covariance @ long.T, own[list(self.shape.readings)] - long
+        drift = slow @ _spectral(quick @ covariance @ quick.T, -1) @ slow
         return middle, middle @ covariance @ middle.T + _DRIFT_ROOM * drift
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from ..datasets.dataset import Dataset
-from ..datasets.encode import Values, fit_encoder
+from ..datasets.encode import FURTHEST_DEVIATIONS, Values, fit_encoder
 from ..datasets.history import History
 from ..datasets.scaling import scale_of
 from ..datasets.split import Split
@@ -28,7 +28,7 @@ from .splitting import SHUFFLED
 MOST_WEIGHTS = 50_000_000
 
 _PAUSE_STEPS = 10
-_DETECTOR_LIMIT = 4.0  # so that a detector's running means come back soon after a large fault has ended
+_LONGEST_WITHOUT_LABELS = 36  # longer means go on alarming long after a fault has ended
 _PROBED_ROWS, _PROBED_STRETCH = 150_000, 3000
 
 
@@ -45,7 +45,7 @@ def history_for(task: Task, window: int, step: float) -> History | None:
     """`step` is the usual time between two rows."""
     if not window:
         return None
-    normal: dict[str, Any] = {"limit": _DETECTOR_LIMIT, "settled": True} if task.learns_the_normal else {}
+    normal: dict[str, Any] = {"limit": FURTHEST_DEVIATIONS, "settled": True} if task.learns_the_normal else {}
     return History(window=window, pause=step * max(window, _PAUSE_STEPS), **normal)
 
 
@@ -183,7 +183,8 @@ class Planner:
         if not self.task.learns_the_normal:
             return [0, *fitting]
         # No label can say what helps. A lasting change shows better in a longer mean, if the rows follow on at all.
-        return fitting[-1:] if fitting and follows_on(self.data.features, self.streams, self.known) else [0]
+        follows = fitting and follows_on(self.data.features, self.streams, self.known)
+        return [min(fitting[-1], _LONGEST_WITHOUT_LABELS) if follows else 0]
 
     def plan(self, tests_known_devices: bool) -> Plan:
         draft, task = self.draft, self.task

@@ -88,14 +88,16 @@ class _Stretches:
             return bool(np.quantile(self.gains(self.drawn(by_device=False), predicted, trivial), _LUCK / 2) > 0)
         # Resampling a few incidents says little. Sliding the predictions past the labels is a fair test of any number.
         y, predicted = (each[:: 1 + len(self.y) // _MOST_SLID_ROWS] for each in (self.y, predicted[self.labelled]))
-        slid = [
-            np.roll(predicted, shift) if in_order else self.rng.permutation(predicted)
-            for shift in self.rng.integers(len(y), size=_SLIDES)
-        ]
+        slid = [self._slid(predicted) if in_order else self.rng.permutation(predicted) for _ in range(_SLIDES)]
         ours, *by_luck = np.nan_to_num(
             self.task.headlines(np.vstack([self.task.tally(y, each) for each in (predicted, *slid)]))
         )
         return bool(np.mean(np.array(by_luck) >= ours) <= _LUCK)
+
+    def _slid(self, predicted: NDArray[Any]) -> NDArray[Any]:
+        """Slide two halves by different amounts, or incidents that come like clockwork would often line up again."""
+        halves = np.array_split(np.roll(predicted, self.rng.integers(len(predicted))), 2)
+        return np.concatenate([np.roll(halves[0], self.rng.integers(len(halves[0]))), halves[1]])
 
 
 def _figure(value: float) -> str:
@@ -103,11 +105,11 @@ def _figure(value: float) -> str:
 
 
 def _by_client(task: Task, answers: Answers) -> NDArray[np.float64]:
-    """A client with nothing to find, that raised no alarm, did all that could be asked."""
+    """A detector's client that had nothing to find has no score."""
     known, count = ~np.isnan(answers.y), answers.client.max() + 1
-    tallies = task.tally(answers.y[known], answers.predicted[known], answers.client[known], count)
-    tested = np.bincount(answers.client[known], None, count) > 0
-    return np.where(tested, np.nan_to_num(task.headlines(tallies), nan=1.0), np.nan)
+    y, client = answers.y[known], answers.client[known]
+    tested = np.bincount(client, y == 1 if task.raises_alarms else None, count) > 0
+    return np.where(tested, task.headlines(task.tally(y, answers.predicted[known], client, count)), np.nan)
 
 
 def _devices(task: Task, arms: dict[str, Answers], names: list[str]) -> tuple[str, dict[str, Any]]:
@@ -122,8 +124,8 @@ def _devices(task: Task, arms: dict[str, Answers], names: list[str]) -> tuple[st
     }
     shown = ", ".join(losers[:_NAMED]) + (f" and {len(losers) - _NAMED:,} more" if len(losers) > _NAMED else "")
     text = (
-        f"Federating, {np.sum(gain > 0):,} of {tested.sum():,} devices gain and {len(losers):,} lose"
-        f"{f' ({shown})' if losers else ''}. The worst tenth has {LABELS[task.headline]} "
+        f"Of {tested.sum():,} devices{' with an anomaly to find' * task.raises_alarms}, federating helps "
+        f"{np.sum(gain > 0):,} and harms {f'{len(losers):,} ({shown})' if losers else 'none'}. The worst tenth has {LABELS[task.headline]} "
         f"{_figure(worst['federated'])} federated, and {_figure(worst['alone'])} alone."
     )
     return text, {"gain": int(np.sum(gain > 0)), "lose": losers, "worst_tenth": worst}
@@ -166,9 +168,10 @@ def judge(
         gains = stretches.gains(stretches.drawn(by_device=True), ours.predicted, arms["alone"].predicted)
         low, high = interval = np.quantile(gains, [(1 - _LEVEL) / 2, (1 + _LEVEL) / 2]).tolist()
         verdict = "federate" if low > 0 else "alone" if high < 0 else verdict
+        way, low, high = ("gain", low, high) if gain >= 0 else ("loss", -high, -low)
         text = (
-            f"{_OPENINGS[verdict]}: {figures}, a gain of {_figure(gain)} ({_LEVEL:.0%} interval {_figure(low)} to "
-            f"{_figure(high)})."
+            f"{_OPENINGS[verdict]}: {figures}, a {way} of {_figure(abs(gain))} ({_LEVEL:.0%} interval {_figure(low)} "
+            f"to {_figure(high)})."
         )
     devices, detail = _devices(task, arms, names)
     return {

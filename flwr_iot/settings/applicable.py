@@ -76,7 +76,7 @@ NEEDS: dict[str, list[Condition]] = {
     "shards": [_is("partition", "shards")],
     "sort_by": [_is("partition", "sorted")],
     "exchange": [_NOT_PRIVATE],
-    "compare": [(lambda values: values["clients"] > 1, "needs two clients or more")],
+    "compare": [(lambda values: values["clients"] > 1, "needs two clients or more"), _HAS_LABELS],
     "strategy": [(lambda values: not fits_from_sums(values) or values["strategy"] == "fedavg", _TRAINS[1])],
     "set": [_TRAINS],
     "window": [_NO_BINS],

@@ -33,12 +33,15 @@ def episodes(flags: Mask, breaks: Mask) -> tuple[NDArray[np.intp], NDArray[np.in
 
 def count_alarms(y: NDArray[Any], alarming: Mask, breaks: Mask) -> dict[str, Any]:
     """An incident is a run of anomalous rows. An episode of alarms is false if all its rows are labelled normal."""
-    starts, ends = episodes(y == 1, breaks)
+    places, unlabelled = np.arange(len(y)), np.isnan(y)
+    before = np.maximum.accumulate(np.where(unlabelled & ~breaks, 0, places))
+    after = np.minimum.accumulate(np.where(unlabelled & ~np.append(breaks[1:], True), len(y), places)[::-1])[::-1]
+    starts, ends = episodes((y[before] == 1) & (y[after] == 1), breaks)  # a row with no label cuts no incident in two
     alarms = np.append(np.flatnonzero(alarming), len(y))
     first = alarms[np.searchsorted(alarms, starts)]
     delays = (first - starts)[first < ends]
     raised, cleared = episodes(alarming, breaks)
-    not_normal, labelled = np.append(0, np.cumsum(y != 0)), not np.isnan(y).all()
+    not_normal, labelled = np.append(0, np.cumsum(y != 0)), not unlabelled.all()
     return {
         "episodes": len(raised),
         "incidents": len(starts) if labelled else None,

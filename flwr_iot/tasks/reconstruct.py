@@ -12,6 +12,9 @@ from ..clients.training import Loss, Rows, dense
 from .detect import Detect
 from .task import Head, Units, Values
 
+_DRIFT_SCORE = 0.5
+"""About the mean score of rows that drift as far as the model allows."""
+
 
 @dataclass(frozen=True)
 class Reconstruct(Detect):
@@ -45,14 +48,15 @@ class Reconstruct(Detect):
     def at_false_alarm_rate(self, normal_scores: Values) -> float:
         """With history, a stretch of rows holds few independent scores, and perhaps an incident that nobody labelled.
 
-        So the tail is not counted, but carried on from the median and the upper quartile as a log-normal's. That is
-        longer than the tail of steady readings, which leaves room for drift.
+        So the tail is not counted, but carried on from the median as a log-normal's, which leaves room for drift. The
+        lower quartile gives its width. The upper one shows drift but also incidents, so it counts only up to a point.
         """
         if not self.with_history:
             return super().at_false_alarm_rate(normal_scores)
-        median, quartile = np.quantile(normal_scores, [0.5, 0.75]).astype(float) + 1e-12
+        lower, median, upper = np.quantile(normal_scores, [0.25, 0.5, 0.75]).astype(float) + 1e-12
         reach = NormalDist().inv_cdf(1 - self.false_alarm_rate) / NormalDist().inv_cdf(0.75)
-        return float(min(median * (quartile / median) ** reach, 1e30))
+        by_lower, by_upper = (median * min(width, 1e3) ** reach for width in (median / lower, upper / median))
+        return float(max(by_lower, min(by_upper, _DRIFT_SCORE * reach)))
 
 
 @dataclass(frozen=True)
