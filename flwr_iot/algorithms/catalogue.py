@@ -23,6 +23,7 @@ from ..strategies import (
     Yogi,
 )
 from ..strategies.algorithm import ScoreFn, innermost, overrides
+from ..strategies.bounding import Guide
 from ..strategies.optimizers import Stepped
 from ..strategies.privacy import ClippedOnClients
 from . import flowers
@@ -186,7 +187,7 @@ def _private(algorithm: Algorithm, method: Method, clients: int) -> Algorithm:
         raise SettingsError(f"--strategy {method.strategy} cannot be made private. {error}") from None
 
 
-def build(method: Method, clients: int, score_fn: ScoreFn, shape: Shape) -> Algorithm:
+def build(method: Method, clients: int, score_fn: ScoreFn, shape: Shape, guide: Guide | None = None) -> Algorithm:
     make, algorithm = _Maker(method), Algorithm()
     if method.detector:
         algorithm = DETECTORS[method.detector](shape)
@@ -208,11 +209,12 @@ def build(method: Method, clients: int, score_fn: ScoreFn, shape: Shape) -> Algo
         raise SettingsError(f"--set {name}: {method.strategy} has no such argument. {hint}")
     if method.privacy.dp_clip:
         algorithm = _private(algorithm, method, clients)
-    elif method.bound:
-        algorithm = Bounded(algorithm)
     if method.optimizer != SERVER_OPTIMIZERS["plain"]:
         algorithm = Stepped(algorithm, method.optimizer)
-    return Smoothed(algorithm, method.smoothing) if method.smoothing else algorithm
+    if method.smoothing:
+        algorithm = Smoothed(algorithm, method.smoothing)
+    # Outermost, so that its guide starts from the very model that clients are sent next.
+    return Bounded(algorithm, None if method.detector else guide) if method.bound else algorithm
 
 
 def client_half(method: Method, algorithm: Algorithm) -> Method:

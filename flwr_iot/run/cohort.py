@@ -33,7 +33,7 @@ class Cohort:
         local = federation.local
         self.federation, self.trainer = federation, federation.network.trainer(local.trainer, local.device)
         self.evaluator = Evaluator(federation, self.trainer if local.device != "cpu" else None)
-        self.algorithm = federation.algorithm(self.evaluator.rank)
+        self.algorithm = federation.algorithm(self.evaluator.rank, self.evaluator.guide)
         self.score_fn: ScoreFn | None = self.algorithm.score_fn
         if federation.schedule.score_clients:
             self.score_fn = self.score_fn or self.evaluator.rank

@@ -1,20 +1,21 @@
 """Scores models on the server's global test set."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..clients.training import Trainer
+from ..clients.training import Trainer, TrainRequest
 from ..model.network import outputs_of, scores_of
 from ..strategies.updates import Weights
 from ..tasks import metrics
 from .federation import Federation
 
 _BLOCK_ROWS = 1024  # a torch module's bits may depend on the rows in its batch, so those never vary
+_GUIDE_ROWS = 2048
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,15 @@ class Evaluator:
     def rank(self, arrays: list[NDArray[Any]]) -> tuple[float, float]:
         """The `score_fn` that a strategy is given."""
         return self.evaluate(self.outputs({str(index): array for index, array in enumerate(arrays)})).rank
+
+    def guide(self, weights: Weights, rng: np.random.Generator) -> Weights:
+        """Train a model for an epoch on some of the global test set, to show bounding which way is forward."""
+        own, rows = self.federation, self.rows[self.federation.task.trains_on(self.y)]
+        if not len(rows) or not own.task.can_choose_on(self.y):
+            return weights
+        rows, training = rng.permutation(rows)[:_GUIDE_ROWS], replace(own.local.training, epochs=1)
+        request = TrainRequest(list(weights.values()), own.x, own.targets, rows, training, int(rng.integers(1 << 63)))
+        return dict(zip(weights, self.trainer.train([request])[0].weights, strict=True))
 
     def scores(self, weights: Weights, rows: NDArray[Any]) -> NDArray[Any]:
         own = self.federation

@@ -17,6 +17,7 @@ from ..model.network import Network
 from ..settings.resolved import FaultRates, LocalWork, Schedule
 from ..strategies import Algorithm
 from ..strategies.algorithm import ScoreFn
+from ..strategies.bounding import Guide
 from ..tasks import Task, Units
 from .faults import Faults
 
@@ -56,8 +57,8 @@ class Federation:
     def values(self) -> NDArray[np.float64] | None:
         return None if self.raw is None else self.raw.values[:, : self.raw.features]
 
-    def algorithm(self, score_fn: ScoreFn) -> Algorithm:
-        return build(self.method, len(self.active), score_fn, self.shape)
+    def algorithm(self, score_fn: ScoreFn, guide: Guide | None = None) -> Algorithm:
+        return build(self.method, len(self.active), score_fn, self.shape, guide)
 
     def loads(self) -> dict[int, float]:
         """Return the rows of each client's epoch after rebalancing, plus a batch for what any client costs."""
