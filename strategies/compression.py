@@ -1,6 +1,7 @@
-"""Sends a client's change in fewer bytes. What rounding or leaving out loses is added to its next update."""
+"""Sends a client's change in fewer bytes. What top-k leaves out is added to its next update."""
 
 import math
+import zlib
 from dataclasses import replace
 from typing import Literal, TypeAlias
 
@@ -17,9 +18,9 @@ _INT8_LARGEST = 127
 
 
 class Compressed(Wrapper):
-    """Sends updates as `fp16`, as `int8`, or as the largest `share` of their entries (`topk`, with error feedback)."""
+    """Sends updates as `fp16`, as `int8`, or as `topk`: the largest `share` of entries in int8, with error feedback."""
 
-    def __init__(self, inner: Algorithm, codec: Codec, share: float = 0.05) -> None:
+    def __init__(self, inner: Algorithm, codec: Codec, share: float = 0.25) -> None:
         super().__init__(inner)
         if codec not in ("fp16", "int8", "topk") or not 0 < share <= 1:
             raise ValueError("The codec is fp16, int8 or topk, and the share is above 0 and at most 1.")
@@ -43,29 +44,30 @@ class Compressed(Wrapper):
             with np.errstate(all="ignore"):
                 floats = self._unpack(update.extra, layout.floats)
             change = np.concatenate([floats, update.extra["counters"]], dtype=layout.dtype).reshape(layout.origin.shape)
-        except (KeyError, ValueError, IndexError, TypeError) as error:
+        except (KeyError, ValueError, IndexError, TypeError, zlib.error) as error:
             raise BadReplyError(f"its arrays are no {self.codec} update of this model: {error}") from None
         return Received(client, update.rows, layout, update.metrics, vector=change)
 
     def _pack(self, change: Vector) -> Weights:
-        if self.codec == "int8":
-            blocks = np.pad(change, (0, -len(change) % _BLOCK)).reshape(-1, _BLOCK)
-            scales = (np.abs(blocks).max(axis=1, keepdims=True) / _INT8_LARGEST).astype(np.float32)
-            values = np.rint(blocks / np.where(scales > 0, scales, 1)).astype(np.int8).ravel()[: len(change)]
-            return {"values": values, "scale": scales.ravel()}
-        scale = np.abs(change).max(keepdims=True).astype(np.float32)  # float16 alone would lose small changes
-        packed = {"scale": scale}
+        if self.codec == "fp16":
+            scale = np.abs(change).max(keepdims=True).astype(np.float32)  # float16 alone would lose small changes
+            return {"scale": scale, "values": (change / np.where(scale > 0, scale, 1)).astype(np.float16)}
+        packed = {}
         if self.codec == "topk":
-            count = math.ceil(self.share * len(change))
-            places = np.sort(np.argpartition(np.abs(change), -count)[-count:])
-            packed["places"], change = places.astype(np.min_scalar_type(len(change))), change[places]
-        return packed | {"values": (change / np.where(scale > 0, scale, 1)).astype(np.float16)}
+            count, chosen = math.ceil(self.share * len(change)), np.zeros(len(change), bool)
+            chosen[np.argpartition(np.abs(change), -count)[-count:]] = True
+            packed["places"], change = np.frombuffer(zlib.compress(np.packbits(chosen).data), np.uint8), change[chosen]
+        blocks = np.pad(change, (0, -len(change) % _BLOCK)).reshape(-1, _BLOCK)
+        scales = (np.abs(blocks).max(axis=1, keepdims=True) / _INT8_LARGEST).astype(np.float32)
+        values = np.rint(blocks / np.where(scales > 0, scales, 1)).astype(np.int8).ravel()[: len(change)]
+        return packed | {"values": values, "scale": scales.ravel()}
 
     def _unpack(self, packed: Weights, size: int) -> Vector:
-        scale = np.repeat(packed["scale"], _BLOCK)[:size] if self.codec == "int8" else packed["scale"]
-        values = packed["values"].astype(np.float32) * scale
+        values, scale = packed["values"].astype(np.float32), packed["scale"]
+        values *= scale if self.codec == "fp16" else np.repeat(scale, _BLOCK)[: len(values)]
         if self.codec != "topk":
-            return np.asarray(values)
+            return values
+        bits = zlib.decompressobj().decompress(packed["places"].tobytes(), -(-size // 8))
         change = np.zeros(size, np.float32)
-        change[packed["places"]] = values
+        change[np.unpackbits(np.frombuffer(bits, np.uint8), count=size).view(bool)] = values
         return change

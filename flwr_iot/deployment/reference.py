@@ -53,7 +53,7 @@ class Reference:
         settings = draft.finish()
         privacy = replace(settings.method.privacy, seeded=not draft.private)
         settings = replace(settings, method=replace(settings.method, privacy=privacy), faults=FaultRates())
-        inputs = plan.blueprint.inputs(data.features, plan.streams, plan.scales)
+        inputs = plan.inputs(data.features)
         devices = [ClientData(str(client), _NO_ROWS, _NO_ROWS, _NO_ROWS) for client in range(self.clients)]
         federation = federate(settings, plan.blueprint, inputs, data.y, devices, split.global_test)
         server = ClientData("server", split.global_test, split.global_test, split.holdout)

@@ -105,7 +105,7 @@ class Deployment(Run):
         scores = [f"{LABELS[name]} {number(score)}" for name, score in summary["holdout"].items() if score is not None]
         LOG.info("Finished%s. Report: %s", f" with {', '.join(scores)}" * bool(scores), self.folder / REPORT_FILE)
 
-    def _train(self, on_round: OnRound | None, on_piece: OnPiece) -> Assessment:
+    def _train(self, on_round: OnRound | None, on_piece: OnPiece, report: bool) -> Assessment:
         server, courier = self.server, PatientCourier(self.here, self.roster, self.transport)
         if server.state.final:
             write_files(self.folder, self._so_far()[0].files())

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from ..datasets.dataset import Dataset
 from ..datasets.encode import FURTHEST_DEVIATIONS, Values, fit_encoder
@@ -17,7 +18,7 @@ from ..datasets.statistics import Numbers, Statistics, describe, merge
 from ..datasets.streams import Indices, Streams, changes, files_are_devices
 from ..datasets.strictest import follows_on
 from ..errors import LOG, SettingsError, require
-from ..model.blueprint import Blueprint
+from ..model.blueprint import Blueprint, Inputs
 from ..settings.resolve import Draft
 from ..settings.resolved import Encoding
 from ..store import format1
@@ -29,6 +30,7 @@ MOST_WEIGHTS = 50_000_000
 
 _PAUSE_STEPS = 10
 _LONGEST_WITHOUT_LABELS = 36  # longer means go on alarming long after a fault has ended
+_SHORTEST_THIRDS = 900
 _PROBED_ROWS, _PROBED_STRETCH = 150_000, 3000
 
 
@@ -39,6 +41,11 @@ class Plan:
     """With every restart of history."""
     scales: Values | None
     """Each device's own, if the blueprint scales by device."""
+    scaled_as: NDArray[Any]
+    """Each row's place in `scales`."""
+
+    def inputs(self, features: pd.DataFrame) -> Inputs:
+        return self.blueprint.inputs(features, replace(self.streams, device=self.scaled_as), self.scales)
 
 
 def history_for(task: Task, window: int, step: float) -> History | None:
@@ -74,6 +81,11 @@ def with_network(blueprint: Blueprint, draft: Draft) -> Blueprint:
     return blueprint
 
 
+def _every_third_stretch(rows: Indices) -> Indices:
+    stretches = 3 * np.clip(len(rows) // _SHORTEST_THIRDS, 1, 4)
+    return np.asarray(rows[np.arange(len(rows)) * stretches // len(rows) % 3 == 2])
+
+
 class Planner:
     """Plans from the training rows; under privacy, from the server's rows alone.
 
@@ -94,11 +106,14 @@ class Planner:
         restarts = np.zeros(len(data.y), bool)
         restarts[streams.position[split.restarts]] = True
         self.train, self.validation = split.train, split.global_test
-        if self.deployed or (draft.private and draft.config.began_in_format > 1):
-            restarts |= changes(np.isin(streams.order, split.train))
-            by_device = streams.by_device(split.global_test)
-            earlier, later = zip(*(np.split(rows, [1 + 2 * len(rows) // 3]) for rows in by_device), strict=True)
-            self.known, self.train, self.validation = split.global_test, np.concatenate(earlier), np.concatenate(later)
+        self.apart = draft.private and draft.config.began_in_format > 1 and not self.deployed
+        self.servers = ~np.isin(np.arange(len(data.y)), np.concatenate([split.train, split.holdout]))
+        if self.deployed or self.apart:  # so that the server's rows hold nothing of a client's
+            ours = self.servers[streams.order]
+            restarts |= changes(np.isin(streams.order, split.train)) | (changes(ours) & ours & self.apart)
+            self.known = split.global_test
+            self.validation = np.concatenate([_every_third_stretch(rows) for rows in streams.by_device(self.known)])
+            self.train = np.setdiff1d(self.known, self.validation)
         else:
             self.known = split.train
         self.known = self.known[task.trains_on(data.y[self.known])]
@@ -120,21 +135,34 @@ class Planner:
         fleet = np.array(
             [[each.mean, each.scale] for each in encoder.standard.values()] + [[blueprint.centre, blueprint.spread]]
         ).T
-        values, scales = encoder.compact(data.features), np.tile(fleet, (device.max() + 1, 1, 1))
-        for rows in self.streams.by_device(known):
-            target = data.y[rows] if task.has_units else np.full(len(rows), np.nan)
-            scales[device[rows[0]]] = scale_of(
-                np.column_stack([values[rows][:, list(encoder.standard)], target]), fleet
-            )
+        values = encoder.compact(data.features)
+        scales = self._scales(values[:, list(encoder.standard)], known, fleet)
         scaled = blueprint.scaled(values[known], device[known], scales)
         numbers = pd.DataFrame({each.name: scaled[:, place] for place, each in encoder.standard.items()})
         blueprint = draw_blueprint(data, task, encoding, statistics | describe(numbers), y)
         return blueprint.model_copy(update={"fleet_scale": fleet.tolist()}), scales
 
+    def _scales(self, numbers: Values, known: Indices, fleet: Values) -> Values:
+        device = self.streams.device
+        scales = np.tile(fleet, (device.max() + 1, 1, 1))
+        for rows in self.streams.by_device(known):
+            target = self.data.y[rows] if self.task.has_units else np.full(len(rows), np.nan)
+            scales[device[rows[0]]] = scale_of(np.column_stack([numbers[rows], target]), fleet)
+        return scales
+
+    def _with_private_scales(self, plan: Plan) -> Plan:
+        """Scale a client's rows by its training rows, as a device would. The server's rows keep their own scale."""
+        if plan.scales is None or not self.apart:
+            return plan
+        encoder, train = plan.blueprint.encoder, self.split.train
+        numbers = encoder.compact(self.data.features)[:, list(encoder.standard)]
+        own = self._scales(numbers, train[self.task.trains_on(self.data.y[train])], np.array(plan.blueprint.fleet_scale))
+        return replace(plan, scales=np.concatenate([own, plan.scales]), scaled_as=plan.scaled_as + len(own) * self.servers)
+
     def _plan(self, blueprint: Blueprint, scales: Values | None, window: int) -> Plan:
         history = history_for(self.task, window, self.step)
         streams = self.streams.after_pauses(self.data.moments, history.pause) if history else self.streams
-        return Plan(blueprint.model_copy(update={"history": history}), streams, scales)
+        return Plan(blueprint.model_copy(update={"history": history}), streams, scales, streams.device)
 
     def _probe_rows(self) -> Indices:
         """Return all rows that a probe may see, or stretches of them from all through a large table."""
@@ -189,14 +217,14 @@ class Planner:
     def plan(self, tests_known_devices: bool) -> Plan:
         draft, task = self.draft, self.task
         has_numbers = not draft["bin_size"] and any(column.numeric for column in self.data.schema.columns)
-        may_scale = (self.deployed or self.data.owners is not None) and has_numbers and not draft.private
+        may_scale = (self.deployed or self.data.owners is not None) and has_numbers
         if draft["personal"] == "auto" and not tests_known_devices:
             draft.settle(personal="none")
         elif draft["personal"] == "auto" and task.learns_the_normal:
             draft.settle(personal="scale" if may_scale else "none")
         require(
             may_scale or draft["personal"] != "scale",
-            "--personal scale needs named clients and standardised numbers, and cannot go with privacy.",
+            "--personal scale needs named clients and standardised numbers.",
         )
         auto = draft["personal"] == "auto"
         own_scales = [False, True] if auto and may_scale and not draft["model"] else [draft["personal"] == "scale"]
@@ -207,10 +235,12 @@ class Planner:
             best = min(losses, key=losses.__getitem__)
             plainest = min(loss for (tried, _), loss in losses.items() if tried == window)
             window = best[0] if losses[best] < probe.WORTHWHILE * plainest else window
-            own_scale |= losses.get((window, True), np.inf) < probe.WORTHWHILE * losses.get((window, False), 0)
+            # The server's few rows of a device give a rougher scale than the device will have.
+            enough = probe.WORTHWHILE ** (-5 if self.apart else 1)
+            own_scale |= losses.get((window, True), np.inf) < enough * losses.get((window, False), 0)
         draft.settle(window=window)
         require(window or draft["detector"] != "forecast", "--detector forecast needs rows in order, and a --window.")
-        plan = self._plan(*self._encoded(draft.group(Encoding), own_scale), window)
+        plan = self._with_private_scales(self._plan(*self._encoded(draft.group(Encoding), own_scale), window))
         if draft.config.quantiles and not any(each.knots for each in plan.blueprint.encoder.standard.values()):
             LOG.warning("Quantiles add no input here, since no number has enough rows or distinct values for them.")
         return replace(plan, blueprint=with_network(plan.blueprint, draft))

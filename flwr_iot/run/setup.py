@@ -91,7 +91,7 @@ def _assemble(shared: Draft, data: Dataset, division: Division, split: Split) ->
         settings = replace(
             settings, config=settings.config.but(window="auto", lr=draft.config.lr, hidden=draft.config.hidden)
         )
-    inputs = plan.blueprint.inputs(data.features, plan.streams, plan.scales)
+    inputs = plan.inputs(data.features)
 
     trained, rows_shared = [each.train[task.trains_on(data.y[each.train])] for each in clients], 0
     if sharing.exchange:
