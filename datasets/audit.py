@@ -147,7 +147,7 @@ def _thin_evidence(data: Dataset, streams: Streams, parts: dict[str, Indices], i
             shown = ", ".join(lacking[:5]) + (f" and {len(lacking) - 5:,} more" if len(lacking) > 5 else "")
             findings.append(f"The {name} has no row of the class {shown}, so the scores say nothing sure about it.")
     name, rows = list(parts.items())[-1]
-    if data.target.kind == "binary" and (anomalies := int(np.sum(data.y[rows] == 1))):
+    if data.target.marks_anomalies and (anomalies := int(np.sum(data.y[rows] == 1))):
         rows = streams.in_order(rows)
         anomalous = data.y[rows] == 1
         incidents = int(np.sum(anomalous & (streams.breaks(rows) | ~np.roll(anomalous, 1))))
@@ -187,7 +187,7 @@ def audit(data: Dataset, streams: Streams, splits: list[Split], in_order: bool) 
             f"{name!r} alone predicts the target almost perfectly ({'balanced accuracy' if classes else 'R²'} "
             f"{score:.3f}). If a device would not know it, leave it out with --exclude."
         )
-    if data.target.kind == "binary":
+    if data.target.marks_anomalies:
         result.second_labels = [name for name in _second_labels(data, streams) if name not in result.giveaways]
     if names := result.second_labels:
         findings.append(

@@ -90,7 +90,7 @@ class Dataset:
     def fingerprint(self) -> str:
         """Differs when anything that a run learns from differs."""
         kind = self.target.kind if self.target else None
-        y = self.y if kind == "regression" else np.nan_to_num(self.y, nan=-1).astype(np.int64)
+        y = self.y if self.target and not self.target.classes else np.nan_to_num(self.y, nan=-1).astype(np.int64)
         digest = hashlib.sha256(repr((sorted(map(name_key, self.features)), kind)).encode())
         for part in (self.row_hashes, y, None if self.owners is None else self.owners.codes, self.moments):
             if part is not None:

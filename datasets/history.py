@@ -59,6 +59,11 @@ class History(BaseModel):
     def width(readings: int) -> int:
         return len(COLUMNS) * readings + 1
 
+    def middle_means(self, columns: NDArray[Any]) -> NDArray[Any]:
+        """Return the means of the middle span that some rows' history was made of."""
+        level, recent_change = np.split(columns[:, :-1], len(COLUMNS), axis=1)[:2]
+        return np.asarray(level - recent_change / self.gain)
+
     def fresh(self, readings: int) -> Floats:
         memory = np.zeros((MEMORY, readings))
         memory[MEANS : 2 * MEANS] = self.settled

@@ -10,13 +10,13 @@ from numpy.typing import NDArray
 
 from .dataset import Dataset
 from .errors import DataError
-from .streams import Indices, Streams
+from .streams import Indices, Streams, memory
 
 Parts = NDArray[np.int8]
 TRAIN, VALIDATION, TEST, UNUSED = range(4)
 MOST_FOLDS = 5
 
-_GAP_SHARE = 0.02  # of a device's rows
+_GAP_SHARE, _WIDEST_GAP_SHARE = 0.02, 0.15  # of a device's rows
 _BLOCK_ROWS, _FEWEST_BLOCKS, _MOST_BLOCKS = 300, 10, 50
 _DRAWS = 200
 _DEVICES_TO_SPARE = 10
@@ -86,10 +86,24 @@ def by_group(request: Request, groups: NDArray[Any], what: str) -> Split:
     return Split.of(parts)
 
 
+def _lasting(request: Request, devices: list[Indices]) -> float:
+    """Return for how many rows a label lasts, going by rows that are never tested. A shorter gap would leak it."""
+    if request.y is None or not request.classes:
+        return 0.0
+    share = 1 - request.global_test - request.holdout
+    earlier = [request.y[rows[: int(share * len(rows))]] for rows in devices]
+    commonest = np.bincount(np.concatenate(earlier).astype(np.intp), minlength=1).argmax()
+    return memory(
+        np.concatenate([np.zeros(1), *((y == commonest) - np.mean(y == commonest) for y in earlier if len(y))])
+    )
+
+
 def _by_time(request: Request) -> Split:
-    parts = request.unused()
-    for rows in request.streams.by_device(request.rows):
-        request.deal(parts, rows, max(request.gap, 1, round(_GAP_SHARE * len(rows))))
+    parts, devices = request.unused(), request.streams.by_device(request.rows)
+    lasting = _lasting(request, devices)
+    for rows in devices:
+        gap = np.clip(lasting, _GAP_SHARE * len(rows), _WIDEST_GAP_SHARE * len(rows))
+        request.deal(parts, rows, max(request.gap, 1, round(gap)))
     return Split.of(parts)
 
 

@@ -88,6 +88,15 @@ def run_starts(starts: Mask) -> Indices:
     return np.maximum.accumulate(np.where(starts, np.arange(len(starts)), 0))
 
 
+def memory(values: NDArray[Any]) -> float:
+    """Return for how many rows a series stays alike: the sum of its autocorrelations, up to where they have died."""
+    centred = values[:200_000] - values[:200_000].mean()
+    if not (power := centred @ centred) > 0:
+        return 1.0
+    lags = np.fft.irfft(np.abs(np.fft.rfft(centred, 1 << (2 * len(centred)).bit_length())) ** 2)[: len(centred)] / power
+    return float(max(1.0, 2 * lags[: np.argmax(np.append(lags, 0) < 0.05)].sum() - 1))
+
+
 def files_are_devices(data: "Dataset") -> bool:
     """Files that follow one another in time are one device's log. Any others are taken for separate devices."""
     codes = data.files.codes

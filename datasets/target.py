@@ -35,6 +35,10 @@ class Target(Notation):
     anomalies: tuple[str, ...] = ()
     """The labels that were met and made one anomaly, if there were several."""
 
+    @property
+    def marks_anomalies(self) -> bool:
+        return self.kind == "binary"
+
     def knows(self, label: str) -> bool:
         plainly = _ANOMALOUS if self.others_anomalous else ()
         return label_key(label) in {*map(label_key, (*self.classes, *self.anomalies)), *plainly}

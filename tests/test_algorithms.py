@@ -72,7 +72,14 @@ def test_fednova(run):
     rows = np.repeat([[0.5, 1.0, 3.0], [-1.0, 2.0, 7.0], [2.0, -1.0, 1.5]], [12, 24, 60], axis=0)
     frame = pd.DataFrame(rows, columns=["heat", "load", "watts"]).assign(site=rows[:, 2])
     frame.to_csv(path := run().folder / "three.csv", index=False)
-    own = {"data": path, "client_column": "site", "clients": None, "partition": None, "batch_size": 10, "compare": False}
+    own = {
+        "data": path,
+        "client_column": "site",
+        "clients": None,
+        "partition": None,
+        "batch_size": 10,
+        "compare": False,
+    }
     paper = Paper(results := run(**PLAIN | own, strategy="fednova", split="time", kind="regression"))
     steps, x = np.array([EPOCHS * -(-len(y) // 10) for _, y in paper.data]), paper.start
     for _ in paper.asked:
@@ -84,7 +91,9 @@ def test_fednova(run):
 
 
 def test_fedprox_and_ditto(run):
-    paper = Paper(results := run(**PLAIN | {"rounds": 1}, strategy="fedprox", proximal_mu=2, personal="ditto", set="pull=3"))
+    paper = Paper(
+        results := run(**PLAIN | {"rounds": 1}, strategy="fedprox", proximal_mu=2, personal="ditto", set="pull=3")
+    )
     x = paper.start
     shared, personal = ([paper.descend(x, i, more=lambda y, mu=mu: mu * (y - x)) for i in range(4)] for mu in (2, 3))
     assert_same(results.model.weights, paper.shares @ shared, paper)
@@ -123,7 +132,9 @@ def test_own_metrics_get_columns_and_bytes_are_measured(run):
     rounds = run(strategy="plugs:Noisy").rounds
     assert rounds["rate"].tolist() == pytest.approx([0.001] * 3)
     assert rounds[["strategy_steps", "late comer"]].fillna(0).to_numpy().tolist() == [[0, 0], [7, 1.5], [7, 1.5]]
-    plain, halved = (run(strategy="fedavg", mods=mods, step_seconds=0).summary for mods in (None, "plugs:half_precision"))
+    plain, halved = (
+        run(strategy="fedavg", mods=mods, step_seconds=0).summary for mods in (None, "plugs:half_precision")
+    )
     assert (halved["bytes_down"], 2 * halved["bytes_up"]) == (plain["bytes_down"], plain["bytes_up"])
     assert halved["simulated_seconds"] == pytest.approx(0.75 * plain["simulated_seconds"])
 
@@ -141,7 +152,14 @@ def test_qfedavg_runs_with_its_arguments_and_keeps_its_metrics(run):
     ids=range(4),
 )
 def test_the_cohort_trainer_gives_the_fused_trainers_run(run, more):
-    given = {"partition": "quantity", "optimizer": "sgd", "lr": 0.05, "local_epochs": 1, "hidden": "8", "rounds": 2} | more
+    given = {
+        "partition": "quantity",
+        "optimizer": "sgd",
+        "lr": 0.05,
+        "local_epochs": 1,
+        "hidden": "8",
+        "rounds": 2,
+    } | more
     fused, stacked = (run(**given, trainer=name) for name in ("fused", "cohort"))
     np.testing.assert_allclose(flat(stacked.model.weights), flat(fused.model.weights), atol=2e-4)
     assert stacked.rounds["bytes"].equals(fused.rounds["bytes"])
@@ -164,14 +182,19 @@ def test_an_exact_sum_ignores_grouping_and_is_nearly_the_true_one(seed, count):
 
     one = total([range(count)])
     assert one.tobytes() == total(np.array_split(rng.permutation(count), rng.integers(1, 6))).tobytes()
-    true = [float(sum(Fraction(float(v)) * Fraction(f) for v, f in zip(column, factors, strict=True))) for column in vectors.T]
+    true = [
+        float(sum(Fraction(float(v)) * Fraction(f) for v, f in zip(column, factors, strict=True)))
+        for column in vectors.T
+    ]
     np.testing.assert_allclose(one, true, rtol=0, atol=1e-9 * np.abs(vectors * factors[:, None]).max())
 
 
 def test_personal_auto_keeps_the_global_model_where_devices_are_alike_and_leaves_it_where_they_differ(run):
     rng = np.random.default_rng(0)
     load, device = rng.normal(size=4000), np.repeat(list("abcd"), 1000)
-    frame = pd.DataFrame({"load": load, "device": device, "label": np.where(device == "d", -load, load) + rng.normal(0, 0.2, 4000)})
+    frame = pd.DataFrame(
+        {"load": load, "device": device, "label": np.where(device == "d", -load, load) + rng.normal(0, 0.2, 4000)}
+    )
     results = run(FLEET, data=frame, rounds=15)
     assert "d" in results.summary["personal_models"]
     assert max(client["holdout"]["mae"] for client in results.summary["per_client"]) < 0.25

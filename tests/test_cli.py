@@ -5,11 +5,11 @@ import pytest
 from helpers import ROOT, SMALL, cli, environment, flags, model_bytes
 
 from flwr_iot import Config
+from flwr_iot.algorithms.catalogue import STRATEGIES
 from flwr_iot.clients import REBALANCERS
 from flwr_iot.datasets.known import KNOWN_TABLES
 from flwr_iot.datasets.partition import PARTITIONS
 from flwr_iot.datasets.split import SPLITS
-from flwr_iot.algorithms.catalogue import STRATEGIES
 
 
 def test_the_headline_command(tmp_path):

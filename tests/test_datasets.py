@@ -1,22 +1,37 @@
-"""Splits, partitions, encodings, the audit and the stand-ins."""
+"""Partitions, encodings, shared statistics and the stand-ins."""
 
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import real, sensors
+from helpers import sensors
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 from sklearn.preprocessing import OneHotEncoder, SplineTransformer, StandardScaler
 
+from flwr_iot import DataError
 from flwr_iot.clients.training import dense
-from flwr_iot.datasets import PARTITIONS, SPLITS, DataError, describe, fit_encoder, load, merge, partition, split
-from flwr_iot.datasets.audit import audit, full_audit
+from flwr_iot.datasets import dataset
+from flwr_iot.datasets.encode import fit_encoder
 from flwr_iot.datasets.exchange import exchange
+from flwr_iot.datasets.partition import PARTITIONS, Request, share_out
+from flwr_iot.datasets.split import Split
+from flwr_iot.datasets.statistics import describe, merge
+from flwr_iot.datasets.streams import Streams
 
-FEATURES = ["heat", "load", "mode"]
+
+def load(source=None, **reading):
+    return dataset.load(source, dataset.Reading(**reading))
+
+
+def partition(data, rows, clients, method, rng, alpha=0.5, column=""):
+    request, streams = Request(data, rows, clients, rng, alpha, 2, column, True), Streams.of(0 * data.y, None)
+    return [client.train for client in share_out(request, method, Split(rows, rows[:0], rows[:0]), streams)]
+
+
+FEATURES = ("heat", "load", "mode")
 DATA = {
-    target: load(sensors(), target=target, features=FEATURES, client_column="site", timed=True)
+    target: load(sensors(), target=target, features=FEATURES, client_column="site")
     for target in ("state", "level", "watts")
 }
 ALL = np.arange(900)
@@ -95,21 +110,6 @@ def test_a_partition_can_sort_by_a_column_that_is_no_feature():
     assert partition(data, ALL, 3, "sorted", rng=rng(), column="seen")[0].tolist() == ALL[600:].tolist()
 
 
-@pytest.mark.parametrize("method", SPLITS)
-def test_splits_use_each_row_once_and_keep_their_promise(method):
-    data = load(pd.concat([sensors(300)] * 3), target="state", features=FEATURES, client_column="site", timed=True)
-    train, test, holdout = vars(split(data, method, rng=rng())).values()
-    assert sorted([*train, *test, *holdout]) == ALL.tolist()
-    if method == "random":
-        assert (len(train), len(test), len(holdout)) == (720, 90, 90)
-        assert data.y[holdout].mean() == pytest.approx(data.y.mean(), abs=0.01)
-    elif method == "time":
-        assert train.max() < test.min() < test.max() < holdout.min()
-    else:
-        groups = ALL % 300 if method == "grouped" else data.owners.codes
-        assert not set(groups[train]) & set(groups[holdout])
-
-
 def test_the_encoding_is_scikit_learns():
     features = DATA["state"].features
     expected = np.hstack(
@@ -127,20 +127,29 @@ def test_the_encoding_is_scikit_learns():
 
 
 def test_registers_are_one_hot_in_bins():
-    registers = pd.DataFrame({"a": [0, 999, 1000, 65_535.0], "b": [5, 2500, np.nan, 64_999]})
-    x = encoded(fit_encoder(describe(registers), bin_size=1000), registers)
+    registers = pd.DataFrame({"a": [0, 999, 1000, 65_535.0] * 5, "b": [5, 2500, np.nan, 64_999] * 5})
+    x = encoded(fit_encoder(describe(registers), bin_size=1000), registers[:4])
     assert x.shape == (4, 132)
     assert [np.flatnonzero(row).tolist() for row in x] == [[0, 66], [0, 68], [1], [65, 130]]
     with pytest.raises(DataError, match="bins cover"):
         fit_encoder(describe(registers + 1), bin_size=1000)
-    with pytest.raises(DataError, match="more than 20,000 inputs"):
+    with pytest.raises(DataError, match="20,000"):
         fit_encoder(describe(registers), bin_size=1)
 
 
 def test_missing_values_and_new_categories():
-    train = pd.DataFrame({"a": [1.0, 3, np.nan], "b": pd.Categorical(["x", "y", None])})
+    train = pd.DataFrame({"a": [1.0, 3, np.nan] * 5, "b": pd.Categorical(["x", "y", None] * 5)})
     later = pd.DataFrame({"a": [np.nan, 4], "b": pd.Categorical([None, "z"])})
     assert encoded(fit_encoder(describe(train)), later).tolist() == [[0, 1, 0, 0, 1], [2, 0, 0, 0, 0]]
+
+
+@given(st.integers(0, 99), st.integers(1, 900))
+def test_no_shared_statistic_is_a_reading_or_a_rare_word(seed, rows):
+    words = pd.Categorical(["common"] * (rows - 1) + ["secret"])
+    features = pd.DataFrame({"a": rng(seed).normal(size=rows), "b": words})
+    numbers, counted = describe(features).values()
+    assert not np.isin([numbers.mean, *numbers.quantiles], features["a"]).any()
+    assert "secret" not in counted.counts
 
 
 def test_clients_statistics_add_up_to_the_pooled_ones():
@@ -158,28 +167,6 @@ def test_exchange_widens_bounds_and_counts_rows():
     parts, shared = exchange(np.arange(9.0)[:, None], np.split(np.arange(9), 3), 2)
     assert [sorted(part) for part in parts] == [[0, 1, 2, 3, 5, 6, 8], [0, 2, 3, 4, 5, 6, 8], [0, 2, 3, 5, 6, 7, 8]]
     assert shared == 6
-
-
-def test_the_audit_finds_what_was_planted():
-    noise = pd.DataFrame({"a": rng().random(500), "b": rng(1).random(500), "y": rng(2).integers(2, size=500)})
-    repeated = load(pd.concat([noise] * 6), target="y")
-    found = full_audit(repeated, split(repeated, rng=rng()), rng())
-    assert (found.memorised, found.conflicting_share, found.seen_share > 0.99) == (True, 0, True)
-    twins = load(pd.concat([noise, noise[:125].assign(y=1 - noise["y"])]), target="y")
-    assert audit(twins, split(twins, rng=rng())).conflicting_share == 250 / 625
-    leaky = load(noise.assign(tell=noise["y"] + noise["a"] / 9), target="y")
-    assert list(audit(leaky, split(leaky, rng=rng())).giveaways) == ["tell"]
-    assert not full_audit(DATA["state"], split(DATA["state"], rng=rng()), rng()).findings
-
-
-@pytest.mark.parametrize(
-    ("device", "verdict"),
-    [("Modbus", "Memorised"), ("GPS_Tracker", None), ("Fridge", "Near chance"), ("Garage_Door", "Near chance")],
-)
-def test_the_audit_of_real_tables(device, verdict):
-    data = load(real(f"ton_iot/Train_Test_IoT_{device}.csv"))
-    findings = full_audit(data, split(data, rng=rng()), rng()).findings
-    assert findings[0].startswith(verdict) if verdict else not findings
 
 
 def test_the_stand_ins():

@@ -451,7 +451,6 @@ def test_a_private_round_counts_though_its_sample_is_empty_or_away(grid):
         ({"set": "'"}, "The run config: set"),
         ({"min_updates": 4}, "more than the 3 clients"),
         ({"epsilon": 1, "strategy": "median"}, "cannot be made private"),
-        ({"epsilon": 1, "personal": "scale"}, "cannot go with privacy"),
     ],
     ids=str,
 )

@@ -16,8 +16,8 @@ from helpers import COMMAND, NO_TELEMETRY, ROOT, SMALL, cli, environment, flags,
 
 from flwr_iot import RunFailedError
 from flwr_iot.engines import Nodes, grid, open_grid, open_pool, ray_start, run_app
-from flwr_iot.engines.processes import temporary_folder
 from flwr_iot.engines.pool import balance
+from flwr_iot.engines.processes import temporary_folder
 from flwr_iot.engines.ray_start import private_ray
 
 HARD = {"partition": "hetero", "clients": 7, "fraction": 0.8, "rebalance": "smote", "mods": ("plugs:counting",)}
@@ -51,12 +51,18 @@ def test_cohorts_and_messages_give_the_same_run_on_any_number_of_workers(run):
     def outcome(**more):
         results = run(partition="quantity", clients=7, fraction=0.8, **more)
         logs = results.rounds.drop(columns="seconds").to_csv(), results.clients.to_csv()
-        return [path.read_bytes() for path in sorted(results.folder.glob("[mp]*.safetensors"))], logs, results.summary["comparison"]
+        return (
+            [path.read_bytes() for path in sorted(results.folder.glob("[mp]*.safetensors"))],
+            logs,
+            results.summary["comparison"],
+        )
 
     expected = [outcome(**changes) for changes in COHORTS]
     assert [outcome(**changes, mods="plugs:idle") for changes in COHORTS] == expected
     with temporary_folder() as folder, private_ray(3, folder):
-        assert [outcome(**changes, engine="ray", workers=2 + index % 2) for index, changes in enumerate(COHORTS)] == expected
+        assert [
+            outcome(**changes, engine="ray", workers=2 + index % 2) for index, changes in enumerate(COHORTS)
+        ] == expected
     assert outcome(**COHORTS[0], engine="flower") == expected[0]
 
 

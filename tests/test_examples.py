@@ -55,5 +55,6 @@ def test_a_method_from_outside_the_package_is_compared_in_a_study(tmp_path):
 
 def test_a_model_over_raw_windows(run, monkeypatch):
     monkeypatch.syspath_prepend(EXAMPLES)
-    results = run(FLEET, data=small_fleet(6, 900), model="windowed:convolution", window=8, personal="scale", rounds=6)
-    assert results.holdout["roc_auc"] > 0.6
+    data = small_fleet(4, 900, shifted="flow")
+    results = run(FLEET, data=data, model="windowed:convolution", window=8, personal="scale", rounds=8)
+    assert results.holdout["roc_auc"] > 0.8

@@ -35,7 +35,7 @@ def test_giveaways_are_never_features():
 
 def test_the_fleet_names_its_devices_and_is_never_recognised():
     data = read(task="fleet")
-    assert (tuple(data.features), len(data.owners.categories), data.dated, data.synthetic) == (SENSORS, 12, True, True)
+    assert (tuple(data.features), len(data.owners.categories), data.dated, data.synthetic) == (SENSORS, 20, True, True)
     assert set(np.diff(data.moments[:2000])) == {60}
     assert data.fingerprint() == read(task="fleet").fingerprint()
     shares = np.bincount(data.owners.codes, data.y) / 2000

@@ -171,7 +171,9 @@ def test_a_run_of_format_1_opens_predicts_the_same_and_exports(stored, name):
     results, held = Results(stored / name), pd.read_csv(stored / name / "holdout.csv")
     prediction = predict(results.folder, pd.read_csv(results.config.data, dtype={"grade": str}).iloc[held["row"]])
     column = "score" if "score" in held else "predicted"
-    assert prediction.frame[column.replace("predicted", "prediction")].tolist() == pytest.approx(held[column].tolist(), rel=1e-5)
+    assert prediction.frame[column.replace("predicted", "prediction")].tolist() == pytest.approx(
+        held[column].tolist(), rel=1e-5
+    )
     assert prediction.scores == pytest.approx(results.holdout, rel=1e-5)
     assert (results.summary["verdict"], len(results.clients) > 0, export(results.folder).exists()) == (None, True, True)
 

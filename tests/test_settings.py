@@ -30,7 +30,8 @@ BASES = {
 }
 # Another value for each setting, which no base has by default.
 OTHER = {
-    "task": "weather", "target": "fan", "features": "heat", "exclude": "heat", "client_column": "site", "kind": "multiclass",
+    "task": "weather", "target": "fan", "features": "heat", "exclude": "heat", "client_column": "site",
+    "kind": "multiclass",
     "client_per_file": True, "client_per_folder": True, "label_from_file": True, "anomaly": "ok", "normal": "Fault",
     "missing": "50", "columns": "a,b", "pivot": "mode,heat", "time_column": "heat", "split": "blocks",
     "test_data": sensors(99, seed=1), "train_rows": 300, "global_test": 0.3, "holdout": 0.2, "gap": 60, "clients": 3,
@@ -120,11 +121,16 @@ def test_the_servers_steps_go_with_any_rule(run, strategy, more):
     assert model_bytes(run(strategy=strategy, **more).folder) != model_bytes(run(strategy=strategy).folder)
 
 
-@pytest.mark.parametrize("changes", [{"data": small_fleet(6), "split": "client"}, {"data": small_fleet(4, 900)}], ids=range(2))
+@pytest.mark.parametrize(
+    "changes", [{"data": small_fleet(6), "split": "client"}, {"data": small_fleet(4, 900)}], ids=range(2)
+)
 def test_what_auto_chose_is_stored_so_that_the_run_repeats(run, tmp_path, changes):
     first = run(SMALL | {"features": None, "clients": None}, target="label", client_column="device", **changes)
     again = run(dict(first.config) | {"data": changes["data"]})
-    assert (model_bytes(again.folder), again.summary["comparison"]) == (model_bytes(first.folder), first.summary["comparison"])
+    assert (model_bytes(again.folder), again.summary["comparison"]) == (
+        model_bytes(first.folder),
+        first.summary["comparison"],
+    )
 
 
 CELLS = {
@@ -136,7 +142,10 @@ CELLS = {
 TABLES = st.integers(1, 90).flatmap(
     lambda rows: st.lists(st.sampled_from(list(CELLS)), min_size=2, max_size=4).flatmap(
         lambda kinds: st.fixed_dictionaries(
-            {name: st.lists(CELLS[kind], min_size=rows, max_size=rows) for name, kind in zip("yabc", kinds, strict=False)}
+            {
+                name: st.lists(CELLS[kind], min_size=rows, max_size=rows)
+                for name, kind in zip("yabc", kinds, strict=False)
+            }
         )
     )
 )
@@ -159,7 +168,9 @@ def test_any_small_case_runs_or_is_refused_clearly(tmp_path_factory):
     @given(TABLES, CHOICES.map(dict), st.integers(1, 6))
     def attempt(columns, choices, clients):
         given = {"data": pd.DataFrame(columns), "target": "y", "rounds": 2, "engine": "local"} | choices
-        config = Config(**given, clients=None if "client_column" in choices else clients, out=tmp_path_factory.mktemp("case"))
+        config = Config(
+            **given, clients=None if "client_column" in choices else clients, out=tmp_path_factory.mktemp("case")
+        )
         try:
             with Run.new(config) as started:
                 results = started.finish(report=False)

@@ -298,7 +298,10 @@ class TestRealData:
 
     def test_gps_tracker_by_default(self, run):
         assert (
-            run(LOCAL, data=real("ton_iot/Train_Test_IoT_GPS_Tracker.csv"), clients=5, rounds=15, split="random").holdout["f1"] >= 0.85
+            run(
+                LOCAL, data=real("ton_iot/Train_Test_IoT_GPS_Tracker.csv"), clients=5, rounds=15, split="random"
+            ).holdout["f1"]
+            >= 0.85
         )
 
     @pytest.mark.parametrize("rebalance", REBALANCERS)

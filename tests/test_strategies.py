@@ -280,7 +280,9 @@ def step(algorithm, current, state, updates):
 
 def test_a_server_step_leaves_running_variances_to_the_mean():
     current = {"weight": np.ones(1), "running_var": np.ones(1)}
-    weights = step(Stepped(Algorithm(), Momentum(lr=3)), current, {}, [Update(dict.fromkeys(current, np.array([0.1])))]).weights
+    weights = step(
+        Stepped(Algorithm(), Momentum(lr=3)), current, {}, [Update(dict.fromkeys(current, np.array([0.1])))]
+    ).weights
     np.testing.assert_allclose([weights["weight"], weights["running_var"]], [[-1.7], [0.1]])
 
 

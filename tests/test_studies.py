@@ -25,7 +25,9 @@ def test_a_study_equals_its_runs_survives_a_failure_and_carries_on(run, table, t
     assert (row["mae"], row["rounds_to_target"]) == (alone.holdout["mae"], (alone.rounds["mae"] <= 15).idxmax() + 1)
     assert row["bytes"] == 3 * 4 * 2 * sum(array.nbytes for array in alone.model.weights.values())
     errors = first.groupby("method")["mae"].mean()
-    arms = [run(target="watts", strategy="fedavg", optimizer="sgd", lr=0.05, seed=seed, compare=True) for seed in (0, 1)]
+    arms = [
+        run(target="watts", strategy="fedavg", optimizer="sgd", lr=0.05, seed=seed, compare=True) for seed in (0, 1)
+    ]
     for method, arm in (("centralised", "pooled"), ("alone", "alone")):
         assert errors[method] == pytest.approx(np.mean([each.summary["comparison"][arm]["mae"] for each in arms]))
     assert errors["boosting"] < 6
@@ -40,7 +42,9 @@ def test_a_sweep_chooses_on_the_global_test_set(run, table, tmp_path):
     rates, own = [1e-5, 0.003, 0.01], {"strategy": "fedprox", "sweep": {"set": {"proximal_mu": [0.001, 100.0]}}}
     design = {"seeds": 1, "settings": BASE | {"target": "watts"}, "sweep": {"lr": rates}, "methods": {"prox": own}}
     (row,) = study(design, tmp_path / "study", data=table, workers=1).to_dict("records")
-    tried = {(lr, mu): run(target="watts", strategy="fedprox", lr=lr, proximal_mu=mu) for lr in rates for mu in (0.001, 100)}
+    tried = {
+        (lr, mu): run(target="watts", strategy="fedprox", lr=lr, proximal_mu=mu) for lr in rates for mu in (0.001, 100)
+    }
     best = min(tried, key=lambda key: tried[key].rounds["mae"].iloc[-1])
     assert (row["lr"], row["set.proximal_mu"], row["mae"]) == (*best, tried[best].holdout["mae"])
 

@@ -1,8 +1,7 @@
 """Detectors without labels that federate exactly: each client sends the second moments of its rows, once."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -39,12 +38,15 @@ class Shape:
         return self.encoded + len(self.rates) * len(self.readings)
 
 
-@contextmanager
-def _one_thread() -> Iterator[None]:
-    from threadpoolctl import threadpool_limits
+@cache
+def _thread_pools() -> Any:
+    from threadpoolctl import ThreadpoolController
 
-    with threadpool_limits(1):  # BLAS would give other bits on another number of threads
-        yield
+    return ThreadpoolController()
+
+
+def _one_thread() -> Any:
+    return _thread_pools().limit(limits=1)  # BLAS would give other bits on another number of threads
 
 
 class Covariance(Algorithm):

@@ -6,47 +6,44 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..datasets.encode import Categories
-from ..datasets.history import COLUMNS, MEANS
+from ..clients.training import dense
+from ..datasets.encode import Categories, Encoder, Values
+from ..datasets.history import COLUMNS
 from ..datasets.streams import Indices
-from .blueprint import Blueprint, Inputs
+from .blueprint import Inputs
 from .model import Model
 
 MOST_NAMED = 3
 
-_SHIFTS = (-3.0, -1.0, -0.3, 0.3, 1.0, 3.0)  # in the sensor's deviations
 _SHARE_OF_THE_FIRST = 0.5
 _CELLS_AT_ONCE = 1 << 21
 
 
-def _as_if_usual(blueprint: Blueprint, inputs: Inputs, rows: Indices, place: int) -> Iterator[Inputs]:
-    """Yield the rows with one feature at its mean, or blank; with history, also shifted up and down as a whole."""
-    encoder, feature = blueprint.encoder, blueprint.encoder.features[place]
-    values, standard = inputs.values[rows], encoder.standard.get(place)
-    usual = values.copy()
-    usual[:, place] = standard.mean if standard else -1 if isinstance(feature, Categories) else np.nan
+def _as_if_usual(encoder: Encoder, values: Values, past: Values, place: int) -> tuple[Values, Values]:
+    """Return the rows with one feature at its mean, or blank, and with a calm past."""
+    values, past, standard = values.copy(), past.copy(), encoder.standard.get(place)
+    values[:, place] = standard.mean if standard else -1 if isinstance(encoder.features[place], Categories) else np.nan
+    if standard and past.size:
+        *means, spread = list(encoder.standard).index(place) + len(encoder.standard) * np.arange(len(COLUMNS))
+        past[:, means], past[:, spread] = 0, np.minimum(past[:, spread], 1)
+    return values, past
+
+
+def _variants(encoder: Encoder, inputs: Inputs, rows: Indices) -> Iterator[Inputs]:
+    """Yield a copy of the rows for each feature, as if that were usual. Several copies may lie one below the other."""
+    values, features = inputs.values[rows], range(len(encoder.features))
+    past: Any = values[:, :0] if inputs.past is None else inputs.past[rows]
     if inputs.x.ndim == 3:
-        first, windows = sum(each.width for each in encoder.features[:place]), inputs.x[rows]
-        blank = encoder.expand(usual[:1])
-        windows[:, :, first : first + feature.width] = (blank if isinstance(blank, np.ndarray) else blank.toarray())[
-            0, first : first + feature.width
-        ]
-        yield Inputs(usual, None, windows, inputs.units)
+        for place, end in enumerate(np.cumsum([feature.width for feature in encoder.features])):
+            own, windows = slice(end - encoder.features[place].width, end), inputs.x[rows]
+            windows[:, :, own] = dense(encoder.expand(_as_if_usual(encoder, values[:1], past, place)[0]))[0, own]
+            yield Inputs(values, None, windows, inputs.units)
         return
-    past = None if inputs.past is None else inputs.past[rows]
-    if past is None or standard is None:
-        yield Inputs(usual, past, encoder.expand(usual, past), inputs.units)
-        return
-    own = list(encoder.standard).index(place) + len(encoder.standard) * np.arange(len(COLUMNS))
-    calm = past.copy()
-    calm[:, own[:MEANS]] = 0
-    calm[:, own[MEANS]] = np.minimum(past[:, own[MEANS]], 1)
-    yield Inputs(usual, calm, encoder.expand(usual, calm), inputs.units)
-    for shift in _SHIFTS:
-        moved, shifted = values.copy(), past.copy()
-        moved[:, place] += shift * standard.scale
-        shifted[:, own[[0, 2]]] += shift * np.array([1, blueprint.shape.gain])  # a fault is younger than the long mean
-        yield Inputs(moved, shifted, encoder.expand(moved, shifted), inputs.units)
+    at_once = max(1, _CELLS_AT_ONCE // (len(rows) * inputs.x.shape[1]))
+    for top in features[::at_once]:
+        copies = [_as_if_usual(encoder, values, past, place) for place in features[top : top + at_once]]
+        stacked, pasts = map(np.vstack, zip(*copies, strict=True))
+        yield Inputs(stacked, None, encoder.expand(stacked, pasts), inputs.units)
 
 
 def causes(model: Model, inputs: Inputs, rows: Indices, device: str = "") -> NDArray[np.intp]:
@@ -55,12 +52,10 @@ def causes(model: Model, inputs: Inputs, rows: Indices, device: str = "") -> NDA
     at_once = max(1, _CELLS_AT_ONCE // int(np.prod(inputs.x.shape[1:])))
     for top in range(0, len(rows), at_once):
         block = rows[top : top + at_once]
-        scores, relief = model.scores(inputs, block, device), np.full((len(block), features + MOST_NAMED), -np.inf)
-        for place in range(features):
-            tried = _as_if_usual(model.blueprint, inputs, block, place)
-            relief[:, place] = scores - np.min(
-                [model.scores(each, np.arange(len(block)), device) for each in tried], axis=0
-            )
+        variants = _variants(model.blueprint.encoder, inputs, block)
+        tried = np.concatenate([model.scores(each, np.arange(len(each.values)), device) for each in variants])
+        relief = np.full((len(block), features + MOST_NAMED), -np.inf)
+        relief[:, :features] = (model.scores(inputs, block, device) - tried.reshape(features, -1)).T
         order = np.argsort(-relief, axis=1, kind="stable")[:, :MOST_NAMED]
         strongest = np.take_along_axis(relief, order, axis=1)
         counts = (strongest > 0) & (strongest >= _SHARE_OF_THE_FIRST * strongest[:, :1])

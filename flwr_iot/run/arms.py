@@ -55,8 +55,8 @@ def pooled(federation: Federation, questions: Questions, _part: int, _parts: int
 
 def _own_rows(federation: Federation, questions: Questions) -> list[ClientData]:
     """Return the clients without any rows that they got by exchange."""
-    trains_on = federation.task.trains_on
-    return [replace(each, train=each.train[trains_on(federation.y[each.train])]) for each in questions.clients]
+    pairs = zip(questions.clients, federation.clients, strict=True)
+    return [replace(owned, train=owned.train[np.isin(owned.train, trained.train)]) for owned, trained in pairs]
 
 
 def alone(federation: Federation, questions: Questions, part: int, parts: int) -> Scored:

@@ -156,8 +156,12 @@ class Planner:
             return plan
         encoder, train = plan.blueprint.encoder, self.split.train
         numbers = encoder.compact(self.data.features)[:, list(encoder.standard)]
-        own = self._scales(numbers, train[self.task.trains_on(self.data.y[train])], np.array(plan.blueprint.fleet_scale))
-        return replace(plan, scales=np.concatenate([own, plan.scales]), scaled_as=plan.scaled_as + len(own) * self.servers)
+        own = self._scales(
+            numbers, train[self.task.trains_on(self.data.y[train])], np.array(plan.blueprint.fleet_scale)
+        )
+        return replace(
+            plan, scales=np.concatenate([own, plan.scales]), scaled_as=plan.scaled_as + len(own) * self.servers
+        )
 
     def _plan(self, blueprint: Blueprint, scales: Values | None, window: int) -> Plan:
         history = history_for(self.task, window, self.step)

@@ -16,7 +16,7 @@ Summary = Mapping[str, Any]
 _HIGH_IDLE_ACCURACY = 0.9
 _RISEN_LOSS = 1.2
 _LONG_STREAK, _TINY_SHARE = 10, 0.5
-_MUCH_HELD_BACK, _NAMED = 0.5, 5
+_MUCH_HELD_BACK, _NAMED = 0.7, 5
 
 
 def findings(settings: Settings, summary: Summary, rounds: pd.DataFrame) -> list[str]:

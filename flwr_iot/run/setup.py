@@ -15,6 +15,7 @@ from ..datasets.exchange import exchange
 from ..datasets.fleet import ClientData
 from ..datasets.split import Split
 from ..datasets.streams import Indices
+from ..datasets.usual import usual
 from ..errors import DataError, SettingsError, require
 from ..model.blueprint import Blueprint, Inputs
 from ..seeds import generator
@@ -113,7 +114,10 @@ def federate(
     validation: Indices,
 ) -> Federation:
     """Put together what a simulation's workers, a deployment's server and each of its nodes all run on."""
-    task = settings.task
+    task, history = settings.task, blueprint.running_means
+    if not task.supervised and history and inputs.past is not None:
+        kept = (usual(history.middle_means(inputs.past[each.train]), 2 * history.window // 3) for each in clients)
+        clients = [replace(each, train=each.train[rows]) for each, rows in zip(clients, kept, strict=True)]
     federation = Federation(
         inputs.x, y, task.targets(inputs.x, y, inputs.units), inputs.units, None, clients, validation,
         blueprint.network, blueprint.shape, task, settings.seed, settings.local, settings.method, settings.schedule,

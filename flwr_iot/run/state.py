@@ -64,4 +64,5 @@ class ServerState:
 
     @classmethod
     def unpack(cls, groups: dict[str, Weights], values: dict[str, Any]) -> "ServerState":
-        return cls(**{name: groups[name] for name in _GROUPS} | values)
+        held: dict[str, Any] = {name: groups[name] for name in _GROUPS}
+        return cls(**held | values)

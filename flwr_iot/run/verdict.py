@@ -1,11 +1,13 @@
 """Says in one sentence whether these devices should federate, with an interval that respects runs and devices."""
 
+from collections.abc import Iterator
+from itertools import count, islice
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..datasets.streams import changes, run_starts
+from ..datasets.streams import changes, memory, run_starts
 from ..tasks import Task
 from ..tasks.metrics import LABELS, signed
 from .answers import Answers
@@ -13,7 +15,7 @@ from .answers import Answers
 _DRAWS, _MOST_PICKS = 2000, 4_000_000
 _SLIDES, _MOST_SLID_ROWS = 500, 10_000
 _LEVEL = 0.95
-_LUCK = 0.01  # each arm has its chance to beat the trivial baseline, so each needs to be surer
+_LUCK = 0.036  # the chance that any arm beats the trivial baseline by luck
 _LEAST_GAIN = 0.01
 _STRETCHES, _FEWEST_STRETCHES, _RUNS_A_STRETCH = 1000, 8, 3
 _FEWEST_FINDABLE = 4
@@ -31,15 +33,6 @@ class Tested(NamedTuple):
     """Whether the devices that were tested had no rows to train on."""
 
 
-def _memory(values: NDArray[Any]) -> float:
-    """Return for how many rows a series stays alike: the sum of its autocorrelations, up to where they have died."""
-    centred = values[:200_000] - values[:200_000].mean()
-    if not (power := centred @ centred) > 0:
-        return 1.0
-    lags = np.fft.irfft(np.abs(np.fft.rfft(centred, 1 << (2 * len(centred)).bit_length())) ** 2)[: len(centred)] / power
-    return float(max(1.0, 2 * lags[: np.argmax(np.append(lags, 0) < 0.05)].sum() - 1))
-
-
 class _Stretches:
     """Cuts each device's test rows into stretches so long that one says little about the next, and resamples those."""
 
@@ -50,7 +43,8 @@ class _Stretches:
         rows = np.bincount(which)
         errors = [np.abs(each[self.labelled] - self.y).astype(float) for each in (answers.predicted, answers.trivial)]
         within = [each - (np.bincount(which, each) / rows)[which] for each in errors]
-        length = max(_RUNS_A_STRETCH * max(map(_memory, within)), len(self.y) / _STRETCHES)
+        length = max(_RUNS_A_STRETCH * max(map(memory, within)), len(self.y) / _STRETCHES)
+        self.device, self.length = which, length
         fewest = -(-_FEWEST_STRETCHES // len(rows))
         self.counts = np.minimum(rows, np.maximum(rows // length, fewest)).astype(np.intp)
         self.first, self.total = np.cumsum(self.counts) - self.counts, int(self.counts.sum())
@@ -83,21 +77,38 @@ class _Stretches:
         """Which stretches can tell a good model from a bad one: for a detector, those with an anomaly."""
         return np.bincount(self.stretch, self.y == 1 if self.task.raises_alarms else None) > 0
 
-    def beats(self, predicted: NDArray[Any], trivial: NDArray[Any], in_order: bool) -> bool:
+    def beats(self, predicted: NDArray[Any], trivial: NDArray[Any], kind: Tested, luck: float) -> bool:
         if self.task.has_units:
-            return bool(np.quantile(self.gains(self.drawn(by_device=False), predicted, trivial), _LUCK / 2) > 0)
+            return bool(np.quantile(self.gains(self.drawn(by_device=False), predicted, trivial), luck / 2) > 0)
         # Resampling a few incidents says little. Sliding the predictions past the labels is a fair test of any number.
-        y, predicted = (each[:: 1 + len(self.y) // _MOST_SLID_ROWS] for each in (self.y, predicted[self.labelled]))
-        slid = [self._slid(predicted) if in_order else self.rng.permutation(predicted) for _ in range(_SLIDES)]
-        ours, *by_luck = np.nan_to_num(
-            self.task.headlines(np.vstack([self.task.tally(y, each) for each in (predicted, *slid)]))
+        step = 1 + len(self.y) // _MOST_SLID_ROWS
+        y, predicted = self.y[::step], predicted[self.labelled][::step]
+        slid = (
+            self._slides(step, kind.new_devices) if kind.in_order else (self.rng.permutation(len(y)) for _ in count())
         )
-        return bool(np.mean(np.array(by_luck) >= ours) <= _LUCK)
+        tallies = [self.task.tally(y, predicted[order]) for order in (slice(None), *islice(slid, _SLIDES))]
+        ours, *by_luck = np.nan_to_num(self.task.headlines(np.vstack(tallies)))
+        return bool(np.mean(np.array(by_luck) >= ours) <= luck)
 
-    def _slid(self, predicted: NDArray[Any]) -> NDArray[Any]:
-        """Slide two halves by different amounts, or incidents that come like clockwork would often line up again."""
-        halves = np.array_split(np.roll(predicted, self.rng.integers(len(predicted))), 2)
-        return np.concatenate([np.roll(halves[0], self.rng.integers(len(halves[0]))), halves[1]])
+    def _slides(self, step: int, new_devices: bool) -> Iterator[NDArray[np.intp]]:
+        """Yield orders of every `step`th row that keep long runs of them together.
+
+        A known device's rows stay its own, since its state may just have lasted from its training rows. Long pieces
+        also slide apart, or incidents that come like clockwork would often line up again.
+        """
+        device = self.device[::step]
+        wholes = changes(0 * device if new_devices or len(device) < _FEWEST_STRETCHES * len(self.counts) else device)
+        whole, first = np.cumsum(wholes) - 1, run_starts(wholes)
+        rows = np.bincount(whole)[whole]
+        pieces = np.clip(rows * step // self.length, 1, -(-_FEWEST_STRETCHES // (whole[-1] + 1)))
+        cuts = wholes | changes((np.arange(len(rows)) - first) * pieces // rows)
+        while True:
+            yield self._turned(wholes)[self._turned(cuts)]
+
+    def _turned(self, starts: NDArray[np.bool_]) -> NDArray[np.intp]:
+        piece, first = np.cumsum(starts) - 1, run_starts(starts)
+        rows = np.bincount(piece)
+        return np.asarray(first + (np.arange(len(piece)) + self.rng.integers(rows)[piece]) % rows[piece])
 
 
 def _figure(value: float) -> str:
@@ -106,10 +117,10 @@ def _figure(value: float) -> str:
 
 def _by_client(task: Task, answers: Answers) -> NDArray[np.float64]:
     """A detector's client that had nothing to find has no score."""
-    known, count = ~np.isnan(answers.y), answers.client.max() + 1
+    known, clients = ~np.isnan(answers.y), answers.client.max() + 1
     y, client = answers.y[known], answers.client[known]
-    tested = np.bincount(client, y == 1 if task.raises_alarms else None, count) > 0
-    return np.where(tested, task.headlines(task.tally(y, answers.predicted[known], client, count)), np.nan)
+    tested = np.bincount(client, y == 1 if task.raises_alarms else None, clients) > 0
+    return np.where(tested, task.headlines(task.tally(y, answers.predicted[known], client, clients)), np.nan)
 
 
 def _devices(task: Task, arms: dict[str, Answers], names: list[str]) -> tuple[str, dict[str, Any]]:
@@ -124,9 +135,10 @@ def _devices(task: Task, arms: dict[str, Answers], names: list[str]) -> tuple[st
     }
     shown = ", ".join(losers[:_NAMED]) + (f" and {len(losers) - _NAMED:,} more" if len(losers) > _NAMED else "")
     text = (
-        f"Of {tested.sum():,} devices{' with an anomaly to find' * task.raises_alarms}, federating helps "
-        f"{np.sum(gain > 0):,} and harms {f'{len(losers):,} ({shown})' if losers else 'none'}. The worst tenth has {LABELS[task.headline]} "
-        f"{_figure(worst['federated'])} federated, and {_figure(worst['alone'])} alone."
+        f"Of {tested.sum():,} device{'s' * int(tested.sum() != 1)}"
+        f"{' with an anomaly to find' * task.raises_alarms}, federating helps "
+        f"{np.sum(gain > 0):,} and harms {f'{len(losers):,} ({shown})' if losers else 'none'}. The worst tenth has "
+        f"{LABELS[task.headline]} {_figure(worst['federated'])} federated, and {_figure(worst['alone'])} alone."
     )
     return text, {"gain": int(np.sum(gain > 0)), "lose": losers, "worst_tenth": worst}
 
@@ -145,7 +157,7 @@ def judge(
     trivial = max(guesses, key=lambda score: signed(task.headline, score))
     if not any(
         signed(task.headline, scores[arm] - trivial) > _LEAST_GAIN * abs(trivial)
-        and stretches.beats(answers.predicted, guesses[trivial], kind.in_order)
+        and stretches.beats(answers.predicted, guesses[trivial], kind, _LUCK / len(arms))
         for arm, answers in arms.items()
     ):
         best = max(scores.values(), key=lambda score: signed(task.headline, score))

@@ -82,6 +82,6 @@ class Classify(Task):
         def scores(rows: Values) -> Values:
             chances = np.zeros((len(rows), self.classes), np.float32)
             chances[:, classifier.classes_] = classifier.predict_proba(rows)
-            return np.log(chances + 1e-30)
+            return np.asarray(np.log(chances + 1e-30))
 
         return scores

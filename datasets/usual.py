@@ -1,0 +1,28 @@
+"""Finds the stretches of a log without labels that are probably incidents, so that they are not learnt as normal."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+_FAR = 5.0  # in deviations, as measured by the median
+_FLOOR, _LEAST_DEVIATION = 1e-3, 0.15
+_MOST_UNUSUAL = 0.35
+_ROWS_A_READING = 10
+
+
+def usual(means: NDArray[Any], lingers: int) -> NDArray[np.bool_]:
+    """Tell which of a device's rows, in order, are not within `lingers` rows after one that is far from the median.
+
+    `means` are running means of its standardised readings. Where too many rows would go, they are a way in which the
+    device works, and all stay.
+    """
+    rows, readings = means.shape
+    if rows < _ROWS_A_READING * (readings + 2):
+        return np.ones(rows, bool)
+    variances, axes = np.linalg.eigh(np.atleast_2d(np.cov(means.T)))
+    whitened = means @ (axes / np.sqrt(np.maximum(variances, 0) + _FLOOR) @ axes.T)
+    distances = np.abs(whitened - np.median(whitened, axis=0))
+    far = (distances > _FAR * np.maximum(1.48 * np.median(distances, axis=0), _LEAST_DEVIATION)).any(axis=1)
+    unusual = np.arange(rows) - np.maximum.accumulate(np.where(far, np.arange(rows), -np.inf)) <= lingers
+    return np.asarray(~unusual | (unusual.mean() > _MOST_UNUSUAL))

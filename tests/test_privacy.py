@@ -1,0 +1,127 @@
+"""ε against a second accountant and an audit with canaries, and what a private run lets out."""
+
+import json
+import math
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import FLEET, sensors, small_fleet
+from scipy import optimize, stats
+
+from flwr_iot import SettingsError, resume
+from flwr_iot.strategies import Algorithm, Payload, Private, Round, Update, epsilon_spent, noise_for
+from flwr_iot.strategies.changes import Layout
+from flwr_iot.strategies.intake import Intake
+
+DELTA = 1e-5
+
+
+def closed_form(mu, delta=DELTA):
+    """The ε of one Gaussian mechanism whose sensitivity is `mu` deviations (Balle and Wang, 2018)."""
+
+    def excess(epsilon):
+        return (
+            stats.norm.cdf(mu / 2 - epsilon / mu)
+            - math.exp(epsilon + stats.norm.logcdf(-mu / 2 - epsilon / mu))
+            - delta
+        )
+
+    return optimize.brentq(excess, 0, 5000) if excess(0) > 0 else 0.0
+
+
+@pytest.mark.parametrize(("epsilon", "rounds"), [(1, 100), (8, 50), (16, 3)])
+def test_the_noise_agrees_with_the_closed_form(epsilon, rounds):
+    assert closed_form(math.sqrt(rounds) / noise_for(epsilon, rounds, DELTA)) == pytest.approx(epsilon, rel=1e-3)
+
+
+def test_sampling_agrees_with_a_second_accountant():
+    from prv_accountant import PoissonSubsampledGaussianMechanism, PRVAccountant
+
+    noise = noise_for(4, 60, DELTA, 0.2)
+    second = PRVAccountant([PoissonSubsampledGaussianMechanism(0.2, noise)], 0.05, DELTA / 100, [60])
+    low, _, high = second.compute_epsilon(DELTA, [60])
+    assert low <= epsilon_spent(noise, 60, DELTA, 0.2) <= min(4, 1.02 * high)
+
+
+def audited(noise, rounds=10, canaries=300, size=40_000):
+    """Return a lower bound on ε, from how well the final model tells canaries that took part from others.
+
+    Each canary sends a long update in a direction of its own (Andrew et al., 2023).
+    """
+    rng, algorithm = (
+        np.random.default_rng(0),
+        Private(Algorithm(), noise, canaries, clip=1.0, adaptive=False, seeded=True),
+    )
+    places, weights, state = rng.permutation(size)[: 2 * canaries], {"w": np.zeros(size, np.float32)}, {}
+    for number in range(rounds):
+        layout, intake = Layout(Payload(weights)), Intake(algorithm.zero(state))
+        for client, place in enumerate(places[:canaries]):
+            sent = weights["w"].copy()
+            sent[place] += 50
+            intake.add(intake.screen(algorithm, layout, client, Update({"w": sent}, rows=10**6)), None)
+        step, _ = intake.close(algorithm, layout, Round(number, weights, state, canaries, rng), 1)
+        weights, state = step.weights, step.state
+    inside, outside = np.split(weights["w"][places], 2)
+    threshold = (inside.mean() + outside.mean()) / 2
+    missed, accused = np.sum(inside < threshold), np.sum(outside >= threshold)
+    at_most = [stats.beta.ppf(0.975, errors + 1, canaries - errors) for errors in (missed, accused)]
+    return closed_form(max(1e-3, -sum(stats.norm.ppf(at_most))))
+
+
+def test_canaries_stay_below_the_claim_and_catch_too_little_noise():
+    noise = noise_for(4, 10, DELTA)
+    assert 1 < audited(noise) < 4 < audited(noise / 10)
+
+
+def test_a_run_spends_its_budget_and_no_more(run):
+    results = run(epsilon=3, fraction=0.5, clients=20, rounds=8, dropout=0.2)
+    spent = results.summary["privacy"]
+    assert (2.95 < spent["epsilon"] <= 3, spent["delta"]) == (True, DELTA)
+    assert results.clients.groupby("round").size().nunique() > 2  # each client is drawn independently
+    with pytest.raises(SettingsError, match="budget"):
+        resume(results.folder, rounds=9)
+
+
+def test_a_given_noise_reports_its_epsilon_and_survives_an_update_of_zero(run):
+    fridge = {"task": "fridge", "strategy": "fedavg", "partition": "sorted", "local_epochs": 1, "engine": "local"}
+    summary = run(fridge, dp_noise=1, clients=4, rounds=4).summary
+    assert summary["privacy"]["epsilon"] == pytest.approx(closed_form(2), rel=1e-3)
+
+
+@pytest.mark.parametrize("strategy", ["median", "krum", "best-local", "bounds-fusion"])
+def test_a_rule_that_is_no_sum_is_refused(run, strategy):
+    with pytest.raises(SettingsError, match="each update on its own"):
+        run(epsilon=8, strategy=strategy)
+
+
+@pytest.mark.parametrize("split", ["time", "blocks"])
+def test_training_rows_reach_the_server_through_the_noisy_sum_alone(run, split):
+    from flwr_iot import Config
+    from flwr_iot.clients.training import dense
+    from flwr_iot.run.setup import prepare
+
+    frame = small_fleet(5, 1500).assign(mode=lambda frame: np.where(frame.index % 2, "a", "b"))
+    first = prepare(Config(**FLEET, data=frame, split=split, epsilon=8, window=12, personal="scale"))
+    changed = frame.copy()
+    changed.loc[first.split.train, "flow"] += 40
+    changed.loc[first.split.train[:50], "mode"] = "secret"
+    second = prepare(Config(**FLEET, data=changed, split=split, epsilon=8, window=12, personal="scale"))
+    assert first.blueprint.model_dump(exclude={"table"}) == second.blueprint.model_dump(exclude={"table"})
+    assert "secret" not in second.blueprint.model_dump_json()
+    servers = [dense(setup.inputs.x[setup.split.global_test]) for setup in (first, second)]
+    np.testing.assert_allclose(*servers, atol=1e-6)
+
+
+def numbers_in(value):
+    if isinstance(value, dict | list):
+        return [n for each in (value.values() if isinstance(value, dict) else value) for n in numbers_in(each)]
+    return [value] * isinstance(value, float)
+
+
+def test_no_reading_stands_in_the_model(run):
+    frame = sensors(4000)
+    frame[["heat", "load"]] += np.random.default_rng(0).random((4000, 2)) / 1000
+    described = json.loads((run(data=frame).folder / "model.json").read_text())
+    assert len(numbers := numbers_in(described)) > 15
+    assert not pd.Series(numbers).isin(frame[["heat", "load"]].to_numpy().ravel()).any()
