@@ -1,5 +1,7 @@
 """The command line. Each command imports what it needs only when it runs, so that `--help` is instant."""
 
+import atexit
+import gc
 import inspect
 import logging
 import signal
@@ -232,6 +234,9 @@ def _guarded(command: typer.Typer) -> None:
         def emit(self, record: logging.LogRecord) -> None:
             print(record.getMessage(), file=sys.stderr)  # looked up now, so that a progress bar can make room
 
+    # Collecting garbage would take a fifth of the imports' time, and a third of a second on the way out.
+    gc.set_threshold(20_000)
+    atexit.register(gc.freeze)
     signal.signal(signal.SIGTERM, interrupt)
     sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
     LOG.addHandler(ToStderr())

@@ -20,6 +20,10 @@ from .processes import swapped
 RUN_ID = 1
 CLIENT_RAISED = ErrorCode.CLIENT_APP_RAISED_EXCEPTION
 NO_REPLY = ErrorCode.REPLY_MESSAGE_UNAVAILABLE
+_IDLE_AGENTS = [
+    "--dashboard_agent_command=sh -s --", "--runtime_env_agent_command=sh -s --", "--metrics-agent-port=1",
+    "--metrics_export_port=1", "--dashboard_agent_listen_port=1", "--runtime_env_agent_port=1",
+]  # fmt: skip
 
 
 @contextmanager
@@ -93,6 +97,49 @@ def ray_on_loopback() -> Iterator[None]:
         swapped(Node, start_api_server=skip, start_monitor=skip, start_log_monitor=skip),
     ):
         yield
+
+
+@contextmanager
+def ray_without_uv() -> Iterator[None]:
+    """Under `uv run`, Ray would upload the working folder and build an environment from it for each worker."""
+    from ray._private import ray_constants
+
+    with swapped(ray_constants, RAY_ENABLE_UV_RUN_RUNTIME_ENV=False):
+        yield
+
+
+@contextmanager
+def ray_without_agents() -> Iterator[None]:
+    """Within this, `ray.init` starts no agents for metrics and runtime environments, which cost over a second.
+
+    The raylet insists on two commands, and waits for their ports unless it is told them. An idle shell ends with it.
+    """
+    from ray._private import services
+
+    start = services.start_ray_process
+
+    def without_agents(command: list[str], process_type: str, *more: Any, **named: Any) -> Any:
+        return start(command + _IDLE_AGENTS * (process_type == "raylet"), process_type, *more, **named)
+
+    with swapped(services, start_ray_process=without_agents):
+        yield
+
+
+def ray_shutdown_at_once() -> None:
+    """End a Ray that we started. It holds nothing worth a graceful end."""
+    import ray
+    from ray._private.node import Node
+
+    kill = Node.kill_all_processes
+    with swapped(Node, kill_all_processes=lambda node, **_: kill(node, check_alive=False, wait=True)):
+        ray.shutdown()
+
+
+def core_limit() -> int:
+    """Return the cores that this machine or container has."""
+    from ray._private.utils import get_num_cpus
+
+    return int(get_num_cpus(override_docker_cpu_warning=True, truncate=False) + 0.5)
 
 
 def memory_limit() -> int:

@@ -1,5 +1,6 @@
 """A pool of long-lived Ray actors."""
 
+import gc
 import itertools
 import pkgutil
 from collections import defaultdict
@@ -16,6 +17,7 @@ from .pool import Future, Pool
 from .ray_start import gpu_share, ray_session
 
 _RESTARTS_A_CALL = 5
+_YOUNG_OBJECTS = 20_000  # between garbage collections, which would take a fifth of the imports' time
 _START_SECONDS, _QUIET_SECONDS = 600, 20
 
 
@@ -29,7 +31,8 @@ class _Resident:
 class _Worker:
     def __init__(self, modules: Sequence[str]) -> None:
         self._residents: dict[int, Any] = {}
-        for module in modules:  # while the server is still busy with the table
+        gc.set_threshold(_YOUNG_OBJECTS)
+        for module in modules:
             pkgutil.resolve_name(module)
 
     def _value(self, argument: Any) -> Any:

@@ -10,7 +10,7 @@ import socket
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +18,15 @@ import psutil
 
 from ..errors import RunFailedError
 from ..plugins import loaded_sources
-from .private import memory_limit, ray_on_loopback, reload_ray_settings
+from .private import (
+    core_limit,
+    memory_limit,
+    ray_on_loopback,
+    ray_shutdown_at_once,
+    ray_without_agents,
+    ray_without_uv,
+    reload_ray_settings,
+)
 from .processes import end, temporary_folder, uninterrupted, with_descendants
 
 _CONNECT_SECONDS = 10
@@ -35,9 +43,8 @@ _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM
 
 def usable_workers() -> int:
     """Return how many workers the cores and memory of this machine or container allow."""
-    from joblib import cpu_count
-
-    return max(1, min(int(cpu_count()), memory_limit() // _BYTES_A_WORKER - 1))
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else core_limit()
+    return max(1, min(allowed, core_limit(), memory_limit() // _BYTES_A_WORKER - 1))
 
 
 def gpu_share(workers: int, needed: bool) -> float:
@@ -60,8 +67,8 @@ def child_environment() -> dict[str, str]:
 
 
 @contextmanager
-def private_ray(cpus: int, folder: Path) -> Iterator[None]:
-    """Start Ray on loopback, behind a fresh token, with no telemetry."""
+def private_ray(cpus: int, folder: Path, agents: bool = True) -> Iterator[None]:
+    """Start Ray on loopback, behind a fresh token, with no telemetry. Runtime environments need its `agents`."""
     import ray
 
     guards = {
@@ -75,7 +82,7 @@ def private_ray(cpus: int, folder: Path) -> Iterator[None]:
     def stop() -> None:
         with uninterrupted():
             family = with_descendants(started)
-            ray.shutdown()
+            ray_shutdown_at_once()
             end(family)
 
     with ExitStack() as stack:
@@ -86,6 +93,8 @@ def private_ray(cpus: int, folder: Path) -> Iterator[None]:
         with (
             uninterrupted(),
             ray_on_loopback(),
+            ray_without_uv(),
+            nullcontext() if agents else ray_without_agents(),
             _environment(child_environment()),
         ):
             before = set(psutil.Process().children())
@@ -139,7 +148,7 @@ def _cluster(address: str, folder: Path) -> Iterator[None]:
                 if not (host and port.isdecimal()):
                     raise ValueError("an address is HOST:PORT, or auto")
                 socket.create_connection((host.strip("[]"), int(port)), _CONNECT_SECONDS).close()
-            with _environment(_NO_REPORTING):
+            with _environment(_NO_REPORTING), ray_without_uv():
                 ray.init(address, runtime_env=runtime, **_QUIET)
         except (OSError, ValueError, OverflowError, RuntimeError, ray.exceptions.RayError) as error:
             raise RunFailedError(f"Cannot join the Ray cluster at {address}: {error}") from None
@@ -165,6 +174,6 @@ def ray_session(workers: int, most: int, address: str, needs_gpu: bool = False) 
             cores = max(1, int(ray.available_resources().get("CPU", 0)))
         else:
             cores = min(workers or usable_workers(), most)
-            stack.enter_context(private_ray(cores, stack.enter_context(temporary_folder())))
+            stack.enter_context(private_ray(cores, stack.enter_context(temporary_folder()), agents=False))
         usual = min(cores, max(1, int(ray.cluster_resources().get("GPU", 0)))) if needs_gpu else cores
         yield min(workers or usual, most, (workers or cores) if address else cores)

@@ -1,11 +1,14 @@
 """The settings once nothing is left open, in small groups. Each part of a run gets only its own."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from ..algorithms.catalogue import Method
 from ..clients.training import Training
 from ..tasks import Task
-from .config import Config
+
+if TYPE_CHECKING:  # workers have no use for it, and it is slow to load
+    from .config import Config
 
 
 @dataclass(frozen=True)
@@ -81,7 +84,7 @@ class Running:
 
 @dataclass(frozen=True)
 class Settings:
-    config: Config
+    config: "Config"
     """All of them, as `config.toml` holds them."""
     seed: int
     task: Task

@@ -9,6 +9,7 @@ from typing import Any, TypeVar, cast
 from filelock import FileLock
 from numba import njit
 from numba.core.event import Listener, install_listener
+from numba.core.runtime import rtsys
 from numba.extending import register_jitable
 
 from .simd import LANES
@@ -37,7 +38,7 @@ def compiled(function: Callable[..., Any], signature: Any, announce: Callable[[]
             kernel = njit(cache=True, nogil=True, **_OPTIONS)(function)
             with FileLock(Path(kernel.stats.cache_path, "compiling.lock")):
                 with suppress(Exception):  # a damaged cache file can raise nearly anything
-                    kernel.compile(signature)
+                    _load_or_compile(kernel, signature)
                 if not kernel.signatures:
                     kernel.recompile()  # empties the cache
                     kernel.compile(signature)
@@ -45,6 +46,14 @@ def compiled(function: Callable[..., Any], signature: Any, announce: Callable[[]
             kernel = njit(signature, nogil=True, **_OPTIONS)(function)
     kernel.disable_compile()  # so that writable arrays pass as read-only ones
     return kernel
+
+
+def _load_or_compile(kernel: Any, signature: Any) -> None:
+    """numba's own way to its cache first imports all that it can compile, which takes ten times as long."""
+    with suppress(AttributeError):  # there is nothing in the cache, or these private names have moved
+        rtsys.initialize(kernel.targetctx)
+        kernel.add_overload(kernel._cache._load_overload(signature, kernel.targetctx))
+    kernel.compile(signature)
 
 
 def _sources() -> int:
