@@ -16,7 +16,7 @@ import psutil
 from baselines import work
 
 from flwr_iot import Config
-from flwr_iot.config import flag
+from flwr_iot.settings.config import flag
 
 HERE = Path(__file__).parent
 RUN_SIM = [sys.executable, str(HERE.parent / "run_sim.py")]
@@ -36,7 +36,8 @@ class Measured:
     seconds: float = 0.0
     """The median round, not counting the first."""
     score: float = 0.0
-    clients: pd.DataFrame | None = None
+    outside: float = 0.0
+    """The command's time outside its rounds."""
 
     @property
     def peak(self) -> float:
@@ -72,18 +73,17 @@ def watch(command: list, every: float = 1.0, **environment: str) -> Measured:
 
 
 def flags(settings: dict) -> list:
-    return [word for name, value in settings.items() if value is not None for word in (flag(name), value)]
+    given = [(name, value) for name, value in settings.items() if value is not None]
+    switches = [flag(name if value else f"no_{name}") for name, value in given if isinstance(value, bool)]
+    return switches + [word for name, value in given if not isinstance(value, bool) for word in (flag(name), value)]
 
 
 def ours(settings: dict, every: float = 1.0, **environment: str) -> Measured:
     with tempfile.TemporaryDirectory() as folder:
         measured = watch([*RUN_SIM, *flags(settings), "--out", folder], every, **environment)
         rounds = pd.read_csv(Path(folder, "rounds.csv"))
-        measured.clients = pd.read_csv(Path(folder, "clients.csv"))
-    measured.seconds, measured.score = (
-        rounds["seconds"][1:].median(),
-        rounds["f1" if "f1" in rounds else "mae"].iloc[-1],
-    )
+    measured.seconds, measured.outside = rounds["seconds"][1:].median(), measured.wall - rounds["seconds"].sum()
+    measured.score = rounds["f1" if "f1" in rounds else "mae"].iloc[-1]
     return measured
 
 

@@ -16,9 +16,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from baselines.work import CORES
-from measure import COMMAND, RUN_SIM, Measured, baseline, ours, watch
+from measure import COMMAND, RUN_SIM, Measured, baseline, flags, ours, watch
 
-from flwr_iot.datasets import TASKS
+import flwr_iot
+from flwr_iot.datasets.dataset import Reading, load
+from flwr_iot.datasets.encode import fit_encoder
+from flwr_iot.datasets.known import KNOWN_TABLES
+from flwr_iot.datasets.statistics import describe
+from flwr_iot.datasets.synthetic_fleet import fleet
 
 ROUNDS = 7
 missed: list[str] = []
@@ -38,44 +43,119 @@ def show(name: str, side: Measured) -> Measured:
 
 def ratio(name: str, settings: dict, mine: Measured) -> float:
     theirs = show(name, baseline(name, settings))
-    if abs(theirs.score - mine.score) > max(0.05, 0.1 * mine.score):
+    same_method = settings.get("strategy") == "fedavg"  # a baseline leaves out the recipe's work on the server
+    if same_method and abs(theirs.score - mine.score) > max(0.05, 0.1 * mine.score):
         missed.append(f"a score like {name}'s")
         print("  The scores differ: the two sides did not do the same work.")
     return theirs.seconds / mine.seconds
 
 
 def modbus(paper: dict, _folder: Path) -> None:
-    for clients in (5, 35, 100):
+    for clients, least in ((5, 4.5), (35, 4.5), (100, 4.5), (1000, 8)):
         settings = paper | {"clients": clients}
         mine = show(f"flwr-iot, {clients} clients", ours(settings))
-        judge(f"{clients} clients against JAX", ratio("compiled_jax", settings, mine), "×", least=3)
-        judge(f"{clients} clients against stock Flower", ratio("stock_flower", settings, mine), "×", least=10)
+        judge(f"{clients} clients against JAX", ratio("compiled_jax", settings, mine), "×", least=least)
+        if clients <= 100:
+            judge(f"{clients} clients against stock Flower", ratio("stock_flower", settings, mine), "×", least=10)
+
+
+def synthetic_fleet(folder: Path, devices: int = 20, rows: int = 4000) -> dict:
+    fleet(np.random.default_rng(0), devices, rows).drop(columns="cause").to_csv(folder / "fleet.csv", index=False)
+    return {"data": str(folder / "fleet.csv"), "target": "label", "client_column": "device"}
+
+
+def recipe_shapes(folder: Path) -> dict[str, dict]:
+    pumps = synthetic_fleet(folder) | {"compare": False}
+    power = pumps | {"target": "current", "exclude": "label"}
+    cases = {
+        "fleet, history": pumps | {"window": 108},
+        "fleet": pumps | {"window": 0},
+        "fleet, history, dense": pumps | {"window": 36, "quantiles": False},
+        "fleet regression, history": power | {"window": 36},
+        "fleet regression": power | {"window": 0},
+        "weather": {"task": "weather"},
+        "gps-tracker, 300 clients": {"task": "gps-tracker", "clients": 300},
+    }
+    return {name: settings | {"rounds": 3 * ROUNDS} for name, settings in cases.items()}
+
+
+def judge_median(what: str, ratios: list[float], least: float) -> None:
+    judge(f"{what}: the median of {', '.join(f'{each:.1f}' for each in ratios)}", statistics.median(ratios), "×", least)
+
+
+def recipe(_paper: dict, folder: Path) -> None:
+    ratios = [ratio("compiled_jax", case, show(name, ours(case))) for name, case in recipe_shapes(folder).items()]
+    judge_median("The recipe against JAX", ratios, least=3)
 
 
 def methods(paper: dict, _folder: Path) -> None:
     plain = show("fedavg, random", ours(paper))
-    uneven = show("hetero", ours(paper | {"partition": "hetero"}))
-    # A step costs what it does when the cores are evenly loaded.
-    step = plain.seconds * len(CORES) / plain.clients.query("round == 1")["steps"].sum()
-    steps = uneven.clients.query("round == 1")["steps"]
-    judge(
-        "Heterogeneous clients against their bound",
-        uneven.seconds / (step * max(steps.max(), steps.sum() / len(CORES))),
-        "×",
-        most=1.25,
-    )
-    for name, value, most in (
-        ("strategy", "best-local", 1.25),
-        ("rebalance", "smote", 1.5),
-        ("rebalance", "adasyn", 1.5),
+    for changes, most in (
+        ({"partition": "hetero"}, 1.1),
+        ({"strategy": "best-local", "partition": "hetero"}, 1.1),
+        ({"strategy": "scaffold"}, 1.3),
+        ({"rebalance": "smote"}, 1.5),
+        ({"rebalance": "adasyn"}, 1.5),
     ):
+        name = ", ".join(changes.values())
         judge(
-            f"{value} against the plain round",
-            show(value, ours(paper | {name: value})).seconds / plain.seconds,
-            "×",
-            most=most,
+            f"{name} against the plain round", show(name, ours(paper | changes)).seconds / plain.seconds, "×", most=most
         )
     show("--engine flower", ours(paper | {"engine": "flower"}))
+
+
+def server(paper: dict, folder: Path) -> None:
+    for strategy in ("fedavg", "best-local"):
+        costs = {}
+        for clients, rounds in ((35, 40), (1000, 12)):
+            used: list[float] = []
+            given = {"strategy": strategy, "clients": clients, "rounds": rounds, "out": folder / f"{strategy}{clients}"}
+            flwr_iot.simulate(flwr_iot.Config(**paper | given), lambda _, used=used: used.append(time.process_time()))
+            costs[clients] = np.diff(used[3:]).mean()
+        a_client = (costs[1000] - costs[35]) / 965
+        judge(f"The server's CPU time in a round of {strategy}", 1e3 * (costs[35] - 35 * a_client), " ms", most=3)
+        judge("  and for each client", 1e6 * a_client, " µs", most=10)
+
+
+def features(_paper: dict, folder: Path) -> None:
+    """Times whole commands, on the synthetic fleet and on one ten times as large."""
+    for devices, rows in ((20, 4000), (100, 8000)):
+        pumps, walls = synthetic_fleet(folder, devices, rows), {}
+        plain = pumps | {"compare": False, "window": 0, "personal": "none"}
+        cases = {
+            "plain": plain, "history": plain | {"window": 108}, "personal": pumps | {"compare": False},
+            "comparison": pumps, "covariance": pumps | {"unsupervised": True},
+            "forecast": pumps | {"unsupervised": True, "detector": "forecast"},
+            "autoencoder": pumps | {"unsupervised": True, "autoencoder": True, "compare": False},
+            "privacy": pumps | {"compare": False, "epsilon": 8}, "topk": pumps | {"compare": False, "compress": "topk"},
+        }  # fmt: skip
+        commands = {name: ["run", *flags(case), "--out", folder / f"{name}{rows}"] for name, case in cases.items()}
+        commands["inspect"] = ["inspect", *flags(pumps), "--out", folder / f"inspect{rows}"]
+        commands["predict"] = ["predict", folder / f"personal{rows}", pumps["data"], "--out", folder / "out.csv"]
+        for name, words in commands.items():
+            walls[name] = (measured := watch([*COMMAND, *words])).wall
+            print(f"  {devices * rows:,} rows, {name}: {measured.wall:.1f} s, {measured.peak:.0f} MB", flush=True)
+        judge("The comparison against the federated run", walls["comparison"] / walls["personal"], "×", most=3)
+
+
+def cores(paper: dict, _folder: Path) -> None:
+    if len(CORES) < 16:
+        print("16 cores against 2 workers: not measured, since this machine has fewer.")
+        return
+    two, many = (show(f"{count} workers", ours(paper | {"clients": 100, "workers": count})) for count in (2, 16))
+    judge("16 cores against 2 workers", two.seconds / many.seconds, "×", least=7)
+
+
+def gpu(paper: dict, folder: Path) -> None:
+    import torch
+
+    if not torch.cuda.is_available():
+        print("A GPU against JAX: not measured, since torch finds none.")
+        return
+    cases = {f"{clients} clients": paper | {"clients": clients} for clients in (5, 35, 100, 1000)}
+    for name, case in (cases | recipe_shapes(folder)).items():
+        mine = show(name, ours(case | {"device": "cuda"}))
+        judge(f"{name} on a GPU against JAX", ratio("vectorised_jax", case, mine), "×", least=2)
 
 
 def torch_trainer(paper: dict, _folder: Path) -> None:
@@ -125,26 +205,21 @@ def shapes(_paper: dict, folder: Path) -> None:
         ratios.append(ratio("compiled_jax", settings, show(f"{inputs}→{hidden} {optimizer} {batch}", ours(settings))))
         if large:
             judge(f"Large products, {hidden}, against JAX", ratios[-1], "×", least=1 / 1.1)
-    judge(
-        f"The median of {', '.join(f'{each:.1f}' for each in ratios)} against JAX",
-        statistics.median(ratios),
-        "×",
-        least=2,
-    )
+    judge_median("Other shapes against JAX", ratios, least=2)
 
 
 def start(paper: dict, folder: Path) -> None:
     judge("--help", statistics.median(watch([*RUN_SIM, "--help"]).wall for _ in range(3)), " s", most=0.4)
     cold, *warm = (ours(paper | {"rounds": 2}, every=60, NUMBA_CACHE_DIR=str(folder / "cache")) for _ in range(4))
     first_round = statistics.median(run.time_of("Round 1/") for run in warm)
-    judge("From the command to the end of round 1", first_round, " s", most=6)
     judge("The very first run, more by", cold.time_of("Round 1/") - first_round, " s", most=15)
-    print(f"  From the last round to the end, with the report: {warm[0].wall - warm[0].time_of('Round 2/'):.1f} s")
+    for name, runs in (("Modbus", warm), ("power", [ours({"task": "power"}, every=60) for _ in range(3)])):
+        judge(f"The {name} command outside its rounds", statistics.median(run.outside for run in runs), " s", most=4.3)
 
 
 def synthetic_modbus(path: Path, rows: int, stamps: bool = True) -> str:
     rng = np.random.default_rng(rows)
-    frame = pd.concat([TASKS["modbus"].stand_in(rng) for _ in range(-(-rows // 50_000))])[:rows]
+    frame = pd.concat([KNOWN_TABLES["modbus"].stand_in(rng) for _ in range(-(-rows // 50_000))])[:rows]
     frame = (
         frame.assign(ts=1_556_208_840 + np.arange(rows), date="25-Apr-19", time=" 09:14:00 ")
         if stamps
@@ -161,7 +236,7 @@ def scale(paper: dict, folder: Path) -> None:
         runs[clients] = show(
             f"{clients:,} clients", ours(paper | {"data": table, "clients": clients, "rounds": 2, "workers": 2})
         )
-    judge("10,000 clients on 2.9 million rows", runs[10_000].peak / 1000, " GB", most=3)
+    judge("10,000 clients on 2.9 million rows", runs[10_000].peak / 1000, " GB", most=2)
     judge("Their round against ten of 1,000 clients", runs[10_000].seconds / runs[1000].seconds / 10, "×", most=1.5)
     long = ours(paper | {"rounds": 1000, "local_epochs": 1})
     sizes = [
@@ -180,12 +255,9 @@ def best_time(call: Callable, *arguments: object) -> float:
 
 
 def tables(paper: dict, folder: Path) -> None:
-    import flwr_iot
-    from flwr_iot import datasets
-
     def read_and_encode(path: str) -> None:
-        data = datasets.load(path)
-        encoder = datasets.fit_encoder(datasets.describe(data.features), 1000)
+        data = load(path, Reading())
+        encoder = fit_encoder(describe(data.features), 1000)
         encoder.expand(encoder.compact(data.features))
 
     began = time.perf_counter()
@@ -205,7 +277,7 @@ def tables(paper: dict, folder: Path) -> None:
             "×",
             most=2,
         )
-        own = best_time(datasets.load, million)
+        own = best_time(load, million, Reading())
         print(
             f"  Against our own reader's {own:.2f} s: "
             f"{best_time(flwr_iot.predict, run, million, folder / 'out.csv') / own:.2f}×"
@@ -230,7 +302,10 @@ def tables(paper: dict, folder: Path) -> None:
                 )
 
 
-SUITES = {suite.__name__: suite for suite in (modbus, methods, torch_trainer, shapes, start, scale, tables)}
+SUITES = {
+    suite.__name__: suite
+    for suite in (modbus, recipe, methods, server, torch_trainer, shapes, start, scale, features, tables, cores, gpu)
+}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import accumulate
 from typing import Any, Protocol
 
 import numpy as np
@@ -25,7 +26,7 @@ class Layout:
     def __init__(self, blank: Payload) -> None:
         self.blank = blank.arrays
         self._keys = sorted(self.blank, key=lambda key: self.blank[key].dtype.kind != "f")
-        self._ends = np.cumsum([self.blank[key].size for key in self._keys]).tolist()
+        self._ends = list(accumulate(self.blank[key].size for key in self._keys))
         self.floats = sum(array.size for array in self.blank.values() if array.dtype.kind == "f")
         self.dtype = np.result_type(np.float32, *(a.dtype for a in self.blank.values() if a.dtype.kind == "f"))
         self.origin = self._flat(self.blank)
@@ -40,8 +41,8 @@ class Layout:
         return change
 
     def arrays(self, change: Vector) -> Weights:
-        parts = dict(zip(self._keys, np.split(self.origin + change, self._ends[:-1]), strict=False))
-        return {key: like(blank, parts[key].reshape(blank.shape)) for key, blank in self.blank.items()}
+        flat, ends = self.origin + change, dict(zip(self._keys, self._ends, strict=True))
+        return {key: like(a, flat[ends[key] - a.size : ends[key]].reshape(a.shape)) for key, a in self.blank.items()}
 
     def conform(self, arrays: Weights) -> Weights:
         """Return `arrays` in the blank's order and types, or say why they do not fit."""

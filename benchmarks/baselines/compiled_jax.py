@@ -7,8 +7,16 @@ import numpy as np
 import work
 
 
+def forward(weights: list, values: object) -> object:
+    import jax
+
+    for layer in range(0, len(weights), 2):
+        values = (jax.nn.relu(values) if layer else values) @ weights[layer] + weights[layer + 1]
+    return values
+
+
 @cache
-def compiled() -> Callable:
+def trainer() -> Callable:
     import jax  # after the fork, so that each process sizes its thread pool to its one core
     import optax
 
@@ -18,12 +26,16 @@ def compiled() -> Callable:
         "adam": optax.adam(settings.lr, eps=1e-7),
         "sgd": optax.sgd(settings.lr),
     }[settings.optimizer]
-    loss_of = optax.sigmoid_binary_cross_entropy if settings.loss == "binary" else optax.squared_error
+    if settings.clip_norm:
+        optimizer = optax.chain(optax.clip_by_global_norm(settings.clip_norm), optimizer)
+    loss_of = {
+        "binary": optax.sigmoid_binary_cross_entropy,
+        "mse": optax.squared_error,
+        "mae": lambda outputs, targets: abs(outputs - targets),
+    }[settings.loss]
 
     def loss(weights: list, values: jax.Array, targets: jax.Array) -> jax.Array:
-        for layer in range(0, len(weights), 2):
-            values = (jax.nn.relu(values) if layer else values) @ weights[layer] + weights[layer + 1]
-        return loss_of(values, targets).mean()
+        return loss_of(forward(weights, values), targets).mean()
 
     def local_training(weights: list, x: jax.Array, y: jax.Array, schedule: jax.Array, steps: int) -> list:
         def step(number: int, state: tuple) -> tuple:
@@ -39,22 +51,33 @@ def compiled() -> Callable:
 
 
 @cache
+def most_rows() -> int:
+    return max(len(work.arrays(client)[1]) for client in range(work.settings().clients))
+
+
+@cache
 def on_device(client: int) -> list:
     """Pad every client to the largest, so that there is one shape to compile for."""
     import jax
 
-    most = max(len(work.arrays(other)[1]) for other in range(work.settings().clients))
+    most = most_rows()
     return [jax.device_put(np.pad(array, ((0, most - len(array)), (0, 0)))) for array in work.arrays(client)]
 
 
-def train(start: work.Arrays, client: int) -> work.Arrays:
-    settings, (x, y), rows = work.settings(), on_device(client), len(work.arrays(client)[1])
+def schedule_of(client: int, most: int) -> tuple[np.ndarray, int]:
+    """Return a round's batches, padded to those of a client with `most` rows, and how many of them count."""
+    settings, rows = work.settings(), len(work.arrays(client)[1])
     size, epochs, rng = settings.batch_size, settings.local_epochs, np.random.default_rng()
     # Compiled shapes are fixed, so a short last batch is filled from the start of its epoch.
     batches = np.concatenate([np.resize(rng.permutation(rows), (-(-rows // size), size)) for _ in range(epochs)])
-    schedule = np.zeros((epochs * -(-len(y) // size), size), np.int32)
+    schedule = np.zeros((epochs * -(-most // size), size), np.int32)
     schedule[: len(batches)] = batches
-    return list(map(np.asarray, compiled()(start, x, y, schedule, len(batches))))
+    return schedule, len(batches)
+
+
+def train(start: work.Arrays, client: int) -> work.Arrays:
+    x, y = on_device(client)
+    return list(map(np.asarray, trainer()(start, x, y, *schedule_of(client, len(y)))))
 
 
 if __name__ == "__main__":

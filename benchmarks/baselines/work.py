@@ -18,25 +18,25 @@ Arrays = list[np.ndarray]
 
 def export(config: object, folder: Path) -> None:
     """Write a run's inputs for the baselines. They oversample once, where we do so in every round."""
-    from flwr_iot.client_app import Device, training_loss
     from flwr_iot.clients.training import dense
-    from flwr_iot.job import prepare
+    from flwr_iot.run.cohort import Cohort
+    from flwr_iot.run.setup import prepare
     from flwr_iot.seeds import generator
 
-    job = prepare(config)
-    config, blueprint, test = job.config, job.blueprint, job.split.global_test
-    for client, shard in job.shards().items():
-        drawn = Device(config, blueprint, None, shard, client).client.rebalancer.draw(np.random.default_rng(client))
-        np.savez(folder / f"{client}.npz", dense(drawn.x[drawn.rows]), drawn.y[drawn.rows, None].astype(np.float32))
-    np.savez(folder / "test.npz", dense(blueprint.encoder.expand(job.values[test])), job.data.y[test])
-    np.savez(folder / "start.npz", *blueprint.initial_weights(generator(config.seed, "weights")).values())
+    setup = prepare(config)
+    ours, test = setup.federation, setup.split.global_test
+    cohort = Cohort(ours)
+    for place, client in enumerate(ours.active):
+        drawn = cohort.client(client).rebalancer.draw(np.random.default_rng(client))
+        np.savez(folder / f"{place}.npz", dense(drawn.x[drawn.rows]), drawn.y[drawn.rows, None].astype(np.float32))
+    np.savez(folder / "test.npz", dense(ours.x[test]), ours.y[test], *ours.units.at(test))
+    np.savez(folder / "start.npz", *ours.network.initial_weights(generator(ours.seed, "weights")).values())
     more = {
-        "loss": training_loss(config),
-        "rows": list(map(len, job.parts)),
-        "centre": blueprint.centre,
-        "spread": blueprint.spread,
+        "loss": ours.task.loss,
+        "clients": len(ours.active),
+        "rows": [len(ours.clients[client].train) for client in ours.active],
     }
-    (folder / "settings.json").write_text(json.dumps(config.stored() | more))
+    (folder / "settings.json").write_text(json.dumps(setup.settings.config.stored() | more))
 
 
 @cache
@@ -56,13 +56,17 @@ class Scoreboard:
         self.ends: list[float] = []
 
     def add(self, weights: Arrays) -> None:
-        x, y = arrays("test")
+        x = arrays("test")[0]
         for layer in range(0, len(weights), 2):
             x = (np.maximum(x, 0) if layer else x) @ weights[layer].T + weights[layer + 1]
+        self.add_outputs(x)
+
+    def add_outputs(self, x: np.ndarray) -> None:
+        _, y, centre, spread = arrays("test")
         if settings().loss == "binary":
             self.score = 2 * np.sum((x[:, 0] > 0) & (y == 1)) / (np.sum(x > 0) + y.sum())
         else:
-            self.score = np.abs(x[:, 0] * settings().spread + settings().centre - y).mean()
+            self.score = np.abs(x[:, 0] * spread + centre - y).mean()
         self.ends.append(time.perf_counter())
 
     def report(self) -> None:

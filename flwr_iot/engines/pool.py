@@ -5,6 +5,9 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
+FEW_WORKERS = 4
+"""Up to this many, the server exchanges values with each directly. For more, Ray's object store is quicker."""
+
 
 class Future(Protocol):
     def result(self, timeout: float | None = None) -> Any:
@@ -22,6 +25,9 @@ class Pool(Protocol):
 
     def put(self, value: Any) -> Any:
         """Send a value once, however many calls need it."""
+
+    def to_all(self, value: Any) -> Any:
+        """Send a round's value, which each worker needs once, in whichever way is quickest."""
 
     def resident(self, make: Callable[..., Any], *arguments: Any) -> Any:
         """Have each worker call `make` when it first needs the result, and keep that. A restarted one does so again."""
@@ -55,6 +61,8 @@ class LocalPool:
 
     def put(self, value: Any) -> Any:
         return value
+
+    to_all = put
 
     def resident(self, make: Callable[..., Any], *arguments: Any) -> Any:
         return _Later(make, arguments, self._lock)

@@ -13,7 +13,7 @@ from typing import Any
 import ray
 
 from ..errors import LOG, RunFailedError, SettingsError
-from .pool import Future, Pool
+from .pool import FEW_WORKERS, Future, Pool
 from .ray_start import gpu_share, ray_session
 
 _RESTARTS_A_CALL = 5
@@ -67,14 +67,14 @@ def _machine() -> str:
 
 
 class RayPool:
-    def __init__(self, workers: int, gpus: float, modules: Sequence[str]) -> None:
+    def __init__(self, workers: int, gpus: float, modules: Sequence[str], direct: bool) -> None:
         worker: Any = ray.remote(_Worker)
         options = worker.options(
             num_cpus=1, num_gpus=gpus, max_restarts=-1, max_task_retries=_RESTARTS_A_CALL, enable_task_events=False
         )
         self.workers, self.actors = workers, [options.remote(modules) for _ in range(workers)]
         self._for_two = [actor.call.options(num_returns=2) for actor in self.actors]
-        self._keys = itertools.count()
+        self._keys, self._direct = itertools.count(), direct
 
     @cached_property
     def machines(self) -> list[list[int]]:
@@ -94,6 +94,9 @@ class RayPool:
 
     def put(self, value: Any) -> Any:
         return ray.put(value)
+
+    def to_all(self, value: Any) -> Any:
+        return value if self._direct else ray.put(value)
 
     def resident(self, make: Callable[..., Any], *arguments: Any) -> Any:
         return _Resident(next(self._keys), ray.put((make, arguments)))
@@ -116,8 +119,9 @@ def _for_ray(argument: Any) -> Any:
 
 @contextmanager
 def ray_pool(workers: int, most: int, address: str, needs_gpu: bool, modules: Sequence[str] = ()) -> Iterator[Pool]:
+    own = not (address or ray.is_initialized())
     with ray_session(workers, most, address, needs_gpu) as count:
-        pool = RayPool(count, gpu_share(count, needs_gpu), modules)
+        pool = RayPool(count, gpu_share(count, needs_gpu), modules, direct=own and count <= FEW_WORKERS)
         try:
             yield pool
         finally:

@@ -18,6 +18,7 @@ import psutil
 
 from ..errors import RunFailedError
 from ..plugins import loaded_sources
+from .pool import FEW_WORKERS
 from .private import (
     core_limit,
     memory_limit,
@@ -30,7 +31,7 @@ from .private import (
 from .processes import end, temporary_folder, uninterrupted, with_descendants
 
 _CONNECT_SECONDS = 10
-_BYTES_A_WORKER = 700 << 20
+_BYTES_A_WORKER, _DIRECT_BYTES = 700 << 20, 1 << 20
 _QUIET: dict[str, Any] = {"logging_level": logging.CRITICAL, "log_to_driver": False}
 _NO_REPORTING = {
     "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",  # Ray's coming default, which it prints a tip about otherwise
@@ -77,6 +78,8 @@ def private_ray(cpus: int, folder: Path, agents: bool = True) -> Iterator[None]:
         "RAY_AUTH_TOKEN": secrets.token_hex(32),
         "RAY_enable_metrics_collection": "0",
     }
+    if cpus <= FEW_WORKERS:
+        guards["RAY_max_direct_call_object_size"] = str(_DIRECT_BYTES)
     started: set[Any] = set()
 
     def stop() -> None:

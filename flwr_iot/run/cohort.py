@@ -1,5 +1,6 @@
 """A worker's side of a round: it trains its clients, screens and scores their updates, and folds them."""
 
+import time
 import traceback
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -71,14 +72,20 @@ class Cohort:
             self._train_stacked(reception, clients)
             return reception.collected, states
         steps = [partial(self._step, call, client, states.get(client, {})) for client in clients]
+        moments = [time.perf_counter()]
         for client, (update, state, local) in zip(clients, in_step(self.trainer, steps), strict=True):
             if isinstance(update, str):
                 reception.take(client, update, Cost(0, 0, sent, 0))
-                continue
-            reception.take(client, update, Cost(local.steps, local.outcome, sent, update.nbytes))
-            if state or client in states:
-                states[client] = state
+            else:
+                reception.take(client, update, Cost(local.steps, local.outcome, sent, update.nbytes))
+                states |= {client: state} if state or client in states else {}
+            moments.append(time.perf_counter())
+        if self.trainer.at_once == 1:
+            reception.collected.real_seconds = dict(zip(clients, np.diff(moments).tolist(), strict=True))
         return reception.collected, states
+
+    def train_stateless(self, call: Call, clients: list[int]) -> Collected:
+        return self.train(call, clients, {})[0]
 
     def _local(self, client: int, number: int, run: Callable[..., Any]) -> LocalRound:
         self.seed_users_code("train", number, client)

@@ -11,16 +11,19 @@ from numpy.typing import NDArray
 from ..algorithms.flowers import FlowerStrategy
 from ..engines.grid import VirtualGrid
 from ..engines.host import States
-from ..engines.pool import Future, Pool, balance
+from ..engines.pool import FEW_WORKERS, Future, Pool, balance
 from ..errors import RunFailedError
 from ..seeds import seed_globals
 from ..strategies import Update
-from ..strategies.algorithm import innermost
+from ..strategies.algorithm import innermost, overrides
 from ..strategies.records import STATE_KEY, client_state, to_record, to_update, to_weights
 from ..strategies.updates import BadReplyError, Weights
 from .client_app import REBALANCING, STEPS
 from .cohort import Cohort
 from .reception import Call, Collected, Cost, merged
+
+_PRODUCTS_WORTH_A_CALL, _PRODUCTS_WORTH_SHARING = 20_000_000, 300_000_000  # rows times weights
+_FEW_CLIENTS_EACH, _FEW_ROUNDS = 32, 5
 
 
 class Courier(Protocol):
@@ -50,31 +53,54 @@ class CohortCourier:
         self.shares = [sorted(share) for share in balance(here.federation.loads(), pool.workers)]
         self.kept: list[Any] = [{} for _ in self.shares]
         """Each worker's clients' states, or where they lie. A worker that dies leaves them behind."""
+        self.seconds: dict[int, float] = {}
+        self.has_states = overrides(here.algorithm, "client_step")
 
     def collect(self, call: Call, invited: list[int]) -> tuple[Collected, set[int]]:
         pool, dropped = self.pool, self.here.federation.faults.dropped(call.number, invited)
         everyone, present = len(invited) == len(self.here.federation.active) and not dropped, set(invited) - dropped
-        sent, sums = pool.put(call), list[Future]()
+        sent, sums = pool.to_all(call), list[Future]()
         for machine in pool.machines:
             partials = []
             for worker in machine:
                 if clients := self.shares[worker] if everyone else [c for c in self.shares[worker] if c in present]:
-                    partial, self.kept[worker] = pool.call_for_two(
-                        worker, Cohort.train, self.resident, sent, clients, self.kept[worker]
-                    )
-                    partials.append(partial)
-            one_for_the_machine = len(partials) > (1 if len(pool.machines) > 1 else 2)
+                    partials.append(self._start(worker, sent, clients))
+            one_for_the_machine = len(partials) > (1 if len(pool.machines) > 1 else FEW_WORKERS)
             sums += [pool.call(machine[0], merged, *partials)] if one_for_the_machine else partials
         reception = self.here.reception(call)
         try:
-            return reception.complete(*(each.result(self.timeout) for each in sums)), dropped
+            collected = reception.complete(*(each.result(self.timeout) for each in sums))
         except TimeoutError:
             raise _silent("A worker", self.timeout or 0, call.number) from None
+        if everyone and not self.has_states and 1 < pool.workers < len(invited) <= _FEW_CLIENTS_EACH * pool.workers:
+            self._share_by_time(collected.real_seconds, call.number)
+        return collected, dropped
+
+    def _share_by_time(self, seconds: dict[int, float], number: int) -> None:
+        """Rows foretell a client's time only roughly, and with few clients the errors do not even out."""
+        self.seconds = {client: 0.7 * self.seconds.get(client, new) + 0.3 * new for client, new in seconds.items()}
+        if seconds and (number < _FEW_ROUNDS or number % _FEW_ROUNDS == 0):
+            self.shares = [sorted(share) for share in balance(self.seconds, self.pool.workers)]
+
+    def _start(self, worker: int, call: Any, clients: list[int]) -> Future:
+        if not self.has_states:
+            return self.pool.call(worker, Cohort.train_stateless, self.resident, call, clients)
+        both = self.pool.call_for_two(worker, Cohort.train, self.resident, call, clients, self.kept[worker])
+        partial, self.kept[worker] = both
+        return partial
 
     def validation_outputs(self, weights: Weights) -> NDArray[np.float32]:
-        blocks, pool = self.here.evaluator.blocks, self.pool
-        edges = np.linspace(0, blocks, min(blocks, pool.workers) + 1).astype(int).tolist()
-        sent = pool.put(weights) if len(edges) > 2 else weights
+        evaluator, pool = self.here.evaluator, self.pool
+        work = len(evaluator.rows) * sum(array.size for array in weights.values())
+        if work < _PRODUCTS_WORTH_A_CALL and self.here.federation.local.device == "cpu":
+            return evaluator.outputs(weights)
+        blocks = evaluator.blocks
+        edges = (
+            np.linspace(0, blocks, min(blocks, pool.workers, 1 + work // _PRODUCTS_WORTH_SHARING) + 1)
+            .astype(int)
+            .tolist()
+        )
+        sent = pool.to_all(weights) if len(edges) > 2 else weights
         parts = [
             pool.call(worker, Cohort.validation_outputs, self.resident, sent, first, last)
             for worker, (first, last) in enumerate(pairwise(edges))

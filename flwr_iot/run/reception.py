@@ -41,6 +41,8 @@ class Collected:
     """For each client: its id, whether it was late, its simulated seconds, and then its `Cost`."""
     colluders: list[Received] = field(default_factory=list)
     """Attackers' honest updates, which wait for those of the others."""
+    real_seconds: dict[int, float] = field(default_factory=dict)
+    """How long a worker spent on each client."""
 
 
 def merged(first: Collected, *others: Collected) -> Collected:
@@ -48,6 +50,7 @@ def merged(first: Collected, *others: Collected) -> Collected:
         first.intake.merge(other.intake)
         first.visits += other.visits
         first.colluders += other.colluders
+        first.real_seconds |= other.real_seconds
     return first
 
 

@@ -20,6 +20,7 @@ from ..strategies.updates import Weights
 from .folder import write_files
 
 _WORK_A_CHECKPOINT = 50  # times its cost, so that checkpoints take 2% of a run at most
+_LEAST_COST = 0.02  # seconds, so that one is written each second at most
 _NOTE = "flwr-iot"
 
 
@@ -77,4 +78,4 @@ class Pace:
     def saving(self) -> Iterator[None]:
         began = time.monotonic()
         yield
-        self._next = began + _WORK_A_CHECKPOINT * (time.monotonic() - began)
+        self._next = began + _WORK_A_CHECKPOINT * max(time.monotonic() - began, _LEAST_COST)
