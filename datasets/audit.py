@@ -24,7 +24,7 @@ _NEIGHBOURS_TELL = 0.5
 _FEWEST_FLAGS, _FLAGS_NEAR_ANOMALIES = 5, 0.9
 _HANDFUL, _FEW_INCIDENTS = 20, 3
 _MOST_SAMPLED_ROWS = 50_000
-_MOST_FOREST_CELLS = 400_000
+_MOST_FOREST_CELLS, _ROWS_A_TREE = 400_000, 16_000
 _MOST_FOREST_COUNTS = 40_000_000
 
 
@@ -238,12 +238,13 @@ def _forest_score(data: Dataset, method: str, rng: np.random.Generator) -> float
         return None
     x = np.clip(fit_encoder(describe(data.features, train)).compact(data.features), -1e30, 1e30)
     settings: dict[str, Any] = {"n_estimators": 24, "max_features": "sqrt", "n_jobs": -1, "random_state": 0}
+    train = _thinned(train, _MOST_FOREST_COUNTS // 10 // max(1, classes))  # each split that is tried counts every class
+    settings["max_samples"] = min(len(train), _ROWS_A_TREE)
     if not classes:
         return float(RandomForestRegressor(**settings).fit(x[train], data.y[train]).score(x[test], data.y[test]))
     # Each node of each tree holds a count for every class.
     leaves = _MOST_FOREST_COUNTS // (2 * settings["n_estimators"] * classes)
     forest = RandomForestClassifier(**settings, max_leaf_nodes=leaves if leaves < len(train) else None)
-    train = _thinned(train, _MOST_FOREST_COUNTS // 10 // classes)  # and so does each split that is tried
     columns = dict(zip(forest.fit(x[train], data.y[train]).classes_, forest.predict_proba(x[test]).T, strict=True))
     areas = [_area(data.y[test] == label, columns[label]) for label in np.unique(data.y[test]) if label in columns]
     return float(np.mean(areas)) if areas else None

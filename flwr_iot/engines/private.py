@@ -130,7 +130,7 @@ def ray_shutdown_at_once() -> None:
     import ray
     from ray._private.node import Node
 
-    kill = Node.kill_all_processes
+    kill: Callable[..., None] = Node.kill_all_processes
     with swapped(Node, kill_all_processes=lambda node, **_: kill(node, check_alive=False, wait=True)):
         ray.shutdown()
 

@@ -83,10 +83,10 @@ class _Stretches:
         # Resampling a few incidents says little. Sliding the predictions past the labels is a fair test of any number.
         step = 1 + len(self.y) // _MOST_SLID_ROWS
         y, predicted = self.y[::step], predicted[self.labelled][::step]
-        slid = (
+        slid: Iterator[NDArray[np.intp]] = (
             self._slides(step, kind.new_devices) if kind.in_order else (self.rng.permutation(len(y)) for _ in count())
         )
-        tallies = [self.task.tally(y, predicted[order]) for order in (slice(None), *islice(slid, _SLIDES))]
+        tallies = [self.task.tally(y, predicted[order]) for order in (np.arange(len(y)), *islice(slid, _SLIDES))]
         ours, *by_luck = np.nan_to_num(self.task.headlines(np.vstack(tallies)))
         return bool(np.mean(np.array(by_luck) >= ours) <= luck)
 
