@@ -81,8 +81,8 @@ def test_intervals_and_verdicts_agree_with_scipy():
         "worse",
         "better",
         "too few seeds",
-        "within noise",
-        "within noise",
+        "same for all seeds",
+        "same for all seeds",
     ]
 
 

@@ -58,7 +58,7 @@ def run_study(
         found.notices += [f"Left out {case}: its table is not in --data." for case in skipped]
         found.notices += ["This is the quick size: too few rounds and seeds to conclude anything."] * quick
 
-        from ..reports.study import study_report
+        from .report import study_report
 
         write_files(out, study_report(found))
     return found

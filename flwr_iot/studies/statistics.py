@@ -11,6 +11,7 @@ from ..reports.tables import number
 
 LEVEL = 0.95
 FEWEST_SEEDS = 3
+_EQUAL = 1e-12
 
 
 def half_width(values: NDArray[Any]) -> Any:
@@ -42,6 +43,8 @@ def compare(differences: dict[str, NDArray[np.float64]], lower_is_better: bool) 
     tested = {name: values for name, values in differences.items() if len(values) >= FEWEST_SEEDS}
     chances = {name: _p_value(values) for name, values in tested.items()}
     verdicts = {name: "within noise" if name in tested else "too few seeds" for name in differences}
+    # Seeds that change neither the split nor the method give one measurement, many times over.
+    verdicts |= {name: "same for all seeds" for name, values in tested.items() if np.ptp(values) < _EQUAL}
     for rank, name in enumerate(sorted(chances, key=chances.__getitem__)):
         if chances[name] * (len(chances) - rank) >= 1 - LEVEL:
             break
@@ -51,6 +54,6 @@ def compare(differences: dict[str, NDArray[np.float64]], lower_is_better: bool) 
 
 def _p_value(values: NDArray[np.float64]) -> float:
     error = values.std(ddof=1) / len(values) ** 0.5
-    if error < 1e-12:  # equal steps in a coarse score: the t-test has nothing to go by, so count signs
-        return 1.0 if abs(values.mean()) < 1e-12 else 2 * 0.5 ** len(values)
+    if error < _EQUAL:  # equal steps in a coarse score: the t-test has nothing to go by, so count signs
+        return 1.0 if abs(values.mean()) < _EQUAL else 2 * 0.5 ** len(values)
     return float(2 * stats.t.sf(abs(values.mean()) / error, len(values) - 1))

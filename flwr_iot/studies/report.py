@@ -2,14 +2,14 @@
 
 from dataclasses import replace
 
+from ..reports.data_figures import draw_client_rows, draw_client_targets, draw_features
+from ..reports.drawing import Gallery
+from ..reports.facts import settings_table
+from ..reports.page import Section, page_files
+from ..reports.tables import TextTable, counted
 from ..store.folder import csv_bytes
-from ..studies.analysis import Comparison, StudyResult
-from .data_figures import draw_client_rows, draw_client_targets, draw_features
-from .drawing import Gallery
-from .facts import settings_table
-from .page import Section, page_files
-from .study_figures import draw_comparison
-from .tables import TextTable, counted
+from .analysis import Comparison, StudyResult
+from .figures import draw_comparison
 
 
 def _settings(comparison: Comparison) -> TextTable:

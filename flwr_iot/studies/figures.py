@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..studies.analysis import LABELS, Comparison, Finished
-from ..studies.statistics import half_width
+from ..reports.curves import trace_clients
+from ..reports.drawing import GREY, Gallery, line_style, plot_rounds, short
 from ..tasks.metrics import COUNTED, LOWER_IS_BETTER
-from .curves import trace_clients
-from .drawing import GREY, Gallery, line_style, plot_rounds, short
+from .analysis import LABELS, Comparison, Finished
+from .statistics import half_width
 
 Styles = dict[str, dict[str, Any]]
 Runs = dict[str, list[Finished]]
