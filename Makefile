@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test bench
+.PHONY: run test installs bench
 
 run: .venv/installed
 	$(BIN)/python run_sim.py --strategy best-local --clients 35 --hetero
@@ -12,6 +12,9 @@ test: .venv/installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/pytest -q -n 2 --dist worksteal
+
+installs: .venv/installed
+	$(BIN)/pytest -q -m "" tests/test_installs.py
 
 bench: .venv/installed
 	$(BIN)/pip install -q -c constraints.txt -e '.[bench]'

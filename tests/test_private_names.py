@@ -1,6 +1,7 @@
 """Fails when a private name that we rely on moves. Flower's are imported at the top of `engines.private`."""
 
 import inspect
+import os
 
 from flwr.app import ArrayRecord, ConfigRecord, Message, RecordDict
 from imblearn.base import SamplerMixin
@@ -27,6 +28,10 @@ def test_rays():
     assert '"_temp_dir"' in inspect.getsource(inspect.unwrap(worker.init))
     assert hasattr(node.Node, "get_session_dir_path")
     assert private.memory_limit() > 1 << 20
+    assert 1 <= private.core_limit() <= os.cpu_count()
+    assert "RAY_ENABLE_UV_RUN_RUNTIME_ENV" in inspect.getsource(worker._maybe_modify_runtime_env)
+    assert {"check_alive", "wait"} <= inspect.signature(node.Node.kill_all_processes).parameters.keys()
+    assert "start_ray_process(" in inspect.getsource(services.start_raylet)
 
 
 def test_imbalanced_learns():

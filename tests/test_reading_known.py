@@ -38,9 +38,9 @@ def test_the_fleet_names_its_devices_and_is_never_recognised():
     assert (tuple(data.features), len(data.owners.categories), data.dated, data.synthetic) == (SENSORS, 20, True, True)
     assert set(np.diff(data.moments[:2000])) == {60}
     assert data.fingerprint() == read(task="fleet").fingerprint()
-    shares = np.bincount(data.owners.codes, data.y) / 2000
+    shares = np.bincount(data.owners.codes, data.y) / 4000
     assert shares.min() < shares.max() / 3
-    assert np.bincount(np.arange(24_000) % 2000 // 200, data.y).min() > 0
+    assert np.bincount(np.arange(80_000) % 4000 // 400, data.y).min() > 0
     with pytest.raises(DataError, match="gives the label away"):
         read(task="fleet", features=("flow", "cause"))
     with pytest.raises(DataError, match="not one of the known tables"):

@@ -225,6 +225,7 @@ def test_a_killed_run_leaves_nothing_and_resumes(run, table, tmp_path, engine, n
         stderr=subprocess.STDOUT,
         text=True,
         start_new_session=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a shell's background job ignores it
     ) as driver:
         assert any(line.startswith("Round 1/") for line in driver.stdout)
         time.sleep(0.3)
