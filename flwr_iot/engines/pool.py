@@ -15,7 +15,7 @@ class Future(Protocol):
 
 
 class Pool(Protocol):
-    """Any argument of a call may be what `put`, `resident` or another call returned. The function gets the value."""
+    """Any argument of a call may be what `put`, `to_all`, `resident` or another call returned, but no plain bytes."""
 
     workers: int
 

@@ -2,15 +2,17 @@
 
 import gc
 import itertools
+import pickle
 import pkgutil
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import ray
+from ray.cloudpickle import dumps
 
 from ..errors import LOG, RunFailedError, SettingsError
 from .pool import FEW_WORKERS, Future, Pool
@@ -36,15 +38,17 @@ class _Worker:
             pkgutil.resolve_name(module)
 
     def _value(self, argument: Any) -> Any:
+        if isinstance(argument, bytes):
+            argument = pickle.loads(argument)
         if not isinstance(argument, _Resident):
             return argument
         if argument.key not in self._residents:
-            make, arguments = ray.get(argument.recipe)
+            make, arguments = ray.get(self._value(argument.recipe))
             self._residents[argument.key] = make(*map(self._value, arguments))
         return self._residents[argument.key]
 
-    def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        return function(*map(self._value, arguments))
+    def call(self, function: bytes, *arguments: Any) -> Any:
+        return self._value(function)(*map(self._value, arguments))
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,14 +71,16 @@ def _machine() -> str:
 
 
 class RayPool:
-    def __init__(self, workers: int, gpus: float, modules: Sequence[str], direct: bool) -> None:
+    """Ray pickles each argument anew for each call, but for bytes. So what is sent again and again goes as bytes."""
+
+    def __init__(self, workers: int, gpus: float, modules: Sequence[str], own_ray: bool) -> None:
         worker: Any = ray.remote(_Worker)
         options = worker.options(
             num_cpus=1, num_gpus=gpus, max_restarts=-1, max_task_retries=_RESTARTS_A_CALL, enable_task_events=False
         )
         self.workers, self.actors = workers, [options.remote(modules) for _ in range(workers)]
         self._for_two = [actor.call.options(num_returns=2) for actor in self.actors]
-        self._keys, self._direct = itertools.count(), direct
+        self._keys, self._own_ray, self._pickled = itertools.count(), own_ray, lru_cache(dumps)
 
     @cached_property
     def machines(self) -> list[list[int]]:
@@ -93,19 +99,21 @@ class RayPool:
         return list(machines.values())
 
     def put(self, value: Any) -> Any:
-        return ray.put(value)
+        return ray.put(dumps(value) if isinstance(value, bytes) else value)
 
     def to_all(self, value: Any) -> Any:
-        return value if self._direct else ray.put(value)
+        return dumps(value) if self._own_ray and self.workers <= FEW_WORKERS else self.put(value)
 
     def resident(self, make: Callable[..., Any], *arguments: Any) -> Any:
-        return _Resident(next(self._keys), ray.put((make, arguments)))
+        key, recipe = next(self._keys), ray.put((make, arguments))
+        # A pickled reference keeps its object until Ray ends, which a user's own Ray may never do.
+        return dumps(_Resident(key, dumps(recipe))) if self._own_ray else _Resident(key, recipe)
 
     def call(self, worker: int, function: Callable[..., Any], *arguments: Any) -> _RayFuture:
-        return _RayFuture(self.actors[worker].call.remote(function, *map(_for_ray, arguments)))
+        return _RayFuture(self.actors[worker].call.remote(self._pickled(function), *map(_for_ray, arguments)))
 
     def call_for_two(self, worker: int, function: Callable[..., Any], *arguments: Any) -> tuple[Future, Future]:
-        first, second = self._for_two[worker].remote(function, *map(_for_ray, arguments))
+        first, second = self._for_two[worker].remote(self._pickled(function), *map(_for_ray, arguments))
         return _RayFuture(first), _RayFuture(second)
 
     def first_done(self, futures: Sequence[Future]) -> Future:
@@ -121,7 +129,7 @@ def _for_ray(argument: Any) -> Any:
 def ray_pool(workers: int, most: int, address: str, needs_gpu: bool, modules: Sequence[str] = ()) -> Iterator[Pool]:
     own = not (address or ray.is_initialized())
     with ray_session(workers, most, address, needs_gpu) as count:
-        pool = RayPool(count, gpu_share(count, needs_gpu), modules, direct=own and count <= FEW_WORKERS)
+        pool = RayPool(count, gpu_share(count, needs_gpu), modules, own)
         try:
             yield pool
         finally:
