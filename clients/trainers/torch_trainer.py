@@ -34,7 +34,7 @@ _OPTIMIZERS: dict[str, Callable[[Any, float], torch.optim.Optimizer]] = {
     "adam": lambda weights, lr: torch.optim.Adam(weights, lr, betas=ADAM_BETAS, eps=EPSILON, foreach=True),
     "sgd": lambda weights, lr: torch.optim.SGD(weights, lr, foreach=True),
 }
-_MOST_FLOATS_AT_ONCE = 1 << 22
+_MOST_FLOATS_AT_ONCE, _SHUFFLED_AT_ONCE = 1 << 22, 1 << 14
 
 
 @contextmanager
@@ -136,9 +136,11 @@ class TorchTrainer:
                 if training.proximal_mu:
                     drift = sum((now - then).square().sum() for now, then in zip(parameters, anchors, strict=True))
                     loss = loss + training.proximal_mu / 2 * drift
-                gradients = torch.autograd.grad(loss, parameters, materialize_grads=True)
-                for parameter, gradient in zip(parameters, gradients, strict=True):
-                    parameter.grad = torch.empty_like(parameter).copy_(gradient)  # autograd's may share memory
+                for parameter in parameters:
+                    parameter.grad = None
+                loss.backward(inputs=parameters)
+                for unused in (parameter for parameter in parameters if parameter.grad is None):
+                    unused.grad = torch.zeros_like(unused)
                 if training.clip_norm:
                     torch.nn.utils.clip_grad_norm_(parameters, training.clip_norm)
                 for parameter, total, shift in zip(parameters, totals.values(), correction, strict=False):
@@ -159,12 +161,15 @@ class TorchTrainer:
     def _batches(self, request: TrainRequest) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
         x, count, size = request.x, len(request.rows), request.training.batch_size
         listed, at_once = existing_rows(x, request.rows), size * max(1, rows_at_once(x) // size)
-        for epoch in range(request.training.epochs):
-            order = listed[shuffled(np.arange(count), count, request.seed, epoch)]
-            for top in range(0, count, at_once):
-                rows = order[top : top + at_once]
-                inputs, targets = self._tensor(dense(x[rows])), self._tensor(dense(request.y[rows]))
-                yield from zip(inputs.split(size), targets.split(size), strict=True)
+        y, epochs, together = request.y, np.arange(request.training.epochs), 1 + _SHUFFLED_AT_ONCE // max(1, count)
+        if count <= at_once:
+            x, y, listed = dense(x[listed]), y[listed], np.arange(count)
+        for some in np.split(epochs[:, None], range(together, len(epochs), together)):
+            for order in listed[shuffled(np.arange(count), count, request.seed, some)]:
+                for top in range(0, count, at_once):
+                    rows = order[top : top + at_once]
+                    inputs, targets = self._tensor(dense(x[rows])), self._tensor(dense(y[rows]))
+                    yield from zip(inputs.split(size), targets.split(size), strict=True)
 
     def _tensor(self, array: NDArray[Any]) -> torch.Tensor:
         return tensor(array).to(self.device)
