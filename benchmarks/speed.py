@@ -245,6 +245,24 @@ def scale(paper: dict, folder: Path) -> None:
     judge(f"Growth over 1,000 rounds, from {sizes[0]:.0f} MB", sizes[-1] / sizes[0], "×", most=1.05)
 
 
+def limits(_paper: dict, folder: Path) -> None:
+    """Holds commands near the documented limits to 5 GB."""
+    rng = np.random.default_rng(0)
+    for rows in (30_000, 300_000):
+        labels = rng.integers(1000, size=rows)
+        frame = pd.DataFrame({"a": labels % 32, "b": labels // 32}) + rng.normal(0, 0.3, (rows, 2))
+        frame.assign(y=[f"k{label}" for label in labels]).to_csv(folder / f"{rows}.csv", index=False)
+    classes, brief = ["--data", folder / "30000.csv", "--target", "y"], ["--rounds", 1, "--local-epochs", 1]
+    commands = {
+        "inspect with 1,000 classes": ["inspect", *classes],
+        "run with them": ["run", *classes, *brief],
+        "predict with them": ["predict", folder / "1", folder / "300000.csv"],
+        "--exchange 5 with 3,500 clients": ["run", "--task", "weather", "--exchange", 5, "--clients", 3500, *brief],
+    }
+    for place, (name, words) in enumerate(commands.items()):
+        judge(name, watch([*COMMAND, *words, "--out", folder / str(place)], every=0.2).peak / 1000, " GB", most=5)
+
+
 def best_time(call: Callable, *arguments: object) -> float:
     times = []
     for _ in range(2):
@@ -304,8 +322,10 @@ def tables(paper: dict, folder: Path) -> None:
 
 SUITES = {
     suite.__name__: suite
-    for suite in (modbus, recipe, methods, server, torch_trainer, shapes, start, scale, features, tables, cores, gpu)
-}
+    for suite in (
+        modbus, recipe, methods, server, torch_trainer, shapes, start, scale, limits, features, tables, cores, gpu,
+    )
+}  # fmt: skip
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)

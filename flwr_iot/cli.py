@@ -6,17 +6,16 @@ import inspect
 import logging
 import signal
 import sys
-import types
 import typing
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import click
 import typer
 
 from .errors import LOG, DataError, RunFailedError, SettingsError
-from .settings.config import FEDERATION, PATHS, READING, RUNNING, SPLITTING, Config, flag
+from .settings.config import FEDERATION, PATHS, READING, RUNNING, SPLITTING, Config, described, flag, kind_of
 from .settings.files import read_settings
 
 BAD_INPUT, FAILED, INTERRUPTED = 2, 1, 130
@@ -45,16 +44,13 @@ app = typer.Typer(help="Simulate federated learning on IoT tables.", no_args_is_
 
 def _option(name: str) -> inspect.Parameter:
     """Make a flag of a setting. It is None unless given, so that it overrides `--config` only then."""
-    field = _FIELDS[name]
-    union = typing.get_origin(field.annotation) in (typing.Union, types.UnionType)
-    kind = typing.get_args(field.annotation)[0] if union else field.annotation
-    choices = typing.get_args(kind) if typing.get_origin(kind) is Literal else None
-    plain = False if field.default is None or kind is bool else str(field.default)
+    field, kind = _FIELDS[name], kind_of(name)
+    meaning, default = described(name)
     option = typer.Option(
         None,
         f"{flag(name)}/{flag('no_' + name)}" if kind is bool and field.default is None else flag(name),
-        help=field.description + (f" One of {', '.join(choices)}." if choices and name != "decimal" else ""),
-        show_default=field.json_schema_extra["shown"] or plain,
+        help=meaning,
+        show_default=default or False,
         rich_help_panel=field.json_schema_extra["group"],
         metavar={int: "N", float: "X", bool: ""}.get(kind, "PATH" if name in (*PATHS, "out") else "TEXT"),
         hidden=name not in _COMMON,

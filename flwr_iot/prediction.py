@@ -34,6 +34,8 @@ _MOST_NOTES, _NAMED = 20, 5
 
 @dataclass
 class Prediction:
+    """What `predict` returns."""
+
     rows: int = 0
     frame: pd.DataFrame | None = None
     """The predictions, unless they went to a file."""

@@ -13,7 +13,6 @@ from .changes import Layout, Received
 from .sums import Mean, Sum, Total
 from .updates import Payload, Update, Weights
 
-_FIRST_CLIP = 0.1
 _CLIP_RATE = 0.5
 _SIDE_SHARE = 0.05  # of the budget, for the clipping bound and the needed metrics
 _MOST_DOUBLINGS = 16
@@ -79,7 +78,7 @@ class Private(Wrapper):
         clients: float,
         *,
         chance: float = 1.0,
-        clip: float = _FIRST_CLIP,
+        clip: float = 0.1,
         adaptive: bool = True,
         seeded: bool = False,
     ) -> None:

@@ -156,3 +156,12 @@ def convolution(inputs, outputs):
             return self.out(self.across(windows.transpose(1, 2)).relu().mean(dim=2))
 
     return OverTime()
+
+
+OVERHEARD = []
+
+
+def overhearing(message, context, call_next):
+    reply = call_next(message, context)
+    OVERHEARD.append((message.content, reply.content))
+    return reply

@@ -1,9 +1,15 @@
-"""Runs the manual's commands and examples, page by page, on small synthetic tables and for few rounds."""
+"""Runs the manual's commands and examples, page by page.
+
+A block of `text` is what the block before it must print, but for its figures. Commands with no such block run on small
+synthetic tables and for few rounds. A block whose fence names a file is saved as that file.
+"""
 
 import doctest
 import importlib
 import re
+import runpy
 import shlex
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -11,47 +17,63 @@ from helpers import ROOT, sensors
 from typer.testing import CliRunner
 
 from flwr_iot.cli import app
-from flwr_iot.datasets import TASKS
-from flwr_iot.studies import plan, tasks
+from flwr_iot.datasets.known import KNOWN_TABLES
+from flwr_iot.studies import plan, trials
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-BLOCK = re.compile(r"^```(sh|python|toml)\n(.*?)^```", re.MULTILINE | re.DOTALL)
-TABLES = {
-    "Train_Test_IoT_Modbus.csv": "modbus",
-    "Train_Test_IoT_Weather.csv": "weather",
-    "power.csv": "power",
-    "data/power.csv": "power",
-}
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
+BLOCK = re.compile(r"^```(sh|python|toml|text) ?(\S*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 SHORTENED = {"run": ["--engine", "local", "--rounds", "2"], "study": ["--quick"]}
 
 
+def without_figures(text):
+    return " ".join(re.sub(r"\d[\d,]*(\.\d+)?", "#", text).split())
+
+
+def printed_by(lines, shortened):
+    output = ""
+    for line in lines:
+        program, command, *words = shlex.split(line.replace("python run_sim.py", "flwr-iot run"), comments=True)
+        result = CliRunner().invoke(app, [command, *shortened.get(command, []), *words], catch_exceptions=False)
+        assert (program, result.exit_code) == ("flwr-iot", 0), result.output
+        output += result.output
+    return output
+
+
 @pytest.mark.parametrize("page", [page for page in PAGES if BLOCK.search(page.read_text())], ids=lambda page: page.name)
-def test_a_pages_commands_and_examples(page, tmp_path, monkeypatch):
+def test_a_pages_commands_and_examples(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(plan, "QUICK_SEEDS", 1)
-    monkeypatch.setattr(tasks, "QUICK_ROUNDS", 1)
-    (tmp_path / "data").mkdir()
+    monkeypatch.setattr(trials, "QUICK_ROUNDS", 1)
     sensors().to_csv("sensors.csv", index=False)
-    for name, task in TABLES.items():
-        TASKS[task].stand_in(np.random.default_rng(0))[:600].to_csv(name, index=False)
-    for language, code in BLOCK.findall(page.read_text()):
-        if language == "toml":
-            (tmp_path / "study.toml").write_text(code)
+    KNOWN_TABLES["power"].stand_in(np.random.default_rng(0))[:600].to_csv("power.csv", index=False)
+    for (language, name, code), (following, _, shown) in pairwise([*BLOCK.findall(page.read_text()), ("", "", "")]):
+        output = ""
+        if name:
+            (tmp_path / name).write_text(code)
         elif language == "python":
             exec(code, {})
-        for line in code.splitlines() if language == "sh" else ():
-            program, command, *words = shlex.split(line.replace("python run_sim.py", "flwr-iot run"), comments=True)
-            result = CliRunner().invoke(app, [command, *SHORTENED.get(command, []), *words], catch_exceptions=False)
-            assert (program, result.exit_code) == ("flwr-iot", 0), result.output
+            output = capsys.readouterr().out
+        elif language == "sh":
+            output = printed_by(code.splitlines(), {} if following == "text" else SHORTENED)
+        for line in shown.splitlines() if following == "text" else ():
+            assert without_figures(line) in without_figures(output), output
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    links = re.findall(r"\]\((?!http)([^)#]+)", page.read_text())
-    assert [link for link in links if not (page.parent / link).exists()] == []
+    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / file if file else page
+        assert target.exists(), file
+        headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE) if anchor else [""]
+        assert anchor in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings], file
 
 
-@pytest.mark.parametrize("module", ["clients.rebalancing.rebalancer", "datasets.dataset"])
+def test_the_references_are_those_of_the_code():
+    for path, text in runpy.run_path(str(ROOT / "docs/generate.py"))["pages"]().items():
+        assert path.read_text() == text, "Run python docs/generate.py"
+
+
+@pytest.mark.parametrize("module", ["clients.rebalancing.rebalancer", "datasets.dataset", "datasets.synthetic_fleet"])
 def test_docstring_examples(module):
     failed, attempted = doctest.testmod(importlib.import_module(f"flwr_iot.{module}"))
     assert attempted > failed == 0

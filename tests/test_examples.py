@@ -26,7 +26,9 @@ def flower_home(tmp_path):
     )
 
 
-@pytest.mark.parametrize("script", ["classic_sklearn.py", "rebalancing_client.py", "scaffold_app.py"])
+@pytest.mark.parametrize(
+    "script", ["classic_sklearn.py", "rebalancing_client.py", "scaffold_app.py", "secure_aggregation.py"]
+)
 def test_a_script(script, tmp_path):
     assert last_score(isolated([sys.executable, EXAMPLES / script], tmp_path)) > 0.75
 

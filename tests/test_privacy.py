@@ -2,14 +2,18 @@
 
 import json
 import math
+import re
 
 import numpy as np
 import pandas as pd
+import plugs
 import pytest
-from helpers import FLEET, sensors, small_fleet
+from helpers import FLEET, ROOT, sensors, small_fleet
 from scipy import optimize, stats
 
 from flwr_iot import SettingsError, resume
+from flwr_iot.algorithms.catalogue import STRATEGIES
+from flwr_iot.algorithms.detectors import DETECTORS
 from flwr_iot.strategies import Algorithm, Payload, Private, Round, Update, epsilon_spent, noise_for
 from flwr_iot.strategies.changes import Layout
 from flwr_iot.strategies.intake import Intake
@@ -125,3 +129,26 @@ def test_no_reading_stands_in_the_model(run):
     described = json.loads((run(data=frame).folder / "model.json").read_text())
     assert len(numbers := numbers_in(described)) > 15
     assert not pd.Series(numbers).isin(frame[["heat", "load"]].to_numpy().ravel()).any()
+
+
+def listed_in_the_manual():
+    page = (ROOT / "docs/privacy.md").read_text().partition("## What a client sends")[2].partition("\n## ")[0]
+    for row in re.findall(r"^\| `.*", page, re.MULTILINE):
+        names, model, extra, metrics = (cell.strip() for cell in row.strip("|").split("|"))
+        for name in re.findall(r"`(.+?)`", names):
+            yield name, bool(model), extra, set(re.findall(r"`(.+?)`", metrics))
+
+
+def test_the_manual_lists_what_every_algorithm_sends(run):
+    listed = list(listed_in_the_manual())
+    assert {name for name, *_ in listed} == {*STRATEGIES, *DETECTORS}
+    for name, has_model, extra, metrics in listed:
+        plugs.OVERHEARD.clear()
+        method = {"unsupervised": True, "detector": name, "window": 4} if name in DETECTORS else {"strategy": name}
+        run(FLEET, data=small_fleet(), rounds=1, mods="plugs:overhearing", **method)
+        model = {key for key in plugs.OVERHEARD[0][0]["arrays"] if not key.startswith("extra:")}
+        extras = model if extra.startswith("One for each") else re.findall(r"`(.+?)`", extra)
+        for _, reply in plugs.OVERHEARD:
+            assert set(reply) == {"arrays", "metrics"}
+            assert set(reply["arrays"]) == (model if has_model else set()) | {f"extra:{key}" for key in extras}, name
+            assert set(reply["metrics"]) == {"num-examples", "steps", "rebalancing"} | metrics, name

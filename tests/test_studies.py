@@ -123,3 +123,10 @@ def test_the_command_reports_a_failed_run_with_status_1(table, tmp_path):
         "cannot be shared among 9,000" in cli("study", tmp_path / "s.toml", "--out", tmp_path / "out", status=1).stdout
     )
     assert "Failed runs" in (tmp_path / "out/report.html").read_text()
+
+
+@pytest.mark.parametrize(("name", "marked"), [("Synthetic servers", False), ("Servers", True)])
+def test_a_synthetic_case_beside_a_real_one_is_always_called_so(table, tmp_path, name, marked):
+    cases = {"Mine": {"data": str(table), "target": "watts"}, name: {"task": "power"}}
+    study({"seeds": 1, "settings": {"rounds": 1}, "cases": cases}, tmp_path / "out")
+    assert ("SYNTHETIC" in (tmp_path / "out/report.html").read_text()) == marked

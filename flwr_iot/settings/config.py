@@ -1,6 +1,8 @@
 """Every setting of a run. The command line's flags and `config.toml` are both made from this one model."""
 
 import tomllib
+import types
+import typing
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -259,3 +261,20 @@ class Config(BaseModel):
 
 def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
+
+
+def kind_of(name: str) -> Any:
+    """Return a setting's type, without its None."""
+    annotation = Config.model_fields[name].annotation
+    is_union = typing.get_origin(annotation) in (typing.Union, types.UnionType)
+    return typing.get_args(annotation)[0] if is_union else annotation
+
+
+def described(name: str) -> tuple[str, str]:
+    """Return a setting's meaning and its default, as the help and the manual give them."""
+    field: Any = Config.model_fields[name]
+    kind = kind_of(name)
+    choices = typing.get_args(kind) if typing.get_origin(kind) is Literal and name != "decimal" else ()
+    default = "" if field.default is None or kind is bool else str(field.default)
+    meaning = field.description + f" One of {', '.join(choices)}." * bool(choices)
+    return meaning, field.json_schema_extra["shown"] or default

@@ -48,7 +48,9 @@ class Comparison:
 
     @property
     def synthetic(self) -> bool:
-        return any(run.results.summary["synthetic"] for run in self.runs)
+        """Whether to mark all of it as synthetic. Beside real cases, one may say so in its own name instead."""
+        cases = [run.entry.case for run in self.runs if run.results.summary["synthetic"]]
+        return len(cases) == len(self.runs) or any("synthetic" not in case.lower() for case in cases)
 
     def _known(self, names: Iterable[str]) -> list[str]:
         return [name for name in names if name in self.frame and self.frame[name].notna().any()]
@@ -260,7 +262,7 @@ def analyse(study: Study, planned: list[Planned], folder: Path) -> StudyResult:
     for index, experiment in enumerate(study.experiments):
         if own := {place: run for place, run in finished if run.entry.experiment == index}:
             comparisons.append(Comparison(index + 1, experiment, list(own.values()), frame.loc[list(own)]))
-    notices = [run.results.summary["synthetic_notice"] for _, run in finished]
+    notices = [run.results.summary["synthetic_notice"] for each in comparisons if each.synthetic for run in each.runs]
     if any(run.results.summary["rows"]["holdout"] == 0 for _, run in finished):
         notices.append("Some runs have no hold-out, so their scores were selected on.")
     return StudyResult(study, folder, frame, comparisons, failures, list(filter(None, dict.fromkeys(notices))))

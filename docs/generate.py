@@ -1,0 +1,103 @@
+"""Writes the two reference pages from the code: `python docs/generate.py`."""
+
+import ast
+import importlib
+import inspect
+import re
+import textwrap
+from collections.abc import Callable, Iterator
+from itertools import pairwise
+from pathlib import Path
+
+from flwr_iot.settings.config import GROUPS, Config, described, flag
+from flwr_iot.settings.presets import PRESETS
+
+HERE = Path(__file__).parent
+NOTICE = "<!-- Written by docs/generate.py. Edit the code, and run that. -->"
+PUBLIC = {
+    "flwr_iot": None,
+    "flwr_iot.prediction": ["Prediction"],
+    "flwr_iot.strategies": None,
+    "flwr_iot.strategies.algorithm": ["LocalModel"],
+    "flwr_iot.algorithms": ["Scaffold", "FedNova", "FedProx", "FineTuned", "FedPer", "Ditto"],
+    "flwr_iot.clients": ["RebalancingClient", "Training", "reply"],
+    "flwr_iot.engines": ["run_app"],
+    "flwr_iot.datasets.synthetic_fleet": ["fleet"],
+}
+
+
+def settings() -> Iterator[str]:
+    yield "# Settings\n"
+    yield "Each is a flag of `run`. With underscores for its dashes, it is also a setting of `Config`, of a"
+    yield "`--config` file and of a study. A flag that is on or off by default has a `--no-` form.\n"
+    for group in GROUPS:
+        yield f"## {group}\n\n| Flag | Meaning | Default |\n|---|---|---|"
+        for name, field in Config.model_fields.items():
+            if field.json_schema_extra["group"] == group:
+                meaning, default = described(name)
+                yield f"| `{flag(name)}` | {meaning} | {default or ''} |"
+        yield ""
+    yield "## Presets\n\nLater rows override earlier ones. A fleet is a table that names its clients.\n"
+    yield "| Preset | Tables | Values |\n|---|---|---|"
+    for preset, parts in PRESETS.items():
+        for tables, values in parts.items():
+            yield f"| `{preset}` | {tables} | {', '.join(f'`{name}={value!r}`' for name, value in values.items())} |"
+
+
+def prose(docstring: str | None) -> str:
+    """Turn the `Args:` of a docstring into a list, and drop its doctest."""
+    text = re.sub(r"\n+>>>.*", "", inspect.cleandoc(docstring or ""), flags=re.DOTALL).replace("Args:\n", "")
+    return re.sub(r"^    (\w+):", r"- `\1`:", re.sub(r"\n {8}", " ", text), flags=re.MULTILINE)
+
+
+def signature(name: str, function: Callable) -> str:
+    """Leave out the types, and any default that is no plain value."""
+    parameters = [
+        each.replace(annotation=each.empty, default=each.default if is_plain(each.default) else ...)
+        for each in inspect.signature(function).parameters.values()
+        if each.name != "self"
+    ]
+    return f"`{name}{inspect.Signature(parameters)}`".replace("Ellipsis", "…")
+
+
+def is_plain(default: object) -> bool:
+    return default is inspect.Parameter.empty or isinstance(default, int | float | str | tuple | None)
+
+
+def members(owner: ast.ClassDef, found: type) -> Iterator[str]:
+    for node, following in pairwise([*owner.body, None]):
+        if isinstance(node, ast.FunctionDef) and not node.name.startswith("_") and ast.get_docstring(node):
+            member = getattr(found, node.name)
+            yield f"{signature(node.name, member) if callable(member) else f'`{node.name}`'} | {inspect.getdoc(member)}"
+        elif isinstance(node, ast.AnnAssign) and isinstance(following, ast.Expr):
+            yield f"`{node.target.id}` | {following.value.value}"
+
+
+def entry(name: str, found: object) -> Iterator[str]:
+    (node,) = ast.parse(textwrap.dedent(inspect.getsource(found))).body
+    yield f"### {name}\n"
+    if found is not Config and not getattr(found, "_is_protocol", False) and not name.endswith("Error"):
+        yield signature(name, found) + "\n"
+    yield prose(ast.get_docstring(node)) + "\n"
+    if found is Config:
+        yield "It takes every [setting](settings.md). `config.but(**changes)` returns a changed copy.\n"
+    elif isinstance(node, ast.ClassDef) and (rows := [f"| {' '.join(row.split())} |" for row in members(node, found)]):
+        yield from ("| Member | |\n|---|---|", *rows, "")
+
+
+def api() -> Iterator[str]:
+    yield "# Python API\n"
+    for path, names in PUBLIC.items():
+        module = importlib.import_module(path)
+        yield f"## `{path}`\n"
+        for name in names or module.__all__:
+            yield from entry(name, getattr(module, name))
+
+
+def pages() -> dict[Path, str]:
+    return {HERE / f"{page.__name__}.md": "\n".join([NOTICE, *page()]).rstrip() + "\n" for page in (settings, api)}
+
+
+if __name__ == "__main__":
+    for path, text in pages().items():
+        path.write_text(text, encoding="utf-8")
