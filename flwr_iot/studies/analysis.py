@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from ..reports.scores import alarms_of
-from ..reports.tables import TextTable, counted, number
+from ..reports.tables import NO_FIGURE, TextTable, counted, number
 from ..store.results import Results
 from ..tasks import metrics
 from .plan import Entry, Experiment, Study
@@ -127,7 +127,7 @@ class Comparison:
             if goal is not None:
                 reached = own.dropna(subset="rounds_to_target")
                 row += [
-                    f"{len(reached)} of {len(own)}",
+                    f"{len(reached)} of {len(own)}" if own["seconds_per_round"].notna().any() else NO_FIGURE,
                     mean_and_interval(reached["rounds_to_target"]),
                     number(reached["seconds_to_target"].mean()),
                 ]
