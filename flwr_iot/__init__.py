@@ -16,7 +16,6 @@ if TYPE_CHECKING:
     from .store.results import Results
     from .studies import study
 
-__version__ = "0.2.0"
 __all__ = [
     "Config", "DataError", "Results", "RunFailedError", "SettingsError", "export", "inspect", "predict", "resume",
     "simulate", "study",

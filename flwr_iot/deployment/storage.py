@@ -11,9 +11,9 @@ from typing import TypeVar, cast
 
 from flwr.app import RecordDict
 
-from .. import __version__
 from ..engines.private import state_from_bytes, state_to_bytes
 from ..store.folder import replacing, write_files
+from ..version import VERSION
 from .ticket import Ticket
 
 Kept = TypeVar("Kept")
@@ -55,7 +55,7 @@ class Storage:
 
     def rows(self, table: Path, encode: Callable[[], Kept]) -> Kept:
         """Return what `encode` makes of the table. It is called again only when the table or the plan has changed."""
-        key = self.ticket.digest, self.ticket.client, __version__, _stamp(table)
+        key = self.ticket.digest, self.ticket.client, VERSION, _stamp(table)
         # A damaged file, or one from other versions of the libraries, can raise nearly anything.
         with suppress(Exception), (self._folder / _ROWS_FILE).open("rb") as kept:
             if pickle.load(kept) == key:

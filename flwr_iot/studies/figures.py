@@ -41,6 +41,11 @@ def _plain_log(axis: Any, span: float) -> None:
     axis.set_minor_formatter(lambda value, _: f"{value:g}" if f"{value:e}"[0] in between else "")
 
 
+def _within_reach(limits: tuple[float, float], metric: str) -> tuple[float, float]:
+    """An interval from a few seeds may run past the best score that there is."""
+    return limits if metric in LOWER_IS_BETTER else (limits[0], min(limits[1], 1 + 0.03 * (1 - limits[0])))
+
+
 def _final_scores(axes: Any, rows: pd.DataFrame, metric: str, styles: Styles) -> None:
     methods = list(dict.fromkeys(rows["method"]))
     for place, method in enumerate(methods):
@@ -51,7 +56,7 @@ def _final_scores(axes: Any, rows: pd.DataFrame, metric: str, styles: Styles) ->
                 values.mean(), place, xerr=np.nan_to_num(half_width(values)), fmt="o", color=colour, markersize=5
             )
     axes.set_yticks(range(len(methods)), [short(method, 24) for method in methods])
-    axes.set(xlabel=LABELS[metric], ylim=(len(methods) - 0.5, -0.5))
+    axes.set(xlabel=LABELS[metric], xlim=_within_reach(axes.get_xlim(), metric), ylim=(len(methods) - 0.5, -0.5))
     axes.locator_params(axis="x", nbins=4)
 
 
@@ -132,7 +137,7 @@ class _Figures:
                 colour = self.styles[method]["color"]
                 axes.errorbar(x, y, half, fmt=marker, markersize=6, color=colour, label=short(method, 32))
         axes.set(xlabel="MB sent to the server, measured", ylabel=LABELS[metric])
-        axes.set_xlim(left=0)
+        axes.set(xlim=(0, None), ylim=_within_reach(axes.get_ylim(), metric))
 
     def against_epsilon(self, axes: Any, case: str) -> None:
         """Methods that differ in their budget alone make one line."""
@@ -154,6 +159,7 @@ class _Figures:
         axes.set(xscale="log", xlabel="ε spent (less is more private)", ylabel=LABELS[metric])
         budgets = sorted({float(f"{each:.2g}") for each in spent})
         axes.set_xticks(budgets := budgets[:: 1 + len(budgets) // 9], [f"{each:g}" for each in budgets])
+        axes.set_ylim(_within_reach(axes.get_ylim(), metric))
         axes.minorticks_off()
 
     def local_models(self) -> None:
