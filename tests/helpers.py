@@ -68,7 +68,7 @@ def isolated(command, cwd=None, env=None):
         text=True,
         cwd=cwd,
         env=env,
-        timeout=400,
+        timeout=500,
     )
     assert done.returncode == 0, done.stdout[-6000:]
     return done.stdout

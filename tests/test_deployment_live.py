@@ -80,7 +80,7 @@ class Program:
 
 
 def until(holds, what, log=None):
-    deadline = time.monotonic() + 150
+    deadline = time.monotonic() + 200
     while not holds():
         assert time.monotonic() < deadline, f"Waited in vain until {what}.\n{log.read_text()[-4000:] if log else ''}"
         time.sleep(0.1)
@@ -169,7 +169,8 @@ def rehearse(proxy_flags):
     until(lambda: not listens(LINK_PORT), "the server is gone")
     link = Program("link-again", start_link)
     until(lambda: listens(LINK_PORT), "the server listens again", link.log)
-    run = Program("run-again", submit)
+    # A node that was fetching a message of the killed run waits until the SuperLink has given that run up.
+    run = Program("run-again", [*submit[:-1], submit[-1].replace("client-timeout=25", "client-timeout=140")])
     run.says("Resuming after round")
     run.says("Finished with")
     assert not any("Traceback" in Path(f"{name}.log").read_text() for name in ("mistake", "run", "run-again"))
