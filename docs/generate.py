@@ -29,7 +29,7 @@ PUBLIC = {
 def settings() -> Iterator[str]:
     yield "# Settings\n"
     yield "Each is a flag of `run`. With underscores for its dashes, it is also a setting of `Config`, of a"
-    yield "`--config` file and of a study. A flag that is on or off by default has a `--no-` form.\n"
+    yield "`--config` file and of a study. A switch whose default varies also has a `--no-` form.\n"
     for group in GROUPS:
         yield f"## {group}\n\n| Flag | Meaning | Default |\n|---|---|---|"
         for name, field in Config.model_fields.items():
