@@ -78,7 +78,8 @@ class Cohort:
                 reception.take(client, update, Cost(0, 0, sent, 0))
             else:
                 reception.take(client, update, Cost(local.steps, local.outcome, sent, update.nbytes))
-                states |= {client: state} if state or client in states else {}
+                if state or client in states:
+                    states[client] = state
             moments.append(time.perf_counter())
         if self.trainer.at_once == 1:
             reception.collected.real_seconds = dict(zip(clients, np.diff(moments).tolist(), strict=True))

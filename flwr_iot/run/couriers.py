@@ -94,13 +94,9 @@ class CohortCourier:
         work = len(evaluator.rows) * sum(array.size for array in weights.values())
         if work < _PRODUCTS_WORTH_A_CALL and self.here.federation.local.device == "cpu":
             return evaluator.outputs(weights)
-        blocks = evaluator.blocks
-        edges = (
-            np.linspace(0, blocks, min(blocks, pool.workers, 1 + work // _PRODUCTS_WORTH_SHARING) + 1)
-            .astype(int)
-            .tolist()
-        )
-        sent = pool.to_all(weights) if len(edges) > 2 else weights
+        workers = min(evaluator.blocks, pool.workers, 1 + work // _PRODUCTS_WORTH_SHARING)
+        edges = np.linspace(0, evaluator.blocks, workers + 1).astype(int).tolist()
+        sent = pool.to_all(weights) if workers > 1 else weights
         parts = [
             pool.call(worker, Cohort.validation_outputs, self.resident, sent, first, last)
             for worker, (first, last) in enumerate(pairwise(edges))

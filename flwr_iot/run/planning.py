@@ -107,7 +107,8 @@ class Planner:
         restarts[streams.position[split.restarts]] = True
         self.train, self.validation = split.train, split.global_test
         self.apart = draft.private and draft.config.began_in_format > 1 and not self.deployed
-        self.servers = ~np.isin(np.arange(len(data.y)), np.concatenate([split.train, split.holdout]))
+        self.servers = np.ones(len(data.y), bool)
+        self.servers[split.train] = self.servers[split.holdout] = False
         if self.deployed or self.apart:  # so that the server's rows hold nothing of a client's
             ours = self.servers[streams.order]
             restarts |= changes(np.isin(streams.order, split.train)) | (changes(ours) & ours & self.apart)
