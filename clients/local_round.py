@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from .rebalancing.outcomes import Outcome
 from .rebalancing.rebalancer import RawRows, Rebalancer
 from .scoring import row_losses
-from .training import Arrays, Rows, Trained, Trainer, Training, TrainRequest, dense
+from .training import Arrays, Rows, Trained, Trainer, Training, TrainRequest, dense, mean_outputs
 
 Weights = dict[str, NDArray[Any]]
 Result = TypeVar("Result")
@@ -90,12 +90,12 @@ class LocalRound:
             {key: gradient[key] for key in correction or ()},
         )
 
-    def validation_losses(self, weights: Weights) -> NDArray[Any]:
+    def validation_losses(self, *models: Weights) -> NDArray[Any]:
         client, rows = self.client, self.client.validation
         if not len(rows):
             return np.zeros(0)
-        outputs = client.trainer.predict(list(weights.values()), client.x, rows)
         with np.errstate(all="ignore"):
+            outputs = mean_outputs(client.trainer, [list(each.values()) for each in models], client.x, rows)
             return row_losses(outputs, client.y[rows], client.training.loss)
 
     def inputs(self) -> NDArray[np.float32]:

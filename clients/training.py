@@ -128,3 +128,7 @@ def existing_rows(x: Rows, rows: NDArray[Any] | None) -> NDArray[np.int64]:
 
 def dense(x: Rows) -> NDArray[np.float32]:
     return np.asarray(x if isinstance(x, np.ndarray) else x.toarray(), dtype=np.float32)
+
+
+def mean_outputs(trainer: Trainer, models: Sequence[Arrays], x: Rows, rows: NDArray[Any]) -> NDArray[np.float32]:
+    return np.asarray(sum(trainer.predict(model, x, rows) for model in models) / len(models), np.float32)

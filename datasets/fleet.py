@@ -13,3 +13,7 @@ class ClientData:
     train: Indices
     validation: Indices
     test: Indices
+
+    def by_itself(self, number: int) -> list["ClientData"]:
+        """Return a fleet in which only this client has rows. It keeps its number, which seeds its random draws."""
+        return [*[ClientData("", *[self.train[:0]] * 3)] * number, self]

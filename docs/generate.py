@@ -10,7 +10,7 @@ from itertools import pairwise
 from pathlib import Path
 
 from flwr_iot.settings.config import GROUPS, Config, described, flag
-from flwr_iot.settings.presets import PRESETS
+from flwr_iot.settings.presets import PRESETS, SHORT_LOG_ROWS
 
 HERE = Path(__file__).parent
 NOTICE = "<!-- Written by docs/generate.py. Edit the code, and run that. -->"
@@ -37,7 +37,8 @@ def settings() -> Iterator[str]:
                 meaning, default = described(name)
                 yield f"| `{flag(name)}` | {meaning} | {default or ''} |"
         yield ""
-    yield "## Presets\n\nLater rows override earlier ones. A fleet is a table that names its clients.\n"
+    yield "## Presets\n\nLater rows override earlier ones. A fleet is a table that names its clients."
+    yield f"Its logs are short with fewer than {SHORT_LOG_ROWS:,} rows a device, in a simulation without privacy.\n"
     yield "| Preset | Tables | Values |\n|---|---|---|"
     for preset, parts in PRESETS.items():
         for tables, values in parts.items():

@@ -12,6 +12,7 @@ from .sums import Mean, Sum, Total
 from .updates import ClientId, Payload, Update, Weights, split_off
 
 ScoreFn: TypeAlias = Callable[[list[NDArray[Any]]], float | tuple[float, ...]]
+OwnModel: TypeAlias = Weights | list[Weights] | None
 
 
 class LocalModel(Protocol):
@@ -62,8 +63,8 @@ class Learner(Protocol):
         `weights` by default. The arrays named in `frozen` do not move.
         """
 
-    def validation_losses(self, weights: Weights) -> NDArray[Any]:
-        """Return the loss on each of the client's own validation rows, in order. It may have none."""
+    def validation_losses(self, *models: Weights) -> NDArray[Any]:
+        """Return the loss of the models' mean output on each of the client's own validation rows. It may have none."""
 
     def inputs(self) -> NDArray[np.float32]:
         """Return its encoded training rows."""
@@ -144,8 +145,8 @@ class Algorithm:
         """Return the next model and the server's next state."""
         return Step(round.weights | total.weights, round.state, total.metrics)
 
-    def client_model(self, weights: Weights, state: Weights, client: Learner) -> Weights | None:
-        """Return the model that a client predicts with after the last round, or None for the global `weights`."""
+    def client_model(self, weights: Weights, state: Weights, client: Learner) -> OwnModel:
+        """Return what a client predicts with at the end: a model, a list to average, or None for `weights`."""
         return None
 
 
@@ -193,7 +194,7 @@ class Wrapper(Algorithm):
         """Return the inner algorithm's step as the wrapper would have it, and the wrapper's next state."""
         return step, own
 
-    def client_model(self, weights: Weights, state: Weights, client: Learner) -> Weights | None:
+    def client_model(self, weights: Weights, state: Weights, client: Learner) -> OwnModel:
         return self.inner.client_model(weights, self.apart(state)[1], client)
 
 

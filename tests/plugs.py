@@ -130,6 +130,11 @@ class Noisy(Algorithm):
         return Step(weights, metrics=total.metrics | ({"steps": 7, "late comer": 1.5} if round.number > 1 else {}))
 
 
+class Twins(Algorithm):
+    def client_model(self, weights, state, client):
+        return [weights, client.train(weights).weights]
+
+
 class MortalScaffold(Scaffold):
     def client_step(self, payload, state, client):
         marker = Path(os.environ["DEATH_MARKER"])

@@ -11,9 +11,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial.distance import mahalanobis
 
-from flwr_iot import predict
+from flwr_iot import Config, predict
+from flwr_iot.algorithms.mixture import local_models
 from flwr_iot.clients.training import dense
+from flwr_iot.run.cohort import Cohort
 from flwr_iot.run.setup import prepare
+from flwr_iot.run.training import fit_here
 from flwr_iot.seeds import generator
 from flwr_iot.strategies.sums import ExactSum
 
@@ -112,6 +115,19 @@ def test_fedper_shares_the_body_and_keeps_the_heads(run):
     assert len(np.unique(personal[:, -1])) == 4
 
 
+def test_a_client_with_two_models_predicts_their_mean(run, table):
+    paper = Paper(results := run(**PLAIN | {"rounds": 1}, strategy="plugs:Twins"))
+    setup, shared = prepare(results.config), flat(results.model.weights)
+    for client, data in enumerate(setup.clients):
+        models = local_models(results.model.personal[data.name])
+        assert_same(dict(enumerate(models[0])), shared, paper)
+        assert_same(dict(enumerate(models[1])), paper.descend(shared, client), paper)
+        x = dense(setup.inputs.x[data.train])
+        mean = np.mean([np.maximum(x @ w.T + b, 0) @ v[0] + c for w, b, v, c in models], axis=0)
+        expected = results.model.blueprint.centre + results.model.blueprint.spread * mean
+        np.testing.assert_allclose(results.model.scores(setup.inputs, data.train, data.name), expected, rtol=1e-5)
+
+
 def test_the_covariance_detector_is_mahalanobis_distance(run, table):
     results = run(unsupervised=True, features="heat,load,watts", partition="quantity", rounds=1)
     x = pd.read_csv(table)[["heat", "load", "watts"]].to_numpy()
@@ -200,3 +216,16 @@ def test_personal_auto_keeps_the_global_model_where_devices_are_alike_and_leaves
     assert max(client["holdout"]["mae"] for client in results.summary["per_client"]) < 0.25
     alike = run(FLEET, data=frame.assign(label=load + rng.normal(0, 0.2, 4000)), rounds=40)
     assert len(alike.summary["personal_models"]) <= 2
+
+
+def test_a_devices_second_model_owes_nothing_to_the_fleet():
+    rng = np.random.default_rng(0)
+    load, device = rng.normal(size=20_000), np.repeat(list("abcde"), 4000)
+    label = np.where(device == "e", 3 * np.abs(load), load) + rng.normal(0, 0.05, len(load))
+    frame = pd.DataFrame({"load": load, "device": device, "label": label})
+    joined = prepare(Config(**FLEET | {"data": frame, "rounds": 1, "window": 0, "lr": 0.002})).federation
+    alone = joined.in_one_place(joined.clients[4].by_itself(4), joined.clients[4].validation)
+    ours, theirs = (fit_here(Cohort(each)) for each in (joined, alone))
+    assert not np.allclose(flat(ours.weights), flat(theirs.weights))
+    seconds = [(local_models(each.personal[4]) or [each.personal[4].values()])[-1] for each in (ours, theirs)]
+    assert all(map(np.array_equal, *seconds))

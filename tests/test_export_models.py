@@ -58,12 +58,14 @@ BASE = {
     "personal": "none", "hidden": (9, 7),
 }  # fmt: skip
 FROM_SUMS = {"unsupervised": True, "rounds": None, "hidden": None}
+TWINS = {"target": "grade", "strategy": "plugs:Twins"}
 BUILT_IN = {
     "detector": {"quantiles": False, "hidden": (5, 11, 8, 3)},
     "debounced": {"window": 12, "quantiles": True, "features": ("pressure", "flow", "mode")},
     "classifier": {"target": "grade", "window": 9, "personal": "head"},
     "own scale": {"target": "vibration", "window": 30, "personal": "scale", "features": ("speed", "pressure", "fan")},
     "personal": {"target": "vibration", "personal": "ditto"},
+    "mean of two": TWINS,
     "bins": {"features": ("register", "mode", "fan"), "bin_size": 1000, "window": None},
     "words alone": {"features": ("mode",), "strategy": "bounds-fusion"},
     "autoencoder": {"autoencoder": True, "window": 10, "personal": "scale"},
@@ -75,6 +77,7 @@ BUILT_IN = {
 }
 MODULES = {
     "module": {"model": "test_export_support:dense", "hidden": None, "local_epochs": 1},
+    "mean of two modules": TWINS | {"model": "test_export_support:dense", "hidden": None, "local_epochs": 1},
     "windows": {"model": "test_export_support:recurrent", "hidden": None, "local_epochs": 1, "window": 5},
 }
 STORED = {"format 1": ROOT / "tests" / "stored" / "format-1"} | {
@@ -109,10 +112,8 @@ def case_of(tmp_path_factory):
             return Case(folder, None, rows, predict(folder, rows).frame)
         settings, rows = BASE | (BUILT_IN | MODULES)[kind], stream()
         model = Model.load(train(folder, data=pumps(0), **settings))
-        assert (settings["personal"] == "scale", settings["personal"] in ("head", "ditto")) == (
-            DEVICE in model.scales,
-            DEVICE in model.personal,
-        )
+        assert (DEVICE in model.scales) == (settings["personal"] == "scale")
+        assert (DEVICE in model.personal) == (settings["personal"] in ("head", "ditto") or "mean of two" in kind)
         if model.blueprint.task.raises_alarms:  # so that it often alarms, and no score is near the threshold
             scores = np.unique(predict(folder, rows).frame["score"])
             scores = scores[len(scores) // 3 : 2 + 2 * len(scores) // 3]

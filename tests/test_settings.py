@@ -16,6 +16,7 @@ from flwr_iot.algorithms.catalogue import PERSONAL, STRATEGIES
 from flwr_iot.clients import REBALANCERS
 from flwr_iot.datasets.partition import PARTITIONS
 from flwr_iot.datasets.split import SPLITS
+from flwr_iot.run.setup import prepare
 from flwr_iot.simulation import Run
 
 TABLE = sensors(1300).assign(load=lambda frame: frame["load"].mask(frame.index % 9 == 0, 50.0))
@@ -90,6 +91,12 @@ def test_changing_any_one_setting_changes_the_run_or_is_refused(outcomes, base):
     for name, values in TOGGLED.items():
         on, off = (fresh(base, name, value) for value in values)
         assert on is None or on != off, name
+
+
+@pytest.mark.parametrize(("rows", "more", "rounds"), [(999, {}, 100), (1000, {}, 50), (999, {"epsilon": 8}, 50)])
+def test_a_fleet_of_short_logs_gets_more_rounds(rows, more, rounds):
+    config = Config(data=small_fleet(3, rows), target="label", client_column="device", window=0, **more)
+    assert prepare(config).settings.schedule.rounds == rounds
 
 
 def test_but_checks_its_changes():

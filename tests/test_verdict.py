@@ -26,8 +26,11 @@ def lines(slopes, rows, inputs=6):
 
 
 def test_random_walks_teach_nothing(run):
-    summaries = [run(DEVICES, data=walks(seed, (30, 100, 300)[seed % 3]), rounds=4).summary for seed in range(12)]
-    assert sum(summary["verdict"] == "nothing-learnt" for summary in summaries) >= 11
+    summaries = [
+        run(DEVICES, data=walks(seed, (30, 100, 300)[seed % 3]), rounds=4, compare=seed < 12).summary
+        for seed in range(36)  # one seed's AUC has a deviation of 0.2
+    ]
+    assert sum(summary["verdict"] == "nothing-learnt" for summary in summaries[:12]) >= 11
     assert np.mean([summary["holdout"]["roc_auc"] or 0.5 for summary in summaries]) == pytest.approx(0.5, abs=0.1)
     assert run(DEVICES, data=walks(0, 100), split="random", compare=False).holdout["roc_auc"] > 0.75
 

@@ -7,45 +7,53 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..strategies import Algorithm, Learner, Wrapper, trainable
+from ..strategies.algorithm import OwnModel
 from ..strategies.updates import Weights
 
 _STAGES, _RATE_KEPT = 8, 0.65
 _STRETCHES = 8
-_SHRUNK, _STAGES_AFRESH, _RATE_AFRESH = 0.1, 20, 3.0
+_ERRORS = 1.5  # a gain within one stretch alone, such as one incident, comes to 1 standard error
+_SIZE_AFRESH, _STAGES_AFRESH, _RATE_AFRESH, _DECAY_AFRESH = 0.5, 20, 3.0, 3e-3
 
 
 class FineTuned(Wrapper):
     """Each client keeps the stage of fine-tuning that does best on its own validation rows.
 
     Args:
-        cautious: Also try tuning the last layer alone, and starting nearly afresh, for a client unlike the others.
-            Each step away from the global model has to gain more than the noise.
+        cautious: Tune only for a gain beyond the noise, and also try the last layer alone. Then train a second model
+            on the client's rows alone, and predict with the mean of both, or with the second, where that does better.
     """
 
     def __init__(self, inner: Algorithm, cautious: bool = False) -> None:
         super().__init__(inner)
         self.cautious = cautious
 
-    def client_model(self, weights: Weights, state: Weights, client: Learner) -> Weights | None:
+    def client_model(self, weights: Weights, state: Weights, client: Learner) -> OwnModel:
         own = super().client_model(weights, state, client)
+        if isinstance(own, list):
+            return own
         start = own or weights
         if not self.cautious:
             return tuned(client, start)[0]
         if len(before := client.validation_losses(start)) < _STRETCHES:
             return own
+        # First, so that its random draws are the same whatever the global model.
+        afresh, its_losses = _best(client, start, _afresh(client, start))
         near, losses = min(tuned(client, start, body(start)), tuned(client, start), key=lambda each: each[1].mean())
-        if _gains(before, losses, errors=1):
+        if _gains(before, losses):
             own, before = near, losses
-        far, losses = _best(client, start, _afresh(client, start))
-        return far if _gains(before, losses, errors=2) else own
+        both = [own or weights, afresh]
+        if _gains(before, losses := client.validation_losses(*both)):
+            return afresh if _gains(losses, its_losses) else both
+        return own
 
 
-def _gains(before: NDArray[Any], after: NDArray[Any], errors: float) -> bool:
+def _gains(before: NDArray[Any], after: NDArray[Any]) -> bool:
     """Neighbouring rows err alike, so the standard error is measured between stretches of them."""
     if not np.isfinite(after).all():
         return False
     gains = np.array([stretch.mean() for stretch in np.array_split(before - after, _STRETCHES)])
-    return bool(gains.mean() > errors * gains.std(ddof=1) / _STRETCHES**0.5)
+    return bool(gains.mean() > _ERRORS * gains.std(ddof=1) / _STRETCHES**0.5)
 
 
 def body(weights: Weights) -> list[str]:
@@ -59,12 +67,25 @@ def _stages(client: Learner, weights: Weights, frozen: Collection[str]) -> Itera
         yield (weights := client.train(weights, frozen=frozen, lr=client.lr * _RATE_KEPT**stage).weights)
 
 
+def _drawn(weights: Weights, rng: np.random.Generator) -> Weights:
+    """Return small random matrices and zero biases. The scales of normalising layers stay."""
+    drawn = dict(weights)
+    for key in trainable(weights):
+        if (array := weights[key]).ndim > 1:
+            limit = _SIZE_AFRESH * (6 / (len(array) + array[0].size)) ** 0.5
+            drawn[key] = rng.uniform(-limit, limit, array.shape).astype(array.dtype)
+        elif "bias" in key:
+            drawn[key] = np.zeros_like(array)
+    return drawn
+
+
 def _afresh(client: Learner, weights: Weights) -> Iterator[Weights]:
-    """Shrunk weights forget most of the fleet (Ash and Adams, 2020). Yield a running mean, as training is unsteady."""
+    """Train from a small start with weight decay, for a plain model. Yield a running mean, as training is unsteady."""
     keys = trainable(weights)
-    mean = weights = weights | {key: _SHRUNK * weights[key] for key in keys}
+    mean = weights = _drawn(weights, client.rng)
+    origin = {key: np.zeros_like(weights[key]) for key in keys}
     for _ in range(_STAGES_AFRESH):
-        weights = client.train(weights, lr=client.lr * _RATE_AFRESH).weights
+        weights = client.train(weights, lr=client.lr * _RATE_AFRESH, pull=_DECAY_AFRESH, anchor=origin).weights
         yield (mean := weights | {key: (mean[key] + weights[key]) / 2 for key in keys})
 
 

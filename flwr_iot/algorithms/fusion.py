@@ -1,7 +1,6 @@
 """Bounds-aware fusion: clients train as in FedAvg, and each local model then speaks for the inputs that it knows."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,8 +9,9 @@ from ..strategies import Algorithm, Kept, Learner, Payload, Round, Step, Total, 
 from ..strategies.changes import Received
 from ..strategies.sums import Sum, mean_of
 from ..strategies.updates import Weights
+from .mixture import LOCAL, ROWS
 
-LOW, HIGH, ROWS, REACH, LOCAL = "fusion.low", "fusion.high", "fusion.rows", "fusion.reach", "local."
+LOW, HIGH, REACH = "fusion.low", "fusion.high", "fusion.reach"
 MOST_CLIENTS = 1000
 _REACH = 0.05  # of a feature's whole range: this far outside its bounds, a model's say falls to 1/e
 
@@ -45,12 +45,6 @@ def _entry(update: Received) -> Weights:
     return {key: np.asarray(value, np.float64) for key, value in bounds.items()} | {
         LOCAL + key: array for key, array in update.weights.items()
     }
-
-
-def local_models(served: Weights) -> list[list[NDArray[Any]]]:
-    """Return the models within a fusion; none for ordinary weights."""
-    stacks = [array for key, array in served.items() if key.startswith(LOCAL)]
-    return [[np.asarray(stack[client]) for stack in stacks] for client in range(len(served.get(ROWS, ())))]
 
 
 def fusion_shares(served: Weights, values: NDArray[np.float64]) -> NDArray[np.float64]:

@@ -65,8 +65,7 @@ def encode(table: Path, plan: Plan, client: int) -> Encoded:
         Config(), plan.seed, plan.question.task, plan.local, with_users_code(plan.method), Schedule(rounds=0),
         FaultRates(), Running(), compare=False,
     )  # fmt: skip
-    others = [ClientData("", *[own.train[:0]] * 3)] * client  # its number seeds its draws, as in a simulation
-    federation = federate(settings, blueprint, inputs, data.y, [*others, own], own.validation)
+    federation = federate(settings, blueprint, inputs, data.y, own.by_itself(client), own.validation)
     return Encoded(replace(federation, method=plan.method), streams, blueprint.model_dump_json())
 
 

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ..algorithms.fusion import HIGH, LOW, REACH, ROWS, local_models
+from ..algorithms.fusion import HIGH, LOW, REACH
+from ..algorithms.mixture import ROWS, local_models
 from ..datasets.encode import Bins, Categories, Standard
 from ..datasets.reading.codes import LARGEST
 from ..model.model import Model

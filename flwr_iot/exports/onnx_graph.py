@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 import onnx
 
-from ..algorithms.fusion import HIGH, LOW, REACH, ROWS, local_models
+from ..algorithms.fusion import HIGH, LOW, REACH
+from ..algorithms.mixture import ROWS, local_models
 from ..errors import require
 from ..model.model import Model
 from .onnx_encoding import encode
@@ -62,7 +63,7 @@ def _network(graph: Graph, model: Model, x: str, numbers: dict[int, str]) -> str
     if not (models := local_models(weights)):
         return run(list(weights.values()))
     logits = graph("Expand", np.log(weights[ROWS]), graph("Concat", graph("Shape", x, end=1), [1], axis=0))
-    for place, value in numbers.items():
+    for place, value in numbers.items() if REACH in weights else ():
         below, above = graph("Sub", weights[LOW][:, place], value), graph("Sub", value, weights[HIGH][:, place])
         outside = graph("Where", graph("IsNaN", value), 0.0, graph("Max", below, above, 0.0))
         outside = graph("Div", outside, weights[REACH][place])

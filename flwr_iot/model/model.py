@@ -10,6 +10,7 @@ import numpy as np
 import safetensors.numpy
 from numpy.typing import NDArray
 
+from ..algorithms.mixture import LOCAL, ROWS
 from ..clients.training import Trainer
 from ..datasets.reading.cells import level
 from ..datasets.scaling import Scale
@@ -83,13 +84,18 @@ class Model:
                 {key: stored[key] for key in keys},
                 float(described["threshold"]),
                 (at_least, of_last),
-                {name: {key: own[f"{place}/{key}"] for key in keys} for place, name in enumerate(names)},
+                {name: _personal(own, place, keys) for place, name in enumerate(names)},
                 dict(zip(described["scaled"], own.get("scales", ()), strict=True)),
             )
         except SettingsError:
             raise
         except (OSError, ValueError, KeyError, TypeError, safetensors.SafetensorError) as error:
             raise SettingsError(f"The model in {folder} is damaged: {str(error).splitlines()[0]}") from None
+
+
+def _personal(stored: Weights, place: int, keys: list[str]) -> Weights:
+    own = [ROWS, *(LOCAL + key for key in keys)] if f"{place}/{ROWS}" in stored else keys
+    return {key: stored[f"{place}/{key}"] for key in own}
 
 
 def _upgraded(described: dict[str, Any]) -> dict[str, Any]:

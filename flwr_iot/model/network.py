@@ -7,9 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import plugins
-from ..algorithms.fusion import fusion_shares, local_models
+from ..algorithms.fusion import REACH, fusion_shares
+from ..algorithms.mixture import local_models
 from ..clients.network import initial_weights, mlp, weight_names
-from ..clients.training import Rows, Trainer
+from ..clients.training import Rows, Trainer, mean_outputs
 from ..strategies.updates import Weights
 from ..tasks import Task, Units
 
@@ -52,9 +53,11 @@ class Network:
 def outputs_of(
     trainer: Trainer, weights: Weights, x: Rows, rows: NDArray[Any], values: NDArray[np.float64] | None
 ) -> NDArray[np.float32]:
-    """Run a model on `x[rows]`. A mixture of local models also needs the readings behind `x`."""
-    if values is None or not (models := local_models(weights)):
+    """Run a model on `x[rows]`. A fusion of local models also needs the readings behind `x`."""
+    if not (models := local_models(weights)):
         return trainer.predict(list(weights.values()), x, rows)
+    if values is None or REACH not in weights:
+        return mean_outputs(trainer, models, x, rows)
     shares = fusion_shares(weights, values[rows]).astype(np.float32)
     return np.asarray(sum(shares[:, [index]] * trainer.predict(model, x, rows) for index, model in enumerate(models)))
 

@@ -32,7 +32,8 @@ class Questions:
 
 
 def scored(fitted: Fitted, here: Cohort, questions: Questions, places: Indices | None = None) -> Scored:
-    owners = questions.owners if places is None else np.zeros(len(places), np.intp)
+    """Score all rows, or those at `places` with the model of the one active client."""
+    owners = questions.owners if places is None else np.full(len(places), here.federation.active[0])
     places = np.arange(len(questions.rows)) if places is None else places
     scores = fitted.scores(here, questions.rows[places], owners)
     return {"places": places, "scores": scores, "thresholds": np.full(len(places), fitted.threshold)}
@@ -69,8 +70,9 @@ def alone(federation: Federation, questions: Questions, part: int, parts: int) -
     order = np.argsort(served, kind="stable")
     borrowed = federation.validation[:: 1 + len(federation.validation) // _BORROWED_ROWS]
     for places in np.split(order, np.flatnonzero(np.diff(served[order])) + 1)[part::parts]:
-        data = clients[served[places[0]]]
-        here = Cohort(federation.in_one_place([data], data.validation if len(data.validation) else borrowed))
+        data = clients[number := int(served[places[0]])]
+        validation = data.validation if len(data.validation) else borrowed
+        here = Cohort(federation.in_one_place(data.by_itself(number), validation))
         try:
             results.append(scored(fit_here(here), here, questions, places))
         except RunFailedError as error:

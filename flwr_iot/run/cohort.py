@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ..algorithms.mixture import mixture
 from ..clients import REBALANCERS, RebalancingClient
 from ..clients.local_round import LocalRound, in_step
 from ..errors import RunFailedError
@@ -131,7 +132,10 @@ class Cohort:
             try:
                 local = self._local(client, AFTER_THE_ROUNDS, run)
                 own = self.algorithm.client_model(weights, dict(states.get(client, {})), local)
-                return None if own is None else {key: np.asarray(own[key], weights[key].dtype) for key in weights}
+                if own is None:
+                    return None
+                models = own if isinstance(own, list) else [own]
+                return mixture([{key: np.asarray(each[key], weights[key].dtype) for key in weights} for each in models])
             except Exception:  # the user's code
                 raise RunFailedError(f"Client {client} could not make its model: {traceback.format_exc()}") from None
 

@@ -24,12 +24,15 @@ PRESETS: dict[str, Preset] = {
         # A regression is judged by its last few percent, which clients lose by drifting far from one another.
         "regression": {"rounds": 50, "lr": 0.03, "local_epochs": 1, "batch_size": 32},
         "fleet regression": {"quantiles": False},
+        "fleet of short logs": {"rounds": 100},
     },
 }
 # fmt: on
 
 SERVER_ADAM = {"recipe": {"lr": 0.05, "momentum": 0.8, "tau": 1e-4}}
 """Where a preset's Adam differs from Flower's."""
+SHORT_LOG_ROWS = 1000
+"""With fewer rows a device, a round is few steps, so more rounds are needed."""
 WIDEST_HIDDEN = {"recipe": 256}
 HISTORY_INPUTS_AT_FULL_RATE = {"recipe": 10}
 """History's inputs rise and fall together, so the rate shrinks as they grow in number, or clients drift apart."""

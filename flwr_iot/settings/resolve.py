@@ -98,7 +98,10 @@ class Draft:
             self.fill(clients=count, partition="column", compare=True)
         self.fill(clients=4 if kind == "regression" else 35, partition="iid", compare=False)
         self._fill_for_the_task(data)
-        fleet = ["fleet", f"fleet {kind}"] * (values["partition"] == "column")
+        # A deployment does not know its devices' sizes yet, and under privacy they may decide nothing.
+        rows = 0 if data.owners is None or self.private else len(data.owners)
+        short = 0 < rows < presets.SHORT_LOG_ROWS * values["clients"]
+        fleet = ["fleet", f"fleet {kind}", *["fleet of short logs"] * short] * (values["partition"] == "column")
         preset = presets.preset_values(values["preset"], {"all", kind, *fleet})
         if values["autoencoder"]:
             preset.pop("hidden", None)
