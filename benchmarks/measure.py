@@ -94,3 +94,22 @@ def baseline(name: str, settings: dict) -> Measured:
     result = json.loads(next(line for _, line in measured.lines if line.startswith("RESULT")).removeprefix("RESULT"))
     measured.seconds, measured.score = result["seconds"], result["score"]
     return measured
+
+
+def server_seconds(settings: dict, settled: int = 10) -> float:
+    """Return the CPU time of all the command's own threads in a round, once start-up has settled."""
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        subprocess.Popen(
+            list(map(str, [*RUN_SIM, *flags(settings), "--out", folder])), stdout=subprocess.DEVNULL, env=ENVIRONMENT
+        ) as process,
+    ):
+        log, marks = Path(folder, "rounds.csv"), []
+        for awaited in (settled, settings["rounds"] - 3):
+            while (done := log.read_bytes().count(b"\n") - 1 if log.exists() else 0) < awaited:
+                if process.poll() is not None:
+                    sys.exit("The run ended early.")
+                time.sleep(0.05)
+            marks.append((done, sum(psutil.Process(process.pid).cpu_times()[:2])))
+    (first, before), (last, after) = marks
+    return (after - before) / (last - first)

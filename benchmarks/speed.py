@@ -16,7 +16,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from baselines.work import CORES
-from measure import COMMAND, RUN_SIM, Measured, baseline, flags, ours, watch
+from measure import COMMAND, RUN_SIM, Measured, baseline, flags, ours, server_seconds, watch
 
 import flwr_iot
 from flwr_iot.datasets.dataset import Reading, load
@@ -104,14 +104,12 @@ def methods(paper: dict, _folder: Path) -> None:
     show("--engine flower", ours(paper | {"engine": "flower"}))
 
 
-def server(paper: dict, folder: Path) -> None:
+def server(paper: dict, _folder: Path) -> None:
     for strategy in ("fedavg", "best-local"):
-        costs = {}
-        for clients, rounds in ((35, 40), (1000, 12)):
-            used: list[float] = []
-            given = {"strategy": strategy, "clients": clients, "rounds": rounds, "out": folder / f"{strategy}{clients}"}
-            flwr_iot.simulate(flwr_iot.Config(**paper | given), lambda _, used=used: used.append(time.process_time()))
-            costs[clients] = np.diff(used[3:]).mean()
+        costs = {
+            clients: server_seconds(paper | {"strategy": strategy, "clients": clients, "rounds": rounds})
+            for clients, rounds in ((35, 80), (1000, 25))
+        }
         a_client = (costs[1000] - costs[35]) / 965
         judge(f"The server's CPU time in a round of {strategy}", 1e3 * (costs[35] - 35 * a_client), " ms", most=3)
         judge("  and for each client", 1e6 * a_client, " µs", most=10)

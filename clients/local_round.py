@@ -1,9 +1,9 @@
-"""One client in one round, as an algorithm sees it, and a way to train many such at once."""
+"""One client in one round, as an algorithm sees it."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +14,6 @@ from .scoring import row_losses
 from .training import Arrays, Rows, Trained, Trainer, Training, TrainRequest, dense, mean_outputs
 
 Weights = dict[str, NDArray[Any]]
-Result = TypeVar("Result")
 
 
 class _Client(Protocol):
@@ -105,42 +104,3 @@ class LocalRound:
         if (raw := self.client.raw) is None:
             raise ValueError("This client was not given the readings behind its rows.")
         return np.where(raw.continuous, raw.values[self.client.rows], 0)[:, : raw.features]
-
-
-class _NotTrainedYet(BaseException):
-    def __init__(self, request: TrainRequest) -> None:
-        self.request = request
-
-
-def in_step(
-    trainer: Trainer, steps: Sequence[Callable[[Callable[[TrainRequest], Trained]], Result]]
-) -> Iterator[Result]:
-    """Run clients' steps, each given a function to train with, so that their training happens in the same calls.
-
-    A step that asks for training which has not been done is stopped, and run again from its start once it has.
-    """
-    if trainer.at_once == 1:
-        yield from (step(lambda request: trainer.train([request])[0]) for step in steps)
-        return
-    for top in range(0, len(steps), trainer.at_once):
-        trained: dict[int, list[Trained]] = {index: [] for index in range(top, min(len(steps), top + trainer.at_once))}
-        results: dict[int, Result] = {}
-        while len(results) < len(trained):
-            asked = {}
-            for index in sorted(trained.keys() - results.keys()):
-                try:
-                    results[index] = steps[index](_replaying(iter(trained[index])))
-                except _NotTrainedYet as wait:
-                    asked[index] = wait.request
-            for index, result in zip(asked, trainer.train(list(asked.values())) if asked else (), strict=True):
-                trained[index].append(result)
-        yield from map(results.__getitem__, trained)
-
-
-def _replaying(done: Iterator[Trained]) -> Callable[[TrainRequest], Trained]:
-    def train(request: TrainRequest) -> Trained:
-        if (trained := next(done, None)) is None:
-            raise _NotTrainedYet(request)
-        return trained
-
-    return train

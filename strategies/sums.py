@@ -3,7 +3,8 @@
 import math
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import iadd
 from typing import Any, Protocol, Self
 
 import numpy as np
@@ -15,6 +16,7 @@ from .updates import Payload, Weights, client_order, finite_numbers
 _BITS, _BITS_A_LEVEL = 44, 8  # 44 of an integer's 63 bits leave room for half a million terms
 # Adding this rounds a float to a whole number, which then stands in its lowest bits.
 _ROUNDER = np.float64(1.5 * 2**52)
+_ROUNDER_BITS = np.array([_ROUNDER]).view(np.int64)
 
 
 @dataclass
@@ -90,11 +92,13 @@ class ExactSum:
             self._take(level, integers, other._terms[level])
 
     def total(self, size: int) -> Vector:
-        total = np.zeros(size)
-        for level in sorted(self._levels):
-            rounders = np.array([_ROUNDER]).view(np.int64) * self._terms[level]  # wraps around, as the sum did
-            total += (self._levels[level] - rounders) * math.ldexp(1, level - _BITS)
-        return total
+        return reduce(iadd, map(self._level, sorted(self._levels))) if self._levels else np.zeros(size)
+
+    def _level(self, level: int) -> Vector:
+        rounders = _ROUNDER_BITS * self._terms[level]  # wraps around, as the sum did
+        floats = np.subtract(self._levels[level], rounders, out=np.empty(len(self._levels[level])))
+        floats *= math.ldexp(1, level - _BITS)
+        return floats
 
 
 class Mean:
@@ -141,7 +145,8 @@ class Mean:
     def finish(self, layout: Layout, rng: np.random.Generator) -> Total:
         self._settle()
         sums = {name: tuple(map(math.fsum, zip(*values, strict=True))) for name, values in self._metrics.items()}
-        change = self._changes.total(len(layout.origin)) / (math.fsum(self._rows) or 1)
+        change = self._changes.total(len(layout.origin))
+        change /= math.fsum(self._rows) or 1
         return Total(layout, change, len(self._rows), {name: sums[name][0] / sums[name][1] for name in sorted(sums)})
 
 
@@ -158,6 +163,11 @@ class Kept:
         if not full or _rank(update) < _rank(self._updates[-1]):
             self._keep([update.kept()])
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A layout is twice the size of an update, and `finish` is given one."""
+        unlaid: Any = None
+        return vars(self) | {"_updates": [replace(update, layout=unlaid) for update in self._updates]}
+
     def merge(self, other: "Kept") -> None:
         self._count += other._count
         self._keep(other._updates)
@@ -169,7 +179,12 @@ class Kept:
 
     def finish(self, layout: Layout, rng: np.random.Generator) -> Total:
         updates = self._updates if self._best else sorted(self._updates, key=lambda each: client_order(each.client))
-        return Total(layout, np.zeros(len(layout.origin)), self._count, updates=updates)
+        return Total(
+            layout,
+            np.zeros(len(layout.origin)),
+            self._count,
+            updates=[replace(each, layout=layout) for each in updates],
+        )
 
 
 def _rank(update: Received) -> tuple[list[float], tuple[bool, int, str]]:

@@ -16,9 +16,10 @@ from helpers import COMMAND, NO_TELEMETRY, ROOT, SMALL, cli, environment, flags,
 
 from flwr_iot import RunFailedError
 from flwr_iot.engines import Nodes, grid, open_grid, open_pool, ray_start, run_app
-from flwr_iot.engines.pool import balance
 from flwr_iot.engines.processes import temporary_folder
 from flwr_iot.engines.ray_start import private_ray
+from flwr_iot.engines.sharing import balance, ends_sooner_together
+from flwr_iot.run import couriers
 
 HARD = {"partition": "hetero", "clients": 7, "fraction": 0.8, "rebalance": "smote", "mods": ("plugs:counting",)}
 
@@ -177,6 +178,40 @@ def test_a_cluster_that_is_not_there(run, address):
 
 def test_work_is_balanced_by_load():
     assert balance({0: 1, 1: 9, 2: 4, 3: 4}, 2) == [[1], [2, 3, 0]]
+
+
+@pytest.mark.parametrize(
+    ("sizes", "workers", "sooner"),
+    [([5] * 5, 2, True), ([5] * 20, 16, True), ([5] * 6, 2, False), ([5] * 3, 4, False), ([90, 40, 35, 35], 2, False)],
+)
+def test_threads_are_for_a_few_alike_clients_that_do_not_share_out_evenly(sizes, workers, sooner):
+    loads = dict(enumerate(sizes))
+    assert ends_sooner_together(balance(loads, workers), loads) == sooner
+
+
+def test_threads_and_validating_with_the_next_round_change_no_bit(run, monkeypatch):
+    cases = [
+        {"strategy": "fedavg", "rebalance": "smote", "dropout": 0.6, "rounds": 6},
+        {"strategy": "best-local", "local_epochs": 20},
+        {"strategy": "recipe", "local_epochs": 1, "patience": 1, "rounds": 30},
+        {"strategy": "scaffold"},
+    ]
+
+    def outcome(**more):
+        results = run(clients=5, **more)
+        return model_bytes(results.folder), results.rounds.drop(columns="seconds").to_csv(), results.clients.to_csv()
+
+    expected, calls, collect = [outcome(**case) for case in cases], [], couriers.CohortCourier._start
+
+    def noted(courier, worker, call, share):
+        calls.append((share.together > 0, len(courier.parts) * bool(share.validation)))
+        return collect(courier, worker, call, share)
+
+    monkeypatch.setattr(couriers, "_PRODUCTS_WORTH_A_CALL", 0)
+    monkeypatch.setattr(couriers.CohortCourier, "_start", noted)
+    monkeypatch.setattr("flwr_iot.engines.ray_pool.usable_workers", lambda: 2)
+    assert [outcome(**case, engine="ray", workers=2) for case in cases] == expected
+    assert {(True, 0), (True, 1), (True, 2)} <= set(calls)
 
 
 @pytest.mark.skipif(not shutil.which("strace"), reason="needs strace")

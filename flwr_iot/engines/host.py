@@ -11,8 +11,9 @@ from typing import Any, Protocol, TypeAlias
 from flwr.app import Context, Error, Message, Metadata, RecordDict
 from flwr.clientapp import ClientApp
 
-from .pool import Future, Pool, balance
+from .pool import Future, Pool
 from .private import CLIENT_RAISED, RUN_ID, flower_session, restore_message
+from .sharing import balance
 
 Pending: TypeAlias = Callable[[float | None], Message | None]
 """Waits up to so many seconds for a reply."""
@@ -78,7 +79,7 @@ class PoolTransport:
 
     def __init__(self, pool: Pool, nodes: Nodes, shared: Any) -> None:
         self.pool, self.workers, self._host = pool, pool.workers, pool.resident(Host, nodes, shared)
-        shares = balance(dict(nodes.loads), pool.workers)
+        shares = balance(nodes.loads, pool.workers)
         self._worker_of = {node: worker for worker, share in enumerate(shares) for node in share}
         self._states: States = {}
         for started in [pool.call(worker, bool, self._host) for machine in pool.machines for worker in machine]:

@@ -1,6 +1,5 @@
 """The contract of a set of workers, and the one that is this process."""
 
-import heapq
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
@@ -18,6 +17,8 @@ class Pool(Protocol):
     """Any argument of a call may be what `put`, `to_all`, `resident` or another call returned, but no plain bytes."""
 
     workers: int
+    has_every_core: bool
+    """Whether the workers may use all of their machine, and not just one core each."""
 
     @property
     def machines(self) -> list[list[int]]:
@@ -38,6 +39,9 @@ class Pool(Protocol):
     def call_for_two(self, worker: int, function: Callable[..., Any], *arguments: Any) -> tuple[Future, Future]:
         """The same for a function that returns a pair. Each half travels only to where it is needed."""
 
+    def results(self, futures: Sequence[Future], timeout: float | None = None) -> list[Any]:
+        """Wait for all the values at once, or raise `TimeoutError`."""
+
     def first_done(self, futures: Sequence[Future]) -> Future: ...
 
 
@@ -55,6 +59,8 @@ class _Later:
 
 class LocalPool:
     """A call is made when its result is asked for, and cannot be cut short."""
+
+    has_every_core = False
 
     def __init__(self) -> None:
         self.workers, self.machines, self._lock = 1, [[0]], threading.RLock()
@@ -74,16 +80,8 @@ class LocalPool:
         first, second = self.call(worker, function, *arguments).result()
         return self.call(worker, lambda: first), self.call(worker, lambda: second)
 
+    def results(self, futures: Sequence[Future], timeout: float | None = None) -> list[Any]:
+        return [future.result() for future in futures]
+
     def first_done(self, futures: Sequence[Future]) -> Future:
         return futures[0]
-
-
-def balance(loads: dict[int, float], workers: int) -> list[list[int]]:
-    """Give each client, heaviest first, to the worker with the least load so far."""
-    shares: list[list[int]] = [[] for _ in range(workers)]
-    heap = [(0.0, worker) for worker in range(workers)]
-    for client in sorted(loads, key=lambda client: -loads[client]):
-        load, worker = heap[0]
-        heapq.heapreplace(heap, (load + loads[client], worker))
-        shares[worker].append(client)
-    return shares

@@ -16,7 +16,7 @@ from ray.cloudpickle import dumps
 
 from ..errors import LOG, RunFailedError, SettingsError
 from .pool import FEW_WORKERS, Future, Pool
-from .ray_start import gpu_share, ray_session
+from .ray_start import gpu_share, ray_session, usable_workers
 
 _RESTARTS_A_CALL = 5
 _YOUNG_OBJECTS = 20_000  # between garbage collections, which would take a fifth of the imports' time
@@ -56,14 +56,18 @@ class _RayFuture:
     reference: Any
 
     def result(self, timeout: float | None = None) -> Any:
-        try:
-            return ray.get(self.reference, timeout=timeout)
-        except ray.exceptions.GetTimeoutError:
-            raise TimeoutError from None
-        except ray.exceptions.RayError as error:
-            if isinstance(cause := getattr(error, "cause", None), RunFailedError | SettingsError | MemoryError):
-                raise cause from None
-            raise RunFailedError(f"A Ray worker failed, and restarting it did not help: {error}") from None
+        return _values([self], timeout)[0]
+
+
+def _values(futures: Sequence[Future], timeout: float | None = None) -> list[Any]:
+    try:
+        return list(ray.get(list(map(_for_ray, futures)), timeout=timeout))
+    except ray.exceptions.GetTimeoutError:
+        raise TimeoutError from None
+    except ray.exceptions.RayError as error:
+        if isinstance(cause := getattr(error, "cause", None), RunFailedError | SettingsError | MemoryError):
+            raise cause from None
+        raise RunFailedError(f"A Ray worker failed, and restarting it did not help: {error}") from None
 
 
 def _machine() -> str:
@@ -73,6 +77,8 @@ def _machine() -> str:
 class RayPool:
     """Ray pickles each argument anew for each call, but for bytes. So what is sent again and again goes as bytes."""
 
+    results = staticmethod(_values)
+
     def __init__(self, workers: int, gpus: float, modules: Sequence[str], own_ray: bool) -> None:
         worker: Any = ray.remote(_Worker)
         options = worker.options(
@@ -81,6 +87,7 @@ class RayPool:
         self.workers, self.actors = workers, [options.remote(modules) for _ in range(workers)]
         self._for_two = [actor.call.options(num_returns=2) for actor in self.actors]
         self._keys, self._own_ray, self._pickled = itertools.count(), own_ray, lru_cache(dumps)
+        self.has_every_core = own_ray and workers >= usable_workers()
 
     @cached_property
     def machines(self) -> list[list[int]]:
@@ -122,13 +129,14 @@ class RayPool:
 
 
 def _for_ray(argument: Any) -> Any:
+    if isinstance(argument, tuple):  # a small record, which Ray's own serialiser would take longer over
+        return pickle.dumps(argument)
     return argument.reference if isinstance(argument, _RayFuture) else argument
 
 
 @contextmanager
 def ray_pool(workers: int, most: int, address: str, needs_gpu: bool, modules: Sequence[str] = ()) -> Iterator[Pool]:
-    own = not (address or ray.is_initialized())
-    with ray_session(workers, most, address, needs_gpu) as count:
+    with ray_session(workers, most, address, needs_gpu) as (count, own):
         pool = RayPool(count, gpu_share(count, needs_gpu), modules, own)
         try:
             yield pool

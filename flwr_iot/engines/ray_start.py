@@ -163,20 +163,21 @@ def _cluster(address: str, folder: Path) -> Iterator[None]:
 
 
 @contextmanager
-def ray_session(workers: int, most: int, address: str, needs_gpu: bool = False) -> Iterator[int]:
-    """Use the Ray that is running, join the cluster at `address`, or start one. Yield the number of workers.
+def ray_session(workers: int, most: int, address: str, needs_gpu: bool = False) -> Iterator[tuple[int, bool]]:
+    """Use the Ray that is running, join the cluster at `address`, or start one.
 
-    With `workers` 0 that is one for each free core, or for each GPU. A cluster may be asked for more than it has yet.
+    Yields the number of workers, and whether this Ray is our own. With `workers` 0 there is one for each free core, or
+    for each GPU. A cluster may be asked for more than it has yet.
     """
     import ray
 
     with ExitStack() as stack:
         if address and not ray.is_initialized():
             stack.enter_context(_cluster(address, stack.enter_context(temporary_folder())))
-        if ray.is_initialized():
+        if joined := ray.is_initialized():
             cores = max(1, int(ray.available_resources().get("CPU", 0)))
         else:
             cores = min(workers or usable_workers(), most)
             stack.enter_context(private_ray(cores, stack.enter_context(temporary_folder()), agents=False))
         usual = min(cores, max(1, int(ray.cluster_resources().get("GPU", 0)))) if needs_gpu else cores
-        yield min(workers or usual, most, (workers or cores) if address else cores)
+        yield min(workers or usual, most, (workers or cores) if address else cores), not joined

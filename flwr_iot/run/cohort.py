@@ -1,17 +1,17 @@
 """A worker's side of a round: it trains its clients, screens and scores their updates, and folds them."""
 
-import time
 import traceback
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..algorithms.mixture import mixture
 from ..clients import REBALANCERS, RebalancingClient
-from ..clients.local_round import LocalRound, in_step
+from ..clients.in_step import in_step
+from ..clients.local_round import LocalRound
 from ..errors import RunFailedError
 from ..seeds import seed_globals
 from ..strategies import Update
@@ -26,6 +26,15 @@ ClientStates = Mapping[int, Weights]
 
 AFTER_THE_ROUNDS = 0
 """The number that seeds what a client does once the rounds, which count from 1, are over."""
+
+
+class Share(NamedTuple):
+    """One worker's part of a round."""
+
+    clients: list[int]
+    together: int = 0
+    """How many of the last of them train at the same time."""
+    validation: range | None = None
 
 
 class Cohort:
@@ -67,27 +76,25 @@ class Cohort:
         if self.federation.method.source is not None or self.federation.local.mods:
             seed_globals(self.federation.seed, action, number, client)
 
-    def train(self, call: Call, clients: list[int], states: ClientStates) -> tuple[Collected, ClientStates]:
-        reception, states, sent = self.reception(call), dict(states), call.payload.nbytes
+    def train(self, call: Call, share: Share, states: ClientStates) -> tuple[Collected, ClientStates]:
+        reception, states, sent, clients = self.reception(call), dict(states), call.payload.nbytes, share.clients
+        if call.to_validate and share.validation:
+            reception.collected.validated = self.evaluator.validate(call.to_validate, share.validation)
         if hasattr(self.trainer, "train_stack") and self._stacks(reception):
             self._train_stacked(reception, clients)
             return reception.collected, states
         steps = [partial(self._step, call, client, states.get(client, {})) for client in clients]
-        moments = [time.perf_counter()]
-        for client, (update, state, local) in zip(clients, in_step(self.trainer, steps), strict=True):
+        for client, (update, state, local) in zip(clients, in_step(self.trainer, steps, share.together), strict=True):
             if isinstance(update, str):
                 reception.take(client, update, Cost(0, 0, sent, 0))
             else:
                 reception.take(client, update, Cost(local.steps, local.outcome, sent, update.nbytes))
                 if state or client in states:
                     states[client] = state
-            moments.append(time.perf_counter())
-        if self.trainer.at_once == 1:
-            reception.collected.real_seconds = dict(zip(clients, np.diff(moments).tolist(), strict=True))
         return reception.collected, states
 
-    def train_stateless(self, call: Call, clients: list[int]) -> Collected:
-        return self.train(call, clients, {})[0]
+    def train_stateless(self, call: Call, share: Share) -> Collected:
+        return self.train(call, share, {})[0]
 
     def _local(self, client: int, number: int, run: Callable[..., Any]) -> LocalRound:
         self.seed_users_code("train", number, client)
@@ -124,8 +131,8 @@ class Cohort:
                     update.score = rank
                 reception.take(client, update, Cost(local.steps, local.outcome, sent, sent))
 
-    def validation_outputs(self, weights: Weights, first: int, last: int) -> NDArray[np.float32]:
-        return self.evaluator.outputs(weights, first, last)
+    def validation_outputs(self, weights: Weights, blocks: range) -> NDArray[np.float32]:
+        return self.evaluator.outputs(weights, blocks)
 
     def personal_models(self, weights: Weights, clients: list[int], states: ClientStates) -> dict[int, Weights]:
         def step(client: int, run: Callable[..., Any]) -> Weights | None:

@@ -1,7 +1,6 @@
 """The two ways in which a round reaches its clients. Both run the same code on them, and give the same bytes."""
 
 from collections.abc import Iterator
-from itertools import pairwise
 from typing import Any, Protocol
 
 import numpy as np
@@ -11,7 +10,8 @@ from numpy.typing import NDArray
 from ..algorithms.flowers import FlowerStrategy
 from ..engines.grid import VirtualGrid
 from ..engines.host import States
-from ..engines.pool import FEW_WORKERS, Future, Pool, balance
+from ..engines.pool import FEW_WORKERS, Future, LocalPool, Pool
+from ..engines.sharing import LAST_TOGETHER, balance, ends_sooner_together
 from ..errors import RunFailedError
 from ..seeds import seed_globals
 from ..strategies import Update
@@ -19,11 +19,11 @@ from ..strategies.algorithm import innermost, overrides
 from ..strategies.records import STATE_KEY, client_state, to_record, to_update, to_weights
 from ..strategies.updates import BadReplyError, Weights
 from .client_app import REBALANCING, STEPS
-from .cohort import Cohort
-from .reception import Call, Collected, Cost, merged
+from .cohort import Cohort, Share
+from .reception import Call, Collected, Cost, merged_elsewhere
 
-_PRODUCTS_WORTH_A_CALL, _PRODUCTS_WORTH_SHARING = 20_000_000, 300_000_000  # rows times weights
-_FEW_CLIENTS_EACH, _FEW_ROUNDS = 32, 5
+_PRODUCTS_WORTH_A_CALL = 20_000_000  # rows times weights
+_VALIDATION_ROWS_A_TRAINED_ROW = 0.05  # which adds under 2% to a worker's round
 
 
 class Courier(Protocol):
@@ -31,6 +31,9 @@ class Courier(Protocol):
         """Return what the clients came to, and those that dropped out."""
 
     def validation_outputs(self, weights: Weights) -> NDArray[np.float32]: ...
+
+    def validates_on_the_way(self, weights: Weights) -> bool:
+        """Tell whether a call may hold this model `to_validate`. Such a round must be one that can be thrown away."""
 
     def evaluate_on_clients(self, number: int, weights: Weights) -> dict[str, float]: ...
 
@@ -50,58 +53,69 @@ class CohortCourier:
 
     def __init__(self, here: Cohort, pool: Pool, resident: Any, timeout: float | None) -> None:
         self.here, self.pool, self.resident, self.timeout = here, pool, resident, timeout
-        self.shares = [sorted(share) for share in balance(here.federation.loads(), pool.workers)]
+        self.loads = here.federation.loads()
+        self.shares = balance(self.loads, pool.workers)
         self.kept: list[Any] = [{} for _ in self.shares]
         """Each worker's clients' states, or where they lie. A worker that dies leaves them behind."""
-        self.seconds: dict[int, float] = {}
-        self.has_states = overrides(here.algorithm, "client_step")
+        self.has_states, self.built_in = overrides(here.algorithm, "client_step"), here.federation.method.source is None
+        self.parts = self._validation_parts()
+
+    def _validation_parts(self) -> dict[int, range]:
+        """Give the global test set to the least loaded workers, and to as few as it would hardly hold up."""
+        totals = [sum(self.loads[client] for client in share) for share in self.shares]
+        allowed = _VALIDATION_ROWS_A_TRAINED_ROW * max(totals) * self.here.federation.local.training.epochs
+        workers = np.argsort(totals, kind="stable")[: 1 + int(len(self.here.evaluator.rows) / allowed)].tolist()
+        return {
+            worker: part for worker, part in zip(workers, self.here.evaluator.parts(len(workers)), strict=True) if part
+        }
 
     def collect(self, call: Call, invited: list[int]) -> tuple[Collected, set[int]]:
-        pool, dropped = self.pool, self.here.federation.faults.dropped(call.number, invited)
-        everyone, present = len(invited) == len(self.here.federation.active) and not dropped, set(invited) - dropped
+        pool, shares, dropped = self.pool, self.shares, self.here.federation.faults.dropped(call.number, invited)
+        if len(invited) < len(self.loads) or dropped:
+            present = set(invited) - dropped
+            shares = [[client for client in share if client in present] for share in shares]
+        # A user's code may draw from the global generators, in an order that threads would change.
+        threads = pool.has_every_core and self.built_in and self.here.federation.local.trainer == "fused"
+        together = LAST_TOGETHER if threads and ends_sooner_together(shares, self.loads) else 0
+        parts = self.parts if call.to_validate else {}
         sent, sums = pool.to_all(call), list[Future]()
         for machine in pool.machines:
-            partials = []
-            for worker in machine:
-                if clients := self.shares[worker] if everyone else [c for c in self.shares[worker] if c in present]:
-                    partials.append(self._start(worker, sent, clients))
+            busy = [worker for worker in machine if shares[worker] or worker in parts]
+            partials = [
+                self._start(worker, sent, Share(shares[worker], together, parts.get(worker))) for worker in busy
+            ]
             one_for_the_machine = len(partials) > (1 if len(pool.machines) > 1 else FEW_WORKERS)
-            sums += [pool.call(machine[0], merged, *partials)] if one_for_the_machine else partials
+            sums += [pool.call(machine[0], merged_elsewhere, *partials)] if one_for_the_machine else partials
         reception = self.here.reception(call)
         try:
-            collected = reception.complete(*(each.result(self.timeout) for each in sums))
+            return reception.complete(*pool.results(sums, self.timeout)), dropped
         except TimeoutError:
             raise _silent("A worker", self.timeout or 0, call.number) from None
-        if everyone and not self.has_states and 1 < pool.workers < len(invited) <= _FEW_CLIENTS_EACH * pool.workers:
-            self._share_by_time(collected.real_seconds, call.number)
-        return collected, dropped
 
-    def _share_by_time(self, seconds: dict[int, float], number: int) -> None:
-        """Rows foretell a client's time only roughly, and with few clients the errors do not even out."""
-        self.seconds = {client: 0.7 * self.seconds.get(client, new) + 0.3 * new for client, new in seconds.items()}
-        if seconds and (number < _FEW_ROUNDS or number % _FEW_ROUNDS == 0):
-            self.shares = [sorted(share) for share in balance(self.seconds, self.pool.workers)]
-
-    def _start(self, worker: int, call: Any, clients: list[int]) -> Future:
+    def _start(self, worker: int, call: Any, share: Share) -> Future:
         if not self.has_states:
-            return self.pool.call(worker, Cohort.train_stateless, self.resident, call, clients)
-        both = self.pool.call_for_two(worker, Cohort.train, self.resident, call, clients, self.kept[worker])
+            return self.pool.call(worker, Cohort.train_stateless, self.resident, call, share)
+        both = self.pool.call_for_two(worker, Cohort.train, self.resident, call, share, self.kept[worker])
         partial, self.kept[worker] = both
         return partial
 
+    def _worth_sending(self, weights: Weights) -> bool:
+        work = len(self.here.evaluator.rows) * sum(array.size for array in weights.values())
+        heavy = work >= _PRODUCTS_WORTH_A_CALL or self.here.federation.local.device != "cpu"
+        return heavy and not isinstance(self.pool, LocalPool)
+
+    def validates_on_the_way(self, weights: Weights) -> bool:
+        return self._worth_sending(weights) and not self.has_states and self.built_in
+
     def validation_outputs(self, weights: Weights) -> NDArray[np.float32]:
-        evaluator, pool = self.here.evaluator, self.pool
-        work = len(evaluator.rows) * sum(array.size for array in weights.values())
-        if work < _PRODUCTS_WORTH_A_CALL and self.here.federation.local.device == "cpu":
-            return evaluator.outputs(weights)
-        workers = min(evaluator.blocks, pool.workers, 1 + work // _PRODUCTS_WORTH_SHARING)
-        edges = np.linspace(0, evaluator.blocks, workers + 1).astype(int).tolist()
-        sent = pool.to_all(weights) if workers > 1 else weights
-        parts = [
-            pool.call(worker, Cohort.validation_outputs, self.resident, sent, first, last)
-            for worker, (first, last) in enumerate(pairwise(edges))
+        if not self._worth_sending(weights):
+            return self.here.evaluator.outputs(weights)
+        sent = self.pool.to_all(weights)
+        asked = [
+            self.pool.call(worker, Cohort.validation_outputs, self.resident, sent, part)
+            for worker, part in self.parts.items()
         ]
-        return np.concatenate([part.result() for part in parts])
+        return np.concatenate(self.pool.results(asked))
 
     def evaluate_on_clients(self, number: int, weights: Weights) -> dict[str, float]:
         return {}
@@ -176,6 +190,9 @@ class MessageCourier:
 
     def validation_outputs(self, weights: Weights) -> NDArray[np.float32]:
         return self.here.evaluator.outputs(weights)
+
+    def validates_on_the_way(self, weights: Weights) -> bool:
+        return False
 
     def evaluate_on_clients(self, number: int, weights: Weights) -> dict[str, float]:
         """Only a user's own strategy asks for this."""

@@ -1,7 +1,7 @@
 """Scores models on the server's global test set."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -14,7 +14,7 @@ from ..strategies.updates import Weights
 from ..tasks import metrics
 from .federation import Federation
 
-_BLOCK_ROWS = 1024  # a torch module's bits may depend on the rows in its batch, so those never vary
+_MODULE_ROWS = 1024  # a torch module's bits may depend on the rows in its batch, so those never vary
 _GUIDE_ROWS = 2048
 
 
@@ -27,23 +27,50 @@ class Evaluation:
     """Higher is better: the metric that chooses, and then the loss."""
 
 
+@dataclass
+class Validated:
+    """A model's outputs on parts of the global test set, by their first block, or its evaluation on the whole."""
+
+    outputs: dict[int, NDArray[np.float32]] = field(default_factory=dict)
+    evaluation: Evaluation | None = None
+
+    def merge(self, other: "Validated") -> None:
+        self.outputs |= other.outputs
+        self.evaluation = self.evaluation or other.evaluation
+
+
 class Evaluator:
     def __init__(self, federation: Federation, trainer: Trainer | None = None) -> None:
         self.federation, self.rows, self._trainer = federation, federation.validation, trainer
         self.y, self._targets = federation.y[self.rows], federation.targets[self.rows]
-        self.blocks = -(-len(self.rows) // _BLOCK_ROWS)
+        self._block_rows = _MODULE_ROWS if federation.network.module or trainer else 1
 
     @cached_property
     def trainer(self) -> Trainer:
         return self._trainer or self.federation.network.trainer()
 
-    def outputs(self, weights: Weights, first: int = 0, last: int | None = None) -> NDArray[np.float32]:
-        """Run a model on the global test set, or on a range of its blocks."""
-        federation, rows = self.federation, self.rows[first * _BLOCK_ROWS : last and last * _BLOCK_ROWS]
-        blocks = np.split(rows, range(_BLOCK_ROWS, len(rows), _BLOCK_ROWS)) if federation.network.module else [rows]
+    def parts(self, count: int) -> list[range]:
+        """Share the blocks of the global test set out. A part may be empty."""
+        blocks = -(-len(self.rows) // self._block_rows)
+        return [range(part * blocks // count, (part + 1) * blocks // count) for part in range(count)]
+
+    def outputs(self, weights: Weights, part: range | None = None) -> NDArray[np.float32]:
+        """Run a model on the global test set, or on one of its `parts`."""
+        federation, size = self.federation, self._block_rows
+        rows = self.rows if part is None else self.rows[part.start * size : part.stop * size]
+        blocks = np.split(rows, range(size, len(rows), size)) if size > 1 else [rows]
         return np.concatenate(
             [outputs_of(self.trainer, weights, federation.x, each, federation.values) for each in blocks]
         )
+
+    def validate(self, weights: Weights, part: range) -> Validated:
+        outputs = self.outputs(weights, part)
+        whole = len(outputs) == len(self.rows)
+        return Validated(evaluation=self.evaluate(outputs)) if whole else Validated({part.start: outputs})
+
+    def conclude(self, validated: Validated) -> Evaluation:
+        outputs = validated.outputs
+        return validated.evaluation or self.evaluate(np.concatenate([outputs[first] for first in sorted(outputs)]))
 
     def evaluate(self, outputs: NDArray[np.float32]) -> Evaluation:
         federation, task, chooser = self.federation, self.federation.task, self.federation.schedule.select_by

@@ -2,6 +2,7 @@
 
 import copy
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from ..seeds import generator
@@ -12,6 +13,7 @@ from ..strategies.intake import Intake
 from ..strategies.sums import Sum
 from ..strategies.updates import Weights
 from . import attacks
+from .evaluator import Validated
 from .faults import Faults
 
 
@@ -23,6 +25,8 @@ class Call:
     weights: Weights
     payload: Payload
     zero: Sum
+    to_validate: Weights | None = None
+    """The model of the round before, for each worker to run on its part of the global test set."""
 
 
 class Cost(NamedTuple):
@@ -41,8 +45,8 @@ class Collected:
     """For each client: its id, whether it was late, its simulated seconds, and then its `Cost`."""
     colluders: list[Received] = field(default_factory=list)
     """Attackers' honest updates, which wait for those of the others."""
-    real_seconds: dict[int, float] = field(default_factory=dict)
-    """How long a worker spent on each client."""
+    validated: Validated = field(default_factory=Validated)
+    """What `Call.to_validate` came to."""
 
 
 def merged(first: Collected, *others: Collected) -> Collected:
@@ -50,15 +54,23 @@ def merged(first: Collected, *others: Collected) -> Collected:
         first.intake.merge(other.intake)
         first.visits += other.visits
         first.colluders += other.colluders
-        first.real_seconds |= other.real_seconds
+        first.validated.merge(other.validated)
     return first
+
+
+def merged_elsewhere(first: Collected, *others: Collected) -> Collected:
+    """What comes from another process is read-only, and a sum may merge in place."""
+    return merged(copy.deepcopy(first), *others)
 
 
 class Reception:
     def __init__(self, call: Call, algorithm: Algorithm, faults: Faults, score_fn: ScoreFn | None) -> None:
         self.call, self.algorithm, self.faults, self.score_fn = call, algorithm, faults, score_fn
-        self.layout = Layout(algorithm.blank(call.weights))
         self.collected = Collected(Intake(copy.deepcopy(call.zero)))
+
+    @cached_property
+    def layout(self) -> Layout:
+        return Layout(self.algorithm.blank(self.call.weights))
 
     def take(self, client: int, update: Update | Received | str, cost: Cost, source: Any = None) -> None:
         """Take a client's update, or the cause of its failure."""

@@ -5,7 +5,7 @@ import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,13 +22,20 @@ from ..tasks.metrics import signed
 from .cohort import Cohort
 from .couriers import Courier
 from .participation import STATUSES, Participation
-from .reception import Call
+from .reception import Call, Collected
 from .state import ServerState
 from .watchdog import Watchdog
 
 RoundListener = Callable[[dict[str, Any], Participation], None]
 
 _DIVERGED_LOSS = 1e8
+_QUICK_SECONDS = 1.0  # a quicker round's score may wait for the next round's training, which saves the workers a call
+
+
+class _Trained(NamedTuple):
+    collected: Collected
+    dropped: set[int]
+    seconds: float
 
 
 class Server:
@@ -42,6 +49,7 @@ class Server:
         if not self.federation.task.can_choose_on(self.evaluator.y):
             self.schedule = replace(self.schedule, keep_best=False, patience=0)
         self.watchdog = Watchdog(len(self.clients), self.schedule.min_updates)
+        self._ahead: _Trained | None = None
 
     def run(self, courier: Courier, listener: RoundListener = lambda row, participation: None) -> None:
         with globals_restored():
@@ -54,11 +62,9 @@ class Server:
             )
 
     def _round(self, courier: Courier, number: int) -> tuple[dict[str, Any], Participation]:
-        began, state, algorithm = time.perf_counter(), self.state, self.algorithm
-
-        with self._users_code("broadcast", number):
-            payload, zero = algorithm.broadcast(state.weights, state.algorithm), algorithm.zero(state.algorithm)
-        collected, dropped = courier.collect(Call(number, state.weights, payload, zero), self._invite(number))
+        state, algorithm = self.state, self.algorithm
+        (collected, dropped, seconds), self._ahead = self._ahead or self._collect(courier, number), None
+        began = time.perf_counter()
         participation = Participation(collected, dropped, self.federation.fault_rates.round_timeout)
 
         with self._users_code("server_step", number):
@@ -70,7 +76,7 @@ class Server:
             state.algorithm = {key: np.asarray(array) for key, array in step.state.items()}
         self.watchdog.review(number, participation, step.weights is not None, state)
 
-        self._evaluate(courier, step, number)
+        self._evaluate(courier, step, number, quick=seconds < _QUICK_SECONDS)
         own_metrics = finite_numbers(step.metrics) | courier.evaluate_on_clients(number, state.weights)
 
         notes = total.notes if total else {}
@@ -79,7 +85,7 @@ class Server:
         state.count(number, participation, step.weights is not None, notes.get(SAY, {}))
         row = {
             "round": number,
-            "seconds": time.perf_counter() - began,
+            "seconds": seconds + time.perf_counter() - began - (self._ahead.seconds if self._ahead else 0),
             **{name: state.latest.get(name) for name in (*self.federation.task.quick_metrics, "loss")},
             "updated": int(step.weights is not None),
             **{status.replace(" ", "_"): count for status, count in zip(STATUSES, participation.counts, strict=True)},
@@ -87,6 +93,13 @@ class Server:
             **participation.totals(),
         }
         return row | {"strategy_" * (name in row) + name: value for name, value in own_metrics.items()}, participation
+
+    def _collect(self, courier: Courier, number: int, to_validate: Weights | None = None) -> _Trained:
+        began, state, algorithm = time.perf_counter(), self.state, self.algorithm
+        with self._users_code("broadcast", number):
+            payload, zero = algorithm.broadcast(state.weights, state.algorithm), algorithm.zero(state.algorithm)
+        call = Call(number, state.weights, payload, zero, to_validate)
+        return _Trained(*courier.collect(call, self._invite(number)), time.perf_counter() - began)
 
     def _invite(self, number: int) -> list[int]:
         if self.schedule.fraction == 1:
@@ -99,7 +112,7 @@ class Server:
             chosen = np.sort(np.argsort(draws)[: asked_a_round(self.schedule.fraction, len(self.clients))])
         return [self.clients[place] for place in chosen]
 
-    def _evaluate(self, courier: Courier, step: Step, number: int) -> None:
+    def _evaluate(self, courier: Courier, step: Step, number: int, quick: bool) -> None:
         state = self.state
         if step.weights is None:
             if not state.final:
@@ -107,7 +120,11 @@ class Server:
             return
         state.weights = _like_the_model(step.weights, state.weights)
         served = step.served or state.weights
-        evaluation = self.evaluator.evaluate(courier.validation_outputs(served))
+        if quick and number < self.schedule.rounds and courier.validates_on_the_way(served):
+            self._ahead = self._collect(courier, number + 1, served)
+            evaluation = self.evaluator.conclude(self._ahead.collected.validated)
+        else:
+            evaluation = self.evaluator.evaluate(courier.validation_outputs(served))
         if not evaluation.loss < _DIVERGED_LOSS:
             raise RunFailedError(
                 f"The model diverged in round {number}: its loss is {evaluation.loss:.3g}. Lower --lr or --server-lr."

@@ -20,7 +20,7 @@ from ..strategies.updates import Weights
 from .folder import write_files
 
 _WORK_A_CHECKPOINT = 50  # times its cost, so that checkpoints take 2% of a run at most
-_LEAST_COST = 0.02  # seconds, so that one is written each second at most
+_LEAST_COST = 0.06  # seconds, so that one is written every three at most
 _NOTE = "flwr-iot"
 
 
