@@ -25,7 +25,7 @@ from flwr_iot.datasets.known import KNOWN_TABLES
 from flwr_iot.datasets.statistics import describe
 from flwr_iot.datasets.synthetic_fleet import fleet
 
-ROUNDS = 7
+ROUNDS = 11  # the first few share the cores with the loading of the report's libraries
 missed: list[str] = []
 
 

@@ -185,7 +185,7 @@ def test_work_is_balanced_by_load():
     [([5] * 5, 2, True), ([5] * 20, 16, True), ([5] * 6, 2, False), ([5] * 3, 4, False), ([90, 40, 35, 35], 2, False)],
 )
 def test_threads_are_for_a_few_alike_clients_that_do_not_share_out_evenly(sizes, workers, sooner):
-    loads = dict(enumerate(sizes))
+    loads = {client: 1000 * size for client, size in enumerate(sizes)}
     assert ends_sooner_together(balance(loads, workers), loads) == sooner
 
 
@@ -208,6 +208,7 @@ def test_threads_and_validating_with_the_next_round_change_no_bit(run, monkeypat
         return collect(courier, worker, call, share)
 
     monkeypatch.setattr(couriers, "_PRODUCTS_WORTH_A_CALL", 0)
+    monkeypatch.setattr("flwr_iot.engines.sharing._COST_OF_THREADS", 0)
     monkeypatch.setattr(couriers.CohortCourier, "_start", noted)
     monkeypatch.setattr("flwr_iot.engines.ray_pool.usable_workers", lambda: 2)
     assert [outcome(**case, engine="ray", workers=2) for case in cases] == expected

@@ -4,7 +4,8 @@ import heapq
 from collections.abc import Mapping
 
 LAST_TOGETHER = 4
-_MANY_EACH, _WORTHWHILE = 32, 1.02
+_MANY_EACH = 32
+_MISJUDGED, _COST_OF_THREADS = 1.01, 1500  # the second is in trained rows, like the loads
 
 
 def balance(loads: Mapping[int, float], workers: int) -> list[list[int]]:
@@ -28,4 +29,5 @@ def ends_sooner_together(shares: list[list[int]], loads: Mapping[int, float]) ->
         return False
     totals = [sum(loads[client] for client in share) for share in shares]
     last = sorted((loads[client] for share in shares for client in share[-LAST_TOGETHER:]), reverse=True)
-    return max(totals) > _WORTHWHILE * sum(totals) / len(totals) + last[0] - last[: len(shares)][-1]
+    lead = last[0] - last[: len(shares)][-1]
+    return _MISJUDGED * max(totals) > sum(totals) / len(totals) + lead + _COST_OF_THREADS

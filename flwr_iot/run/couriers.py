@@ -23,7 +23,8 @@ from .cohort import Cohort, Share
 from .reception import Call, Collected, Cost, merged_elsewhere
 
 _PRODUCTS_WORTH_A_CALL = 20_000_000  # rows times weights
-_VALIDATION_ROWS_A_TRAINED_ROW = 0.05  # which adds under 2% to a worker's round
+_VALIDATED_ROW = 0.4  # of a trained row's cost
+_SLIGHT = 0.02  # of a worker's round
 
 
 class Courier(Protocol):
@@ -53,7 +54,9 @@ class CohortCourier:
 
     def __init__(self, here: Cohort, pool: Pool, resident: Any, timeout: float | None) -> None:
         self.here, self.pool, self.resident, self.timeout = here, pool, resident, timeout
-        self.loads = here.federation.loads()
+        self.validating = _VALIDATED_ROW * len(here.evaluator.rows)
+        scoring = self.validating if here.score_fn else 0
+        self.loads = {client: load + scoring for client, load in here.federation.loads().items()}
         self.shares = balance(self.loads, pool.workers)
         self.kept: list[Any] = [{} for _ in self.shares]
         """Each worker's clients' states, or where they lie. A worker that dies leaves them behind."""
@@ -63,8 +66,7 @@ class CohortCourier:
     def _validation_parts(self) -> dict[int, range]:
         """Give the global test set to the least loaded workers, and to as few as it would hardly hold up."""
         totals = [sum(self.loads[client] for client in share) for share in self.shares]
-        allowed = _VALIDATION_ROWS_A_TRAINED_ROW * max(totals) * self.here.federation.local.training.epochs
-        workers = np.argsort(totals, kind="stable")[: 1 + int(len(self.here.evaluator.rows) / allowed)].tolist()
+        workers = np.argsort(totals, kind="stable")[: 1 + int(self.validating / (_SLIGHT * max(totals)))].tolist()
         return {
             worker: part for worker, part in zip(workers, self.here.evaluator.parts(len(workers)), strict=True) if part
         }

@@ -61,7 +61,7 @@ class Federation:
         return build(self.method, len(self.active), score_fn, self.shape, guide)
 
     def loads(self) -> dict[int, float]:
-        """Return the rows of each client's epoch after rebalancing, plus a batch for what any client costs."""
+        """Return the rows that each client trains on in a round, with a batch an epoch for what any client costs."""
 
         def rows(own: Indices) -> Any:
             if self.local.rebalance == "none":
@@ -70,7 +70,8 @@ class Federation:
             counts = counts[counts > 0]
             return len(counts) * (counts.min() if self.local.rebalance == "undersample" else counts.max())
 
-        return {client: rows(self.clients[client].train) + self.local.training.batch_size for client in self.active}
+        batch, epochs = self.local.training.batch_size, self.local.training.epochs
+        return {client: epochs * int(rows(self.clients[client].train) + batch) for client in self.active}
 
     def in_one_place(self, clients: list[ClientData], validation: Indices) -> "Federation":
         """Return a baseline: the same rows, network and care, with nothing to send, to hide or to go wrong."""
