@@ -84,9 +84,20 @@ class Evaluator:
         measured["loss"] = loss
         return Evaluation(measured, loss, threshold, (metrics.signed(chooser, measured[chooser] or 0.0), -loss))
 
+    @cached_property
+    def _distinct(self) -> tuple[NDArray[Any], NDArray[Any]]:
+        """Sensors often repeat their readings. Return the rows that differ, and each row's place among them."""
+        x = self.federation.x[self.rows]
+        prints = x @ np.random.default_rng(0).random(x.shape[1])
+        _, firsts, places = np.unique(prints, return_index=True, return_inverse=True)
+        return self.rows[np.sort(firsts)], np.argsort(np.argsort(firsts))[places]
+
     def rank(self, arrays: list[NDArray[Any]]) -> tuple[float, float]:
         """The `score_fn` that a strategy is given."""
-        return self.evaluate(self.outputs({str(index): array for index, array in enumerate(arrays)})).rank
+        if self._block_rows > 1:
+            return self.evaluate(self.outputs({str(index): array for index, array in enumerate(arrays)})).rank
+        rows, places = self._distinct
+        return self.evaluate(self.trainer.predict(arrays, self.federation.x, rows)[places]).rank
 
     def guide(self, weights: Weights, rng: np.random.Generator) -> Weights:
         """Train a model for an epoch on some of the global test set, to show bounding which way is forward."""

@@ -49,7 +49,8 @@ class Classify(Task):
 
     def _averaged(self, tallies: Values) -> dict[str, Values]:
         """Return means over the classes that occur or are predicted."""
-        hits, actual, predicted = np.split(tallies, 3, axis=-1)
+        width = tallies.shape[-1] // 3
+        hits, actual, predicted = (tallies[..., first : first + width] for first in (0, width, 2 * width))
         counted = self._scored((actual + predicted) > 0)
         with np.errstate(invalid="ignore"):
             by_class = metrics.per_class(hits, actual, predicted).items()

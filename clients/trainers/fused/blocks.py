@@ -11,9 +11,8 @@ from .simd import FLOATS, INDEX, INTEGERS, LANES, REGISTERS, SIZE, broadcast, ca
 
 SHORT_TILE, TILE_VECTORS = 4, 3
 STRIP_VECTORS = 9 if LANES == 16 else 14  # more would not fit the registers, or keep `b` in the first cache
-
-_INTEGER = ir.IntType(32)
-_SET_BITS = b"".join(bytes(bit for bit in range(8) if byte >> bit & 1).ljust(8, b"\0") for byte in range(256))
+WORD = 64
+"""Columns of `a` whose nonzeros one integer marks. Walking its bits spares the load that a list of them would cost."""
 
 
 def _cell(builder: Any, pointer: Any, row: Any, stride: Any, column: int = 0) -> Any:
@@ -78,37 +77,56 @@ def _tiles(builder: Any, rows: Any, vectors: Any, a: Any, a_row: Any, a_step: An
                 sums.store()
 
 
-def _strips(
-    builder: Any, rows: Any, vectors: Any, a: Any, a_row: Any, places: Any, firsts: Any, ends: Any, *operands: Any
-) -> None:
-    """Multiply a panel of `vectors` row by row, from the columns of `a` listed in `places[firsts[row] : ends[row]]`.
-
-    With an `a_row` of zero, `a` holds only the listed entries, as a CSR matrix does.
-    """
-    packed = builder.icmp_signed("==", a_row, INDEX(0))
+def _strips(builder: Any, rows: Any, vectors: Any, operands: Any) -> Iterator[tuple[Any, _Sums]]:
+    """Emit the caller's loop body for each row of a panel of `vectors`, to add that row's terms."""
     for width in _cases(builder, vectors, range(1, STRIP_VECTORS + 1)):
         with cgutils.for_range(builder, rows) as row:
-            sums, factors = _Sums(builder, row.index, 1, width, operands), _cell(builder, a, row.index, a_row)
-            first, end = (_index_at(builder, pointer, row.index) for pointer in (firsts, ends))
-            with cgutils.for_range_slice(builder, first, end, INDEX(1)) as (entry, _):
-                place = _index_at(builder, places, entry)
-                sums.add([builder.gep(factors, [builder.select(packed, entry, place)])], place)
+            yield row.index, (sums := _Sums(builder, row.index, 1, width, operands))
             sums.store()
 
 
-def _list_eight(builder: Any, a: Any, first: Any, wanted: Any, places: Any) -> Any:
-    """List the nonzeros among the eight floats from `a[first]` whose bit is `wanted`, and count them. No branch."""
-    floats, byte = ir.VectorType(ir.FloatType(), 8), ir.IntType(8)
-    nonzero = builder.fcmp_unordered("!=", read(builder, builder.gep(a, [first]), floats), floats(None))
-    bits = builder.and_(builder.zext(builder.bitcast(nonzero, byte), INDEX), wanted)
-    table = builder.module.globals.get("set_bits")
-    if table is None:
-        table = cgutils.global_constant(builder, "set_bits", cgutils.make_bytearray(_SET_BITS))
-        table.align = 8
-    listed = read(builder, builder.gep(table, [INDEX(0), builder.mul(bits, INDEX(8))]), ir.VectorType(byte, 8))
-    offset = broadcast(builder, builder.trunc(first, _INTEGER), 8)
-    write(builder, builder.add(builder.zext(listed, offset.type), offset), places)
-    return builder.ctpop(bits)
+def _csr_strips(
+    builder: Any, rows: Any, vectors: Any, values: Any, places: Any, firsts: Any, ends: Any, *operands: Any
+) -> None:
+    """Multiply where a row of `a` is `values[firsts[row] : ends[row]]`, in the columns that `places` lists."""
+    for row, sums in _strips(builder, rows, vectors, operands):
+        first, end = (_index_at(builder, pointer, row) for pointer in (firsts, ends))
+        with cgutils.for_range_slice(builder, first, end, INDEX(1)) as (entry, _):
+            sums.add([builder.gep(values, [entry])], _index_at(builder, places, entry))
+
+
+def _marked_strips(
+    builder: Any, rows: Any, vectors: Any, a: Any, a_row: Any, marks: Any, words: Any, *operands: Any
+) -> None:
+    """Multiply from the columns of `a` that are set in each row's `words` of `marks`."""
+    left = cgutils.alloca_once(builder, INDEX)
+    for row, sums in _strips(builder, rows, vectors, operands):
+        factors, own = _cell(builder, a, row, a_row), _cell(builder, marks, row, words)
+        with cgutils.for_range(builder, words) as word:
+            builder.store(builder.load(builder.gep(own, [word.index])), left)
+            for bit in _set_bits(builder, left):
+                place = builder.add(builder.mul(word.index, INDEX(WORD)), bit)
+                sums.add([builder.gep(factors, [place])], place)
+
+
+def _set_bits(builder: Any, left: Any) -> Iterator[Any]:
+    """Emit the caller's loop body for each bit of the integer at `left`, from the lowest up."""
+    test, body, end = (builder.append_basic_block() for _ in range(3))
+    builder.branch(test)
+    builder.position_at_end(test)
+    bits = builder.load(left)
+    builder.cbranch(builder.icmp_unsigned("!=", bits, INDEX(0)), body, end)
+    builder.position_at_end(body)
+    builder.store(builder.and_(bits, builder.sub(bits, INDEX(1))), left)
+    yield builder.cttz(bits, cgutils.true_bit)
+    builder.branch(test)
+    builder.position_at_end(end)
+
+
+def _nonzero_bits(builder: Any, a: Any) -> Any:
+    """Return a bit for each of the `WORD` floats at `a` that is not zero."""
+    floats = ir.VectorType(ir.FloatType(), WORD)
+    return builder.bitcast(builder.fcmp_unordered("!=", read(builder, a, floats), floats(None)), INDEX)
 
 
 def _transpose(builder: Any, source: Any, source_stride: Any, target: Any, target_stride: Any) -> None:
@@ -137,6 +155,8 @@ def _transpose(builder: Any, source: Any, source_stride: Any, target: Any, targe
 _OPERANDS = (FLOATS, SIZE, FLOATS, SIZE, FLOATS, SIZE, FLOATS, SIZE, types.float32)
 
 tiles = operation(types.void(SIZE, SIZE, FLOATS, SIZE, SIZE, SIZE, *_OPERANDS), _tiles)
-strips = operation(types.void(SIZE, SIZE, FLOATS, SIZE, INTEGERS, INTEGERS, INTEGERS, *_OPERANDS), _strips)
-list_eight = operation(SIZE(FLOATS, SIZE, SIZE, INTEGERS), _list_eight)
+csr_strips = operation(types.void(SIZE, SIZE, FLOATS, INTEGERS, INTEGERS, INTEGERS, *_OPERANDS), _csr_strips)
+marked_strips = operation(types.void(SIZE, SIZE, FLOATS, SIZE, types.CPointer(SIZE), SIZE, *_OPERANDS), _marked_strips)
+nonzero_bits = operation(SIZE(FLOATS), _nonzero_bits)
+count_bits = operation(SIZE(SIZE), lambda builder, bits: builder.ctpop(bits))
 transpose_square = operation(types.void(FLOATS, SIZE, FLOATS, SIZE), _transpose)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .blocks import SHORT_TILE
+from .blocks import SHORT_TILE, WORD
 from .compiling import inner
 from .products import BLOCK_ROOM, MOST_DEPTH, MOST_ROWS, Scratch, whole_vectors
 from .simd import Floats, Integers, Sizes, at, reader
@@ -135,12 +135,12 @@ class Layout:
             usual=take(SHORT_TILE * widest), sums=take(SHORT_TILE * widest),
             by_unit=take((widest + SHORT_TILE) * batch_stride), batch_stride=batch_stride,
             buckets=Buckets(*(take(inputs * each) for each in (batch_stride, batch_stride, 1, 1, 1))),
-            scratch=Scratch(_ONES.ctypes.data, take(BLOCK_ROOM), take(MOST_ROWS * MOST_DEPTH), take(MOST_ROWS + 1)),
+            scratch=Scratch(_ONES.ctypes.data, take(BLOCK_ROOM), take(2 * MOST_ROWS * -(-MOST_DEPTH // WORD))),
         )  # fmt: skip
         self.record = np.hstack(memory, dtype=np.int64)
 
     def _take(self, words: int) -> int:
         """Return the address of that many 32-bit zeros, on a cache line and with slack for reading past their end."""
-        self._owned.append(np.zeros(words + 2 * _CACHE_LINE, np.float32))
+        self._owned.append(np.zeros(words + _CACHE_LINE + WORD, np.float32))
         address: int = self._owned[-1].ctypes.data
         return address + -address % (4 * _CACHE_LINE)

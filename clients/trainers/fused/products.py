@@ -7,9 +7,19 @@ so a row's result does not depend on the rows beside it.
 import math
 from typing import Any, NamedTuple
 
-from .blocks import STRIP_VECTORS, TILE_VECTORS, list_eight, strips, tiles, transpose_square
+from .blocks import (
+    STRIP_VECTORS,
+    TILE_VECTORS,
+    WORD,
+    count_bits,
+    csr_strips,
+    marked_strips,
+    nonzero_bits,
+    tiles,
+    transpose_square,
+)
 from .compiling import inner
-from .simd import LANES, Floats, Integers, at, keep_loops_rolled
+from .simd import LANES, Floats, Sizes, at, keep_loops_rolled
 
 NO_FLOOR = -math.inf
 # These keep a block of `b` in the first cache, and one of `a` in the second.
@@ -41,8 +51,7 @@ class Start(NamedTuple):
 class Scratch(NamedTuple):
     ones: Floats
     block: Floats
-    places: Integers
-    firsts: Integers
+    marks: Sizes
 
 
 @inner
@@ -66,8 +75,7 @@ def product(
             lowest = floor if front + span == depth else NO_FLOOR
             sums = Start(c.cells, c.down, scratch.ones, 0) if front else start
             scales = (at(sums.scales, top * sums.scales_down), sums.scales_down)
-            if skips:
-                _list_nonzeros(left, a.down, height, span, scratch)
+            words = _mark_nonzeros(left, a.down, height, span, scratch.marks) if skips else 0
             while column < width:
                 panel = _piece(width - column, widest)
                 right, stride = at(b.cells, front * b.down + column * b.across), b.down
@@ -77,8 +85,7 @@ def product(
                 into, begin = at(c.cells, top * c.down + column), at(sums.cells, top * sums.down + column)
                 operands = (right, stride, into, c.down, begin, sums.down, *scales, lowest)
                 if skips:
-                    lists = (scratch.places, scratch.firsts, at(scratch.firsts, 1))
-                    _strips(height, panel // LANES, left, a.down, lists, operands)
+                    _marked_strips(height, panel // LANES, left, a.down, scratch.marks, words, operands)
                 else:
                     _tiles(height, panel // LANES, left, a.down, a.across, span, operands)
                 column += panel
@@ -92,7 +99,7 @@ def csr_product(values: Floats, lists: Any, b: Matrix, c: Matrix, start: Start, 
     while column < width:
         panel = _piece(width - column, STRIP_VECTORS * LANES)
         right, into, begin = at(b.cells, column), at(c.cells, column), at(start.cells, column)
-        _strips(rows, panel // LANES, values, 0, lists, (right, b.down, into, c.down, begin, *start[1:], floor))
+        _csr_strips(rows, panel // LANES, values, lists, (right, b.down, into, c.down, begin, *start[1:], floor))
         column += panel
 
 
@@ -106,7 +113,10 @@ def worth_skipping(nonzero: float, columns: int, depth: int) -> bool:
 def nonzero_share(a: Matrix, rows: int, columns: int, scratch: Scratch) -> float:
     """Estimate it from a few rows."""
     sampled, span = min(rows, 4), min(columns, MOST_DEPTH)
-    return _list_nonzeros(a.cells, rows // sampled * a.down, sampled, span, scratch) / (sampled * span)
+    count = 0
+    for word in range(sampled * _mark_nonzeros(a.cells, rows // sampled * a.down, sampled, span, scratch.marks)):
+        count += count_bits(scratch.marks[word])
+    return count / (sampled * span)
 
 
 @inner
@@ -136,22 +146,27 @@ def _piece(left: int, most: int) -> int:
 
 
 @inner
-def _list_nonzeros(a: Floats, stride: int, rows: int, columns: int, scratch: Scratch) -> int:
+def _mark_nonzeros(a: Floats, stride: int, rows: int, columns: int, marks: Sizes) -> int:
+    """Return the words that each row takes. This reads up to a word's floats past a row's end."""
     keep_loops_rolled()
-    count, last = 0, (columns - 1) // 8 * 8
-    for row in range(rows):
-        scratch.firsts[row], cells = count, at(a, row * stride)
-        for first in range(0, last, 8):
-            count += list_eight(cells, first, 255, at(scratch.places, count))
-        count += list_eight(cells, last, (1 << columns - last) - 1, at(scratch.places, count))
-    scratch.firsts[rows] = count
-    return count
+    words = (columns + WORD - 1) // WORD
+    for word in range(words):
+        wanted = -1 if columns >= (word + 1) * WORD else (1 << columns % WORD) - 1
+        for row in range(rows):
+            marks[row * words + word] = nonzero_bits(at(a, row * stride + word * WORD)) & wanted
+    return words
 
 
 @inner
-def _strips(rows: int, vectors: int, a: Floats, a_row: int, lists: Any, operands: Any) -> None:
+def _csr_strips(rows: int, vectors: int, values: Floats, lists: Any, operands: Any) -> None:
     keep_loops_rolled()
-    strips(rows, vectors, a, a_row, *(lists + operands))
+    csr_strips(rows, vectors, values, *(lists + operands))
+
+
+@inner
+def _marked_strips(rows: int, vectors: int, a: Floats, a_row: int, marks: Sizes, words: int, operands: Any) -> None:
+    keep_loops_rolled()
+    marked_strips(rows, vectors, a, a_row, marks, words, *operands)
 
 
 @inner
