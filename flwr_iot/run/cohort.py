@@ -1,8 +1,9 @@
 """A worker's side of a round: it trains its clients, screens and scores their updates, and folds them."""
 
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,6 +27,13 @@ ClientStates = Mapping[int, Weights]
 
 AFTER_THE_ROUNDS = 0
 """The number that seeds what a client does once the rounds, which count from 1, are over."""
+_BURST_BYTES, _BURST_CLIENTS = 8 << 20, 32
+
+
+def _in_bursts(results: Iterator[Any], count: int) -> Iterator[Any]:
+    """Training empties the caches, so folding is quicker for several updates in a row."""
+    while burst := list(islice(results, count)):
+        yield from burst
 
 
 class Share(NamedTuple):
@@ -84,7 +92,9 @@ class Cohort:
             self._train_stacked(reception, clients)
             return reception.collected, states
         steps = [partial(self._step, call, client, states.get(client, {})) for client in clients]
-        for client, (update, state, local) in zip(clients, in_step(self.trainer, steps, share.together), strict=True):
+        burst = min(_BURST_CLIENTS, 1 + _BURST_BYTES // (1 + sent))
+        results = _in_bursts(in_step(self.trainer, steps, share.together), burst)
+        for client, (update, state, local) in zip(clients, results, strict=True):
             if isinstance(update, str):
                 reception.take(client, update, Cost(0, 0, sent, 0))
             else:
