@@ -13,7 +13,7 @@ from ..strategies.updates import Weights
 _STAGES, _RATE_KEPT = 8, 0.65
 _STRETCHES = 8
 _ERRORS = 1.5  # a gain within one stretch alone, such as one incident, comes to 1 standard error
-_COMPARABLE = 1.25  # the mean of two models with like losses is nearly always better than either
+_WELL_BELOW = 0.95  # a second model whose loss is lower by this much counts, however uneven its gain
 _SIZE_AFRESH, _STAGES_AFRESH, _RATE_AFRESH, _DECAY_AFRESH = 0.5, 20, 3.0, 3e-3
 
 
@@ -45,7 +45,7 @@ class FineTuned(Wrapper):
             own, before = near, losses
         both = [own or weights, afresh]
         losses = client.validation_losses(*both)
-        if its_losses.mean() < _COMPARABLE * before.mean() or _gains(before, losses):
+        if its_losses.mean() < _WELL_BELOW * before.mean() or _gains(before, losses):
             return afresh if _gains(losses, its_losses) else both
         return own
 
