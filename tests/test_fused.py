@@ -73,6 +73,17 @@ def test_matches_autograd_however_many_units_are_active(bias, widths, optimizer)
     assert_matches_autograd(widths, make_request(widths, "one-hot", training, count=91, bias=bias))
 
 
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("optimizer", ["rmsprop", "adam", "sgd"])
+@pytest.mark.parametrize("widths", [[30, 132, 132, 1], [30, 21, 1], [30, 1]])
+def test_matches_autograd_where_some_rows_or_all_are_learnt(widths, optimizer, form):
+    request = make_request(widths, form, Training("binary", optimizer, 0.001, epochs=2, batch_size=40), count=91)
+    request.weights[-1] += 40  # so that float32 is sure of every anomaly
+    assert 0.1 < request.y[request.rows].mean() < 0.9
+    assert_matches_autograd(widths, request)
+    assert_identical(train(widths, replace(request, y=np.ones_like(request.y))).weights, request.weights)
+
+
 @pytest.mark.parametrize("form", ["dense", "history"])
 @pytest.mark.parametrize("optimizer", RATES)
 @pytest.mark.parametrize("corrected", [False, True])

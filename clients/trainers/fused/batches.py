@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 from ...training import SHUFFLE_TURNS, epoch_key, hashed, swapped
 from .compiling import inner
-from .layout import SLOTS, Memory, layer_at
-from .simd import Floats, Integers, Sizes, at, keep_loops_rolled, prefetch_floats, prefetch_integers
+from .layout import SLOTS, Layer, Memory, layer_at
+from .simd import LANES, Floats, Integers, Sizes, at, keep_loops_rolled, load, prefetch_floats, prefetch_integers, store
 
 _NARROWEST_BLOCK = 6
 
@@ -93,3 +93,38 @@ def gather(memory: Memory, table: Table, rows: Sizes, size: int) -> Batch:
         for column in range(shared):
             gathered[column] = given[column]
     return Batch(size, shared)
+
+
+@inner
+def without_learnt_rows(memory: Memory, batch: Batch) -> Batch:
+    """Drop the rows whose loss has no gradient, as a sure and right answer's has none, from all that goes backward."""
+    last, size, row = layer_at(memory.layers, memory.depth - 1), batch.size, 0
+    while row < size and size > 1:
+        if not _is_learnt(last, row):
+            row += 1
+            continue
+        size -= 1
+        if not _is_learnt(last, size):
+            _move_row(memory, batch, size, row)
+    return Batch(size, batch.dense_columns)
+
+
+@inner
+def _is_learnt(last: Layer, row: int) -> bool:
+    unit = 0
+    while unit < last.fan_out and last.delta[row * last.stride + unit] == 0:
+        unit += 1
+    return unit == last.fan_out
+
+
+@inner
+def _move_row(memory: Memory, batch: Batch, source: int, target: int) -> None:
+    keep_loops_rolled()
+    memory.firsts[target], memory.ends[target] = memory.firsts[source], memory.ends[source]
+    for index in range(memory.depth + 1):
+        layer = layer_at(memory.layers, min(index, memory.depth - 1))
+        cells, stride, width = layer.input, layer.input_stride, layer.fan_in if index else batch.dense_columns
+        if index == memory.depth:
+            cells, stride, width = layer.delta, layer.stride, layer.fan_out
+        for column in range(0, width, LANES):
+            store(cells, target * stride + column, load(cells, source * stride + column))

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from numba import types
 
 from .backward import backward
-from .batches import Table, gather, merge_repeats, prefetch, shuffle
+from .batches import Table, gather, merge_repeats, prefetch, shuffle, without_learnt_rows
 from .compiling import compiled, inner
 from .forward import forward, loss_gradient
 from .layout import Memory, layer_at, memory_at
@@ -43,6 +43,7 @@ def train(
             batch = gather(memory, table, memory.rows, size)
             forward(memory, table, batch)
             loss_gradient(memory, address(y), size, drawn, loss)
+            batch = without_learnt_rows(memory, batch)
             spans = backward(memory, table, batch, address(moves), optimizer != SGD, step)
             take_step(memory, settings, spans, table.sparse and moves[0] != 0, step)
     finish_mean_gradient(memory, settings, step)
