@@ -237,10 +237,9 @@ class Planner:
         window, own_scale = windows[0], own_scales[0]
         if len(windows) * len(own_scales) > 1:
             losses = self._losses(own_scales, windows, auto and not draft.private)
-            best = min(losses.values())
+            best = min(losses, key=losses.__getitem__)
             plainest = min(loss for (tried, _), loss in losses.items() if tried == window)
-            if best < probe.WORTHWHILE * plainest:  # a tie goes to the longer window, which the probe underrates
-                window = max(tried for (tried, _), loss in losses.items() if probe.WORTHWHILE * loss <= best)
+            window = best[0] if losses[best] < probe.WORTHWHILE * plainest else window
             # The server's few rows of a device give a rougher scale than the device will have.
             enough = probe.WORTHWHILE ** (-5 if self.apart else 1)
             own_scale |= losses.get((window, True), np.inf) < enough * losses.get((window, False), 0)
