@@ -7,7 +7,6 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ..algorithms.mixture import mixture
 from ..clients import REBALANCERS, RebalancingClient
@@ -19,7 +18,7 @@ from ..strategies import Update
 from ..strategies.algorithm import ScoreFn, overrides
 from ..strategies.changes import Received
 from ..strategies.updates import Weights
-from .evaluator import Evaluator
+from .evaluator import Evaluator, Validated
 from .federation import Federation
 from .reception import Call, Collected, Cost, Reception
 
@@ -141,8 +140,8 @@ class Cohort:
                     update.score = rank
                 reception.take(client, update, Cost(local.steps, local.outcome, sent, sent))
 
-    def validation_outputs(self, weights: Weights, blocks: range) -> NDArray[np.float32]:
-        return self.evaluator.outputs(weights, blocks)
+    def validate(self, weights: Weights, part: range) -> Validated:
+        return self.evaluator.validate(weights, part)
 
     def personal_models(self, weights: Weights, clients: list[int], states: ClientStates) -> dict[int, Weights]:
         def step(client: int, run: Callable[..., Any]) -> Weights | None:

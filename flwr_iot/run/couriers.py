@@ -5,7 +5,6 @@ from typing import Any, Protocol
 
 import numpy as np
 from flwr.app import ConfigRecord, Message, RecordDict
-from numpy.typing import NDArray
 
 from ..algorithms.flowers import FlowerStrategy
 from ..engines.grid import VirtualGrid
@@ -20,6 +19,7 @@ from ..strategies.records import STATE_KEY, client_state, to_record, to_update, 
 from ..strategies.updates import BadReplyError, Weights
 from .client_app import REBALANCING, STEPS
 from .cohort import Cohort, Share
+from .evaluator import Evaluation, Validated
 from .reception import Call, Collected, Cost, merged_elsewhere
 
 _PRODUCTS_WORTH_A_CALL = 20_000_000  # rows times weights
@@ -31,7 +31,7 @@ class Courier(Protocol):
     def collect(self, call: Call, invited: list[int]) -> tuple[Collected, set[int]]:
         """Return what the clients came to, and those that dropped out."""
 
-    def validation_outputs(self, weights: Weights) -> NDArray[np.float32]: ...
+    def evaluate(self, weights: Weights) -> Evaluation: ...
 
     def validates_on_the_way(self, weights: Weights) -> bool:
         """Tell whether a call may hold this model `to_validate`. Such a round must be one that can be thrown away."""
@@ -109,15 +109,17 @@ class CohortCourier:
     def validates_on_the_way(self, weights: Weights) -> bool:
         return self._worth_sending(weights) and not self.has_states and self.built_in
 
-    def validation_outputs(self, weights: Weights) -> NDArray[np.float32]:
+    def evaluate(self, weights: Weights) -> Evaluation:
         if not self._worth_sending(weights):
-            return self.here.evaluator.outputs(weights)
+            return self.here.evaluator.evaluate_model(weights)
         sent = self.pool.to_all(weights)
         asked = [
-            self.pool.call(worker, Cohort.validation_outputs, self.resident, sent, part)
-            for worker, part in self.parts.items()
+            self.pool.call(worker, Cohort.validate, self.resident, sent, part) for worker, part in self.parts.items()
         ]
-        return np.concatenate(self.pool.results(asked))
+        validated = Validated()
+        for part in self.pool.results(asked):
+            validated.merge(part)
+        return self.here.evaluator.conclude(validated)
 
     def evaluate_on_clients(self, number: int, weights: Weights) -> dict[str, float]:
         return {}
@@ -190,8 +192,8 @@ class MessageCourier:
             reception.take(message.metadata.dst_node_id, update, cost, reply if self.strategy else None)
         return reception.complete(), dropped
 
-    def validation_outputs(self, weights: Weights) -> NDArray[np.float32]:
-        return self.here.evaluator.outputs(weights)
+    def evaluate(self, weights: Weights) -> Evaluation:
+        return self.here.evaluator.evaluate_model(weights)
 
     def validates_on_the_way(self, weights: Weights) -> bool:
         return False

@@ -63,6 +63,9 @@ class Evaluator:
             [outputs_of(self.trainer, weights, federation.x, each, federation.values) for each in blocks]
         )
 
+    def evaluate_model(self, weights: Weights) -> Evaluation:
+        return self.evaluate(self.outputs(weights))
+
     def validate(self, weights: Weights, part: range) -> Validated:
         outputs = self.outputs(weights, part)
         whole = len(outputs) == len(self.rows)
@@ -95,7 +98,7 @@ class Evaluator:
     def rank(self, arrays: list[NDArray[Any]]) -> tuple[float, float]:
         """The `score_fn` that a strategy is given."""
         if self._block_rows > 1:
-            return self.evaluate(self.outputs({str(index): array for index, array in enumerate(arrays)})).rank
+            return self.evaluate_model({str(index): array for index, array in enumerate(arrays)}).rank
         rows, places = self._distinct
         return self.evaluate(self.trainer.predict(arrays, self.federation.x, rows)[places]).rank
 

@@ -116,7 +116,7 @@ class Server:
         state = self.state
         if step.weights is None:
             if not state.final:
-                state.latest = self.evaluator.evaluate(courier.validation_outputs(state.weights)).metrics
+                state.latest = courier.evaluate(state.weights).metrics
             return
         state.weights = _like_the_model(step.weights, state.weights)
         served = step.served or state.weights
@@ -124,7 +124,7 @@ class Server:
             self._ahead = self._collect(courier, number + 1, served)
             evaluation = self.evaluator.conclude(self._ahead.collected.validated)
         else:
-            evaluation = self.evaluator.evaluate(courier.validation_outputs(served))
+            evaluation = courier.evaluate(served)
         if not evaluation.loss < _DIVERGED_LOSS:
             raise RunFailedError(
                 f"The model diverged in round {number}: its loss is {evaluation.loss:.3g}. Lower --lr or --server-lr."
