@@ -119,12 +119,16 @@ def _is_learnt(last: Layer, row: int) -> bool:
 
 @inner
 def _move_row(memory: Memory, batch: Batch, source: int, target: int) -> None:
-    keep_loops_rolled()
     memory.firsts[target], memory.ends[target] = memory.firsts[source], memory.ends[source]
-    for index in range(memory.depth + 1):
-        layer = layer_at(memory.layers, min(index, memory.depth - 1))
-        cells, stride, width = layer.input, layer.input_stride, layer.fan_in if index else batch.dense_columns
-        if index == memory.depth:
-            cells, stride, width = layer.delta, layer.stride, layer.fan_out
-        for column in range(0, width, LANES):
-            store(cells, target * stride + column, load(cells, source * stride + column))
+    for index in range(memory.depth):
+        layer = layer_at(memory.layers, index)
+        _copy_row(layer.input, layer.input_stride, layer.fan_in if index else batch.dense_columns, source, target)
+    last = layer_at(memory.layers, memory.depth - 1)
+    _copy_row(last.delta, last.stride, last.fan_out, source, target)
+
+
+@inner
+def _copy_row(cells: Floats, stride: int, width: int, source: int, target: int) -> None:
+    keep_loops_rolled()
+    for column in range(0, width, LANES):
+        store(cells, target * stride + column, load(cells, source * stride + column))
