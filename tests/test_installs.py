@@ -67,8 +67,8 @@ def test_the_strategies_alone(tmp_path, way, flower):
 @slow
 @pytest.mark.parametrize("way", ["wheel", "git"])
 def test_a_device(tmp_path, way):
+    from deployment_support import FakeGrid, write_fleet
     from test_deployment import ONE_MESSAGE
-    from test_deployment_support import FakeGrid, write_fleet
 
     commands, packages = installed(tmp_path, "flwr-iot-device", way)
     assert not [name for name in packages if name in ("torch", "ray") or name.startswith(("nvidia", "cuda"))]

@@ -1,4 +1,4 @@
-"""Every use of a private name of Flower or Ray. `tests/test_private_names.py` fails when one of them moves."""
+"""Every use of a private name of Flower or Ray. `tests/engines/test_private_names.py` fails when one of them moves."""
 
 import logging
 from collections.abc import Callable, Iterator

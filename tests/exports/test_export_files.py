@@ -4,8 +4,8 @@ import shutil
 
 import onnx
 import pytest
+from export_support import train
 from helpers import ROOT, SMALL, cli, sensors
-from test_export_support import train
 
 from flwr_iot import Results, SettingsError, export
 

@@ -12,8 +12,8 @@ import numpy as np
 import onnx
 import pandas as pd
 import pytest
+from export_support import STRICT, Header, amend, feeds, session_of, tool, train
 from helpers import ROOT
-from test_export_support import STRICT, Header, amend, feeds, session_of, tool, train
 
 from flwr_iot import Results, SettingsError, export, predict
 from flwr_iot.datasets.synthetic_fleet import fleet
@@ -76,9 +76,9 @@ BUILT_IN = {
     "fusion with history": {"target": "grade", "strategy": "bounds-fusion", "window": 9},
 }
 MODULES = {
-    "module": {"model": "test_export_support:dense", "hidden": None, "local_epochs": 1},
-    "mean of two modules": TWINS | {"model": "test_export_support:dense", "hidden": None, "local_epochs": 1},
-    "windows": {"model": "test_export_support:recurrent", "hidden": None, "local_epochs": 1, "window": 5},
+    "module": {"model": "export_support:dense", "hidden": None, "local_epochs": 1},
+    "mean of two modules": TWINS | {"model": "export_support:dense", "hidden": None, "local_epochs": 1},
+    "windows": {"model": "export_support:recurrent", "hidden": None, "local_epochs": 1, "window": 5},
 }
 STORED = {"format 1": ROOT / "tests" / "stored" / "format-1"} | {
     f"format 1, {path.parent.name}": path.parent for path in sorted(ROOT.glob("tests/stored/format-1-*/*/model.json"))
@@ -189,7 +189,7 @@ def test_c_refuses_a_users_model(case_of, tmp_path):
 
 
 def test_a_module_that_torch_would_record_wrongly_is_refused(tmp_path):
-    settings = BASE | MODULES["module"] | {"model": "test_export_support:counts_its_rows", "rounds": 1}
+    settings = BASE | MODULES["module"] | {"model": "export_support:counts_its_rows", "rounds": 1}
     with pytest.raises(SettingsError, match=r"x\.shape\[0\] for len\(x\)"):
         export(train(tmp_path / "run", data=pumps(0, rows=200), **settings))
 

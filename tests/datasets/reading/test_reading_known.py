@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 import pytest
 from helpers import real
-from test_reading_support import read, saved
+from reading_support import read, saved
 
 from flwr_iot.datasets import fetch
 from flwr_iot.datasets.errors import DataError

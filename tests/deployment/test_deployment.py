@@ -9,9 +9,9 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
+from deployment_support import NAMES, FakeGrid, Killed, pump, write_fleet
 from flwr.app import Message
 from helpers import environment, model_bytes
-from test_deployment_support import NAMES, FakeGrid, Killed, pump, write_fleet
 
 from flwr_iot import Config, RunFailedError, SettingsError, export, predict
 from flwr_iot.deployment import device, roster

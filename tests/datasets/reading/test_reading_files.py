@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.parquet
 import pytest
 from helpers import sensors
-from test_reading_support import read, saved
+from reading_support import read, saved
 
 from flwr_iot.datasets.dataset import blocks_like
 from flwr_iot.datasets.errors import DataError

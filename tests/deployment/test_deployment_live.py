@@ -28,7 +28,7 @@ BEGAN = time.monotonic()
 
 @pytest.mark.skipif(not shutil.which("nginx", path=f"{os.environ['PATH']}:/usr/sbin"), reason="needs nginx")
 def test_devices_come_and_go_and_the_server_resumes_behind_a_closed_door(tmp_path):
-    from test_deployment_support import NAMES, pump, write_fleet
+    from deployment_support import NAMES, pump, write_fleet
 
     from flwr_iot import Config, Results, predict
     from flwr_iot.simulation import Run

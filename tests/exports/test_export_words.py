@@ -8,8 +8,8 @@ from functools import cache
 import numpy as np
 import pandas as pd
 import pytest
+from export_support import Header, feeds, session_of, train
 from helpers import sensors
-from test_export_support import Header, feeds, session_of, train
 
 from flwr_iot import export, predict
 from flwr_iot.datasets.reading.cells import level, word

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import sensors
-from test_reading_support import read, saved
+from reading_support import read, saved
 
 from flwr_iot.datasets.dataset import blocks_like, load_like
 from flwr_iot.datasets.errors import DataError
