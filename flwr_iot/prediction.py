@@ -19,9 +19,9 @@ from .datasets.reading.sources import Source
 from .datasets.streams import devices_of
 from .datasets.threads import mapped
 from .errors import DataError, SettingsError, require, suggest
-from .model.causes import spelled
-from .model.model import Model
-from .model.monitor import Judged, Monitor, OutOfOrderError, calibrated
+from .models.causes import spelled
+from .models.model import Model
+from .models.monitor import Judged, Monitor, OutOfOrderError, calibrated
 from .store.folder import as_text, refuse_unwritable, replacing
 from .tasks import Task
 from .tasks.classify import MOST_RANKED_CELLS

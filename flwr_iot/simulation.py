@@ -14,7 +14,7 @@ import numpy as np
 from .engines import open_pool
 from .engines.private import flower_session
 from .errors import LOG, RunFailedError, SettingsError
-from .model.model import Model
+from .models.model import Model
 from .run.answers import Exam
 from .run.cohort import Cohort
 from .run.comparison import Comparison, OnPiece

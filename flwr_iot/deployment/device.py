@@ -11,9 +11,9 @@ from ..datasets.split import SPLITS, Request
 from ..datasets.statistics import FEWEST_ROWS, Numbers, describe
 from ..datasets.streams import Streams, devices_of, files_are_devices
 from ..errors import LOG, DataError
-from ..model.blueprint import Blueprint
-from ..model.model import Model
-from ..model.monitor import calibrated
+from ..models.blueprint import Blueprint
+from ..models.model import Model
+from ..models.monitor import calibrated
 from ..run.setup import federate
 from ..seeds import generator
 from ..settings.config import Config

@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field, FiniteFloat
 from ..algorithms.catalogue import Method
 from ..datasets.dataset import Schema
 from ..datasets.statistics import Numbers, Statistics
-from ..model.blueprint import Blueprint
+from ..models.blueprint import Blueprint
 from ..settings.resolved import LocalWork, Splitting
 from ..tasks import TASKS, Task
 from ..tasks.alarms import Debounce

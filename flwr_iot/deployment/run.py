@@ -10,7 +10,7 @@ from flwr.serverapp import Grid
 
 from ..algorithms.catalogue import client_half
 from ..errors import SettingsError
-from ..model.model import Model
+from ..models.model import Model
 from ..reports.tables import number
 from ..run.answers import Exam
 from ..run.comparison import OnPiece

@@ -10,7 +10,7 @@ from ..datasets.encode import FURTHEST_DEVIATIONS
 from ..datasets.history import FAINT, MEANS, MEMORY, YOUTH
 from ..datasets.reading.codes import LARGEST
 from ..errors import require
-from ..model.model import Model
+from ..models.model import Model
 from . import c_literals
 from .c_tables import Table, tables_of, words_of
 from .sources import debounce_of, target_units

@@ -9,7 +9,7 @@ from ..algorithms.fusion import HIGH, LOW, REACH
 from ..algorithms.mixture import ROWS, local_models
 from ..datasets.encode import Bins, Categories, Standard
 from ..datasets.reading.codes import LARGEST
-from ..model.model import Model
+from ..models.model import Model
 from .c_literals import divisor, pair, real, text
 from .sources import Source, sources_of
 

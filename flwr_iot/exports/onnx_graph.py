@@ -10,7 +10,7 @@ import onnx
 from ..algorithms.fusion import HIGH, LOW, REACH
 from ..algorithms.mixture import ROWS, local_models
 from ..errors import require
-from ..model.model import Model
+from ..models.model import Model
 from .onnx_encoding import encode
 from .onnx_history import debounced, running_means, windows
 from .onnx_module import users_module

@@ -8,7 +8,7 @@ import onnx
 from onnx import helper
 
 from ..errors import SettingsError, require
-from ..model.blueprint import Blueprint
+from ..models.blueprint import Blueprint
 from .onnx_nodes import FLOAT, OPSET, Graph
 
 

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from ..datasets.dataset import Column
 from ..datasets.encode import Bins, Categories, Standard
-from ..model.blueprint import Blueprint
-from ..model.model import Model
+from ..models.blueprint import Blueprint
+from ..models.model import Model
 from ..tasks import Units
 from ..tasks.alarms import NO_DEBOUNCE, Debounce
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import LOG, SettingsError, require, suggest
-from ..model.model import DESCRIPTION_FILE, PERSONAL_FILE, WEIGHTS_FILE, Model
+from ..models.model import DESCRIPTION_FILE, PERSONAL_FILE, WEIGHTS_FILE, Model
 from ..store.folder import refuse_unwritable, write_files
 from ..store.layout import EXPORT_FILES
 from ..store.results import Results

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from ..datasets.dataset import Dataset
 from ..datasets.streams import Indices
-from ..model.causes import MOST_NAMED, causes, spelled
+from ..models.causes import MOST_NAMED, causes, spelled
 from ..run.summary import Assessment
 from ..tasks.alarms import episodes
 from .tables import MOST_ROWS_SHOWN, TextTable, duration

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..clients.training import Trainer, TrainRequest
-from ..model.network import outputs_of, scores_of
+from ..models.network import outputs_of, scores_of
 from ..strategies.updates import Weights
 from ..tasks import metrics
 from .federation import Federation

@@ -13,7 +13,7 @@ from ..clients.rebalancing.rebalancer import RawRows
 from ..clients.training import Rows
 from ..datasets.fleet import ClientData
 from ..datasets.streams import Indices
-from ..model.network import Network
+from ..models.network import Network
 from ..settings.resolved import FaultRates, LocalWork, Schedule
 from ..strategies import Algorithm
 from ..strategies.algorithm import ScoreFn

@@ -18,7 +18,7 @@ from ..datasets.statistics import Numbers, Statistics, describe, merge
 from ..datasets.streams import Indices, Streams, changes, files_are_devices
 from ..datasets.strictest import follows_on
 from ..errors import LOG, SettingsError, require
-from ..model.blueprint import Blueprint, Inputs
+from ..models.blueprint import Blueprint, Inputs
 from ..settings.resolve import Draft
 from ..settings.resolved import Encoding
 from ..store import format1

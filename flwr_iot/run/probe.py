@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_limits
 
 from ..clients.training import dense
 from ..datasets.streams import Indices
-from ..model.blueprint import Inputs
+from ..models.blueprint import Inputs
 
 WINDOWS = (12, 36, 108)
 WORTHWHILE = 0.98

@@ -17,7 +17,7 @@ from ..datasets.split import Split
 from ..datasets.streams import Indices
 from ..datasets.usual import usual
 from ..errors import DataError, SettingsError, require
-from ..model.blueprint import Blueprint, Inputs
+from ..models.blueprint import Blueprint, Inputs
 from ..seeds import generator
 from ..settings.applicable import check_quorum
 from ..settings.config import Config

@@ -13,7 +13,7 @@ from ..clients import Outcome
 from ..clients.scoring import confusion
 from ..datasets.audit import Audit, audit
 from ..datasets.known import KNOWN_TABLES
-from ..model.model import Model
+from ..models.model import Model
 from ..seeds import generator
 from ..settings.config import FORMAT
 from ..settings.resolved import Settings

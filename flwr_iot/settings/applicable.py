@@ -113,6 +113,8 @@ NEEDS: dict[str, list[Condition]] = {
     "rebalance": [(lambda values: values["kind"] != "regression", "needs classes, and not a quantity"), _LABELLED],
     **{name: [_TRAINS] for name in ("local_epochs", "batch_size", "optimizer", "lr", "clip_norm", "model", "device")},
     **{name: [_TRAINS] for name in ("trainer", "compress", "slow_devices", "step_seconds")},
+    "momentum": [_TRAINS, _is("optimizer", "sgd")],
+    "weight_decay": [_TRAINS],
     "loss": [(lambda v: v["kind"] == "regression" or v["autoencoder"], "applies to regression and autoencoders")],
     "hidden": [_without("model", "which replaces the built-in network"), _TRAINS],
     "delta": [_PRIVATE],
@@ -145,7 +147,8 @@ def check_alone(config: Config) -> None:
     for name, table in tables.items():
         if (value := getattr(config, name)) is not None and value not in table:
             raise SettingsError(f"Unknown {flag(name)} {value!r}. {suggest(value, table)}")
-    naming = [name for name in ("client_column", "client_per_file", "client_per_folder") if getattr(config, name)]
+    ways = ("client_column", "client_per_file", "client_per_folder", "client_per_column")
+    naming = [name for name in ways if getattr(config, name)]
     require(len(naming) < 2, f"Choose one of {' and '.join(map(flag, naming))}.")
     require(not (config.patience and config.keep_best is False), "--patience ends with the best round's model.")
     require(

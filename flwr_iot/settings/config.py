@@ -12,7 +12,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, V
 
 from ..errors import SettingsError, suggest
 
-FORMAT = 2
+FORMAT = 3
 """The version of every file that a run or a study stores."""
 DATA_FRAME = "<DataFrame>"
 MOST_CLIENTS = 100_000
@@ -21,7 +21,7 @@ MOST_WINDOW = 100_000
 READING, SPLITTING, FEDERATION, METHOD, SERVER, CLIENTS, PRIVACY, FAULTS, RUNNING = GROUPS = (
     "Reading", "Splitting", "Federation", "Method", "Server", "Clients", "Privacy", "Faults", "Running",
 )  # fmt: skip
-PATHS = ("data", "test_data")
+PATHS = ("data", "test_data", "incidents")
 _KEYWORDS = (
     "task", "kind", "split", "partition", "strategy", "preset", "select_by", "server_optimizer", "dp_side", "rebalance",
     "optimizer", "loss", "trainer", "device", "engine", "window", "personal", "detector", "attack", "compress",
@@ -80,6 +80,10 @@ class Config(BaseModel):
     client_column: Label | None = _flag(READING, None, "Make one client for each value of this column.")
     client_per_file: bool = _flag(READING, False, "Make one client for each file of the folder.")
     client_per_folder: bool = _flag(READING, False, "Make one client for each subfolder.")
+    client_per_column: bool = _flag(
+        READING, False, "Make one client for each column of numbers. Its one reading is called value.")
+    incidents: Any = _flag(
+        READING, None, "A table of a device, a start and an end. Rows within one are anomalies, in the target label.")
     label_from_file: bool = _flag(READING, False, "Each file's name is its rows' label, and the target.")
     kind: Literal["binary", "multiclass", "regression"] | None = _flag(
         READING, None, "The kind of problem.", "from the target")
@@ -173,6 +177,8 @@ class Config(BaseModel):
     batch_size: int | None = _flag(CLIENTS, None, "Rows a step.", "the preset's", ge=1, le=65_536)
     optimizer: Literal["rmsprop", "adam", "sgd"] | None = _flag(CLIENTS, None, "The local optimiser.", "the preset's")
     lr: float | None = _flag(CLIENTS, None, "The local learning rate.", "the preset's", gt=0, le=1e6)
+    momentum: float = _flag(CLIENTS, 0.0, "The momentum of local SGD.", ge=0, lt=1)
+    weight_decay: float = _flag(CLIENTS, 0.0, "The local optimiser's weight decay.", ge=0)
     clip_norm: float | None = _flag(CLIENTS, None, "The longest gradient; 0 for no limit.", "the preset's", ge=0)
     loss: Literal["mse", "mae"] | None = _flag(CLIENTS, None, "The regression's loss.", "the preset's")
     hidden: Widths | None = _flag(CLIENTS, None, "Hidden widths, as 64,64.", "the preset's", max_length=16)
@@ -209,7 +215,7 @@ class Config(BaseModel):
         RUNNING, 3600.0, "Real seconds to wait for a worker before the run fails.", gt=0, le=1e7)
     seed: int = _flag(RUNNING, 0, "Decides every random draw.", ge=0, lt=1 << 63)
     out: Path | None = _flag(RUNNING, None, "A new or empty folder for the results.", "a new folder in runs/")
-    began_in_format: Literal[1, 2] = _flag(None, FORMAT, "A stored run keeps the split and the encoding that it had.")
+    began_in_format: Literal[1, 2, 3] = _flag(None, FORMAT, "A stored run keeps the split and the encoding that it had.")
     # fmt: on
 
     @field_validator(*_KEYWORDS, mode="before")

@@ -13,7 +13,7 @@ import numpy as np
 import safetensors
 
 from ..errors import SettingsError
-from ..model.model import tensor_bytes
+from ..models.model import tensor_bytes
 from ..settings.config import FORMAT
 from ..settings.files import check_format
 from ..strategies.updates import Weights

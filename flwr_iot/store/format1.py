@@ -19,7 +19,7 @@ from ..datasets.split import SPLITS, Request, Split, by_group
 from ..datasets.statistics import Numbers, Statistics, Words
 from ..datasets.streams import Indices
 from ..errors import SettingsError
-from ..model.model import DESCRIPTION_FILE
+from ..models.model import DESCRIPTION_FILE
 from .checkpoint import Checkpoint
 from .logs import Log, mark_of
 

@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 
 from ..errors import SettingsError
-from ..model.model import Model
+from ..models.model import Model
 from ..settings.config import Config
 from ..settings.files import check_format, read_settings
 from .layout import CLIENTS_FILE, CONFIG_FILE, ROUNDS_FILE, SUMMARY_FILE

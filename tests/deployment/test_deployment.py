@@ -19,7 +19,7 @@ from flwr_iot.deployment.exchange import Counts, Description
 from flwr_iot.deployment.run import Deployment
 from flwr_iot.engines import remote
 from flwr_iot.engines.private import state_from_bytes, state_to_bytes
-from flwr_iot.model.model import Model
+from flwr_iot.models.model import Model
 from flwr_iot.simulation import Run
 from flwr_iot.store.checkpoint import Checkpoint
 from flwr_iot.strategies.records import to_weights

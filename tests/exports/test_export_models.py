@@ -17,7 +17,7 @@ from helpers import ROOT
 
 from flwr_iot import Results, SettingsError, export, predict
 from flwr_iot.datasets.synthetic_fleet import fleet
-from flwr_iot.model.model import Model
+from flwr_iot.models.model import Model
 
 CORTEX_M4 = ["-mcpu=cortex-m4", "-mthumb", "-mfloat-abi=hard", "-mfpu=fpv4-sp-d16"]
 DEVICE, PAUSED_AT = "pump-02", 250
