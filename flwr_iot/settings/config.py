@@ -215,7 +215,7 @@ class Config(BaseModel):
         RUNNING, 3600.0, "Real seconds to wait for a worker before the run fails.", gt=0, le=1e7)
     seed: int = _flag(RUNNING, 0, "Decides every random draw.", ge=0, lt=1 << 63)
     out: Path | None = _flag(RUNNING, None, "A new or empty folder for the results.", "a new folder in runs/")
-    began_in_format: Literal[1, 2, 3] = _flag(None, FORMAT, "A stored run keeps the split and the encoding that it had.")
+    began_in_format: Literal[1, 2, 3] = _flag(None, FORMAT, "A stored run keeps its split and its encoding.")
     # fmt: on
 
     @field_validator(*_KEYWORDS, mode="before")
