@@ -1,6 +1,6 @@
 """One client in one round, as an algorithm sees it."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Protocol
@@ -41,7 +41,7 @@ class LocalRound:
 
     def __init__(self, client: _Client, number: int, pull: float = 0.0) -> None:
         self.client, self.number, self.pull = client, number, pull
-        self.rows, self.lr = len(client.rows), client.training.lr
+        self.id, self.rows, self.lr = client.client_id, len(client.rows), client.training.lr
         self.steps, self.outcome = 0, Outcome.AS_ASKED
         self.run: Callable[[TrainRequest], Trained] = lambda request: client.trainer.train([request])[0]
 
@@ -67,13 +67,17 @@ class LocalRound:
         epochs: int | None = None,
         lr: float | None = None,
     ) -> LocalModel:
+        weights = self._in_order(weights)
+        if unknown := {*(correction or ()), *(anchor or ()), *frozen} - weights.keys():
+            raise ValueError(f"The model has no array called {min(unknown)!r}. It has {', '.join(weights)}.")
+
         def listed(given: Weights | None, otherwise: Callable[[NDArray[Any]], NDArray[Any]]) -> Arrays | None:
             if given is None:
                 return None
             return [given[key] if key in given else otherwise(array) for key, array in weights.items()]
 
-        asked: dict[str, Any] = {"proximal_mu": pull or self.pull, "epochs": epochs, "lr": lr}
-        changes = {name: value for name, value in asked.items() if value}
+        asked: dict[str, Any] = {"proximal_mu": pull or self.pull or None, "epochs": epochs, "lr": lr}
+        changes = {name: value for name, value in asked.items() if value is not None}
         request = self.request(
             list(weights.values()),
             replace(self.client.training, **changes) if changes else None,
@@ -89,18 +93,39 @@ class LocalRound:
             {key: gradient[key] for key in correction or ()},
         )
 
+    def training_losses(self, *models: Weights) -> NDArray[Any]:
+        return self._losses(models, self.client.rows)
+
     def validation_losses(self, *models: Weights) -> NDArray[Any]:
-        client, rows = self.client, self.client.validation
-        if not len(rows):
-            return np.zeros(0)
-        with np.errstate(all="ignore"):
-            outputs = mean_outputs(client.trainer, [list(each.values()) for each in models], client.x, rows)
-            return row_losses(outputs, client.y[rows], client.training.loss)
+        return self._losses(models, self.client.validation)
 
     def inputs(self) -> NDArray[np.float32]:
         return dense(self.client.x[self.client.rows])
+
+    def labels(self) -> NDArray[Any]:
+        return np.asarray(self.client.y[self.client.rows])
 
     def readings(self) -> NDArray[np.float64]:
         if (raw := self.client.raw) is None:
             raise ValueError("This client was not given the readings behind its rows.")
         return np.where(raw.continuous, raw.values[self.client.rows], 0)[:, : raw.features]
+
+    def _losses(self, models: Sequence[Weights], rows: NDArray[Any]) -> NDArray[Any]:
+        if not len(rows):
+            return np.zeros(0)
+        client, listed = self.client, [list(self._in_order(each).values()) for each in models]
+        with np.errstate(all="ignore"):
+            outputs = mean_outputs(client.trainer, listed, client.x, rows)
+            return row_losses(outputs, client.y[rows], client.training.loss)
+
+    def _in_order(self, weights: Weights) -> Weights:
+        """Return `weights` in the order in which a trainer reads them, if the client knows its arrays' `names`."""
+        names = getattr(self.client, "names", None)
+        if names is None:
+            return weights
+        if weights.keys() == set(names):
+            return {name: weights[name] for name in names}
+        numbers = [str(index) for index in range(len(names))]  # Flower's names for a plain list of arrays
+        if weights.keys() == set(numbers):
+            return {number: weights[number] for number in numbers}
+        raise ValueError(f"The model's arrays are {', '.join(names)}, but these weights hold {', '.join(weights)}.")

@@ -34,6 +34,16 @@ class Training:
     """FedProx: the loss gains `mu / 2` times the squared distance from the round's starting weights."""
     clip_norm: float = 0.0
     """Longer gradients are scaled down to this length; 0 leaves them alone."""
+    momentum: float = 0.0
+    """Of SGD, as in torch: a step is the gradient plus this share of the step before."""
+    weight_decay: float = 0.0
+    """As in torch: the optimiser adds this multiple of the weights to the gradient that it is given."""
+
+    def __post_init__(self) -> None:
+        if self.momentum and self.optimizer != "sgd":
+            raise ValueError(f"Momentum is a setting of sgd, and not of {self.optimizer}.")
+        if self.epochs < 0 or self.lr < 0:
+            raise ValueError(f"Epochs and the rate cannot be negative, but they are {self.epochs} and {self.lr}.")
 
 
 @dataclass(frozen=True)

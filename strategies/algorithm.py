@@ -35,6 +35,10 @@ class Learner(Protocol):
     """One client in one round, as an algorithm sees it."""
 
     @property
+    def id(self) -> int:
+        """Its number among the clients."""
+
+    @property
     def rows(self) -> int:
         """Its training rows, before any rebalancing."""
 
@@ -63,11 +67,17 @@ class Learner(Protocol):
         `weights` by default. The arrays named in `frozen` do not move.
         """
 
+    def training_losses(self, *models: Weights) -> NDArray[Any]:
+        """Return the loss of the models' mean output on each of its training rows, before any rebalancing."""
+
     def validation_losses(self, *models: Weights) -> NDArray[Any]:
         """Return the loss of the models' mean output on each of the client's own validation rows. It may have none."""
 
     def inputs(self) -> NDArray[np.float32]:
         """Return its encoded training rows."""
+
+    def labels(self) -> NDArray[Any]:
+        """Return the targets of those rows: class indices from 0, or the scaled values that a regression learns."""
 
     def readings(self) -> NDArray[np.float64]:
         """Return its training rows before encoding, with 0 for a word, if the algorithm sets `needs_readings`."""

@@ -122,6 +122,7 @@ class CohortTrainer:
         return Plan(
             training.loss, training.optimizer, training.batch_size,
             pulls=bool(training.proximal_mu), clips=bool(training.clip_norm), corrects=bool(request.correction),
+            has_momentum=bool(training.momentum), decays=bool(training.weight_decay),
             moving=self._moving[frozen], frozen=frozenset(self._owners[index] for index in frozen),
             row_shape=tuple(request.x.shape[1:]),
         )  # fmt: skip

@@ -19,6 +19,7 @@ _log = logging.getLogger(__name__)
 ROWS_DRAWN_AT_ONCE = 1 << 20
 # Every size is compiled anew, and for a few clients a GPU gains nothing from fewer.
 _SHRINK, _FEWEST_TO_SHRINK_TO = 4, 8
+_RATES = ("lr", "proximal_mu", "clip_norm", "momentum", "weight_decay")
 
 
 class Program:
@@ -106,9 +107,7 @@ def _columns(cohort: list[TrainRequest], capacity: int) -> dict[str, NDArray[Any
         "count": counts,
         "offset": np.cumsum([0, *counts])[:-1],
     }
-    rates = {
-        name: [getattr(request.training, name) for request in cohort] for name in ("lr", "proximal_mu", "clip_norm")
-    }
+    rates = {name: [getattr(request.training, name) for request in cohort] for name in _RATES}
     return {
         name: np.pad(np.array(values, dtype), (0, capacity - len(values)))
         for columns, dtype in ((whole, np.int64), (rates, np.float32))

@@ -83,6 +83,8 @@ class Plan:
     pulls: bool
     clips: bool
     corrects: bool
+    has_momentum: bool
+    decays: bool
     moving: tuple[str, ...]
     frozen: frozenset[str]
     row_shape: tuple[int, ...]
@@ -90,10 +92,14 @@ class Plan:
     @property
     def kinds(self) -> list[str]:
         """What is kept for each moving array besides its `weights`."""
-        kept = {"square": self.optimizer != "sgd", "mean": self.optimizer == "adam", "anchor": self.pulls}
-        return [
-            kind for kind, needed in (kept | dict.fromkeys(("correction", "total"), self.corrects)).items() if needed
-        ]
+        needed = {
+            "square": self.optimizer != "sgd",
+            "mean": self.optimizer == "adam" or self.has_momentum,
+            "anchor": self.pulls,
+            "correction": self.corrects,
+            "total": self.corrects,
+        }
+        return [kind for kind in needed if needed[kind]]
 
 
 def take_step(network: MaskedNetwork, plan: Plan, state: dict[str, Tensors]) -> None:
@@ -129,7 +135,11 @@ def take_step(network: MaskedNetwork, plan: Plan, state: dict[str, Tensors]) -> 
         if plan.corrects:
             update("total", name, state["total"][name] + gradient)
             gradient = gradient + state["correction"][name]
-        if plan.optimizer == "rmsprop":
+        if plan.decays:
+            gradient = gradient + _spread(clients["weight_decay"], gradient) * weights[name]
+        if plan.has_momentum:
+            gradient = update("mean", name, gradient + _spread(clients["momentum"], gradient) * state["mean"][name])
+        elif plan.optimizer == "rmsprop":
             square = update("square", name, gradient.square().lerp(state["square"][name], RMSPROP_DECAY))
             gradient = gradient / (square.sqrt() + EPSILON)
         elif plan.optimizer == "adam":

@@ -17,6 +17,7 @@ from ..training import (
     Loss,
     Rows,
     Trained,
+    Training,
     TrainRequest,
     dense,
     existing_rows,
@@ -28,11 +29,6 @@ _LOSSES: dict[str, Callable[..., torch.Tensor]] = {
     "multiclass": functional.cross_entropy,
     "mse": functional.mse_loss,
     "mae": functional.l1_loss,
-}
-_OPTIMIZERS: dict[str, Callable[[Any, float], torch.optim.Optimizer]] = {
-    "rmsprop": lambda weights, lr: torch.optim.RMSprop(weights, lr, alpha=RMSPROP_DECAY, eps=EPSILON, foreach=True),
-    "adam": lambda weights, lr: torch.optim.Adam(weights, lr, betas=ADAM_BETAS, eps=EPSILON, foreach=True),
-    "sgd": lambda weights, lr: torch.optim.SGD(weights, lr, foreach=True),
 }
 _MOST_FLOATS_AT_ONCE, _SHUFFLED_AT_ONCE = 1 << 22, 1 << 14
 
@@ -64,6 +60,16 @@ def tensor(array: NDArray[Any]) -> torch.Tensor:
 def loss_of(outputs: torch.Tensor, targets: torch.Tensor, loss: Loss, reduction: str = "mean") -> torch.Tensor:
     targets = targets.long().flatten() if loss == "multiclass" else targets.view_as(outputs)
     return _LOSSES[loss](outputs, targets, reduction=reduction)
+
+
+def _optimizer(parameters: list[torch.Tensor], training: Training) -> torch.optim.Optimizer:
+    groups = [{"params": parameters}]  # which, unlike a plain list, may be empty
+    shared: dict[str, Any] = {"lr": training.lr, "weight_decay": training.weight_decay, "foreach": True}
+    if training.optimizer == "rmsprop":
+        return torch.optim.RMSprop(groups, alpha=RMSPROP_DECAY, eps=EPSILON, **shared)
+    if training.optimizer == "adam":
+        return torch.optim.Adam(groups, betas=ADAM_BETAS, eps=EPSILON, **shared)
+    return torch.optim.SGD(groups, momentum=training.momentum, **shared)
 
 
 def _array(values: torch.Tensor) -> NDArray[Any]:
@@ -125,7 +131,7 @@ class TorchTrainer:
         anchors = [self._tensor((request.anchor or request.weights)[index]) for index in indices]
         correction = [self._tensor(request.correction[index]) for index in indices] if request.correction else []
         totals = {index: torch.zeros_like(tensors[index]) for index in indices}
-        optimizer = _OPTIMIZERS[training.optimizer]([{"params": parameters}], training.lr)
+        optimizer = _optimizer(parameters, training)
         with reproducible(request.seed):
             for inputs, targets in self._batches(request):
                 if self._normalises_batches and len(inputs) == 1:  # one row has no variance: train on it twice over

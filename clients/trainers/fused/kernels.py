@@ -27,11 +27,12 @@ def pack(record: Any, vector: int, index: int, array: Any) -> None:
 def train(
     record: Any, values: Any, places: Any, starts: Any, y: Any, rows: Any, order: Any, moves: Any, results: Any,
     batch_size: int, epochs: int, seed: int, loss: int, optimizer: int, lr: float, proximal_mu: float, clip_norm: float,
+    momentum: float, weight_decay: float,
 ) -> None:  # fmt: skip
     """Write the weights to the first row of `results`. A second row asks for the correction and the mean gradient."""
     memory, count, step = memory_at(address(record), 0), len(rows), 0
     table = Table(len(starts) > 0, address(values), address(places), address(starts))
-    settings = start_optimizer(memory, optimizer, lr, proximal_mu, clip_norm, len(results) > 1)
+    settings = start_optimizer(memory, optimizer, lr, proximal_mu, clip_norm, momentum, weight_decay, len(results) > 1)
     inputs, ordered = layer_at(memory.layers, 0).fan_in, address(order) if count > batch_size else address(rows)
     for epoch in range(epochs):
         if count > batch_size:  # within one batch, order does not matter
@@ -117,7 +118,7 @@ def load_kernels(announce: Callable[[], None] = lambda: None) -> Kernels:
         table = (floats, integers, integers)
         signatures: dict[Any, Any] = {
             pack: (sizes, size, size, floats),
-            train: (sizes, *table, floats, sizes, size[::1], sizes, results, *[size] * 5, *[number] * 3),
+            train: (sizes, *table, floats, sizes, size[::1], sizes, results, *[size] * 5, *[number] * 5),
             predict: (sizes, *table, sizes, size, results),
         }
         _loaded.append(Kernels(*(compiled(function, signature, once) for function, signature in signatures.items())))

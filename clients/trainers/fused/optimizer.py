@@ -11,7 +11,7 @@ from .layout import Memory, layer_at, list_span, span_at
 from .simd import LANES, at, load, sqrt_plus, store, sum_lanes, vector
 
 OPTIMIZERS = ("rmsprop", "adam", "sgd")
-RMSPROP, ADAM, SGD = range(3)
+RMSPROP, ADAM, SGD, SGD_WITH_MOMENTUM = range(4)
 
 # Denormal floats are slow on many processors, so squares are held above the first, and means are rounded to zero by
 # adding and subtracting the second.
@@ -25,6 +25,8 @@ class Settings(NamedTuple):
     lr: float
     proximal_mu: float
     clip_norm: float
+    momentum: float
+    weight_decay: float
     corrects: bool
     sums_gradient: bool
     """Otherwise, with a correction, `Memory.total` keeps the starting weights, and their change gives the sum."""
@@ -32,17 +34,19 @@ class Settings(NamedTuple):
 
 @inner
 def start_optimizer(
-    memory: Memory, optimizer: int, lr: float, proximal_mu: float, clip_norm: float, corrects: bool
-) -> Settings:
-    sums_gradient = corrects and (optimizer != SGD or lr < _LEAST_TELLING_RATE)
+    memory: Memory, optimizer: int, lr: float, proximal_mu: float, clip_norm: float, momentum: float,
+    weight_decay: float, corrects: bool,
+) -> Settings:  # fmt: skip
+    optimizer = SGD_WITH_MOMENTUM if momentum else optimizer
+    sums_gradient = corrects and (optimizer != SGD or weight_decay != 0 or lr < _LEAST_TELLING_RATE)
     _clear(memory.last_moved, layer_at(memory.layers, 0).fan_in)
-    _clear(memory.square, memory.length * (optimizer != SGD))
-    _clear(memory.mean, memory.length * (optimizer == ADAM))
+    _clear(memory.square, memory.length * (optimizer in (RMSPROP, ADAM)))
+    _clear(memory.mean, memory.length * _keeps_mean(optimizer))
     _clear(memory.total, memory.length * sums_gradient)
     if corrects and not sums_gradient:
         for cell in range(0, memory.length, LANES):
             store(memory.total, cell, load(memory.weights, cell))
-    return Settings(optimizer, lr, proximal_mu, clip_norm, corrects, sums_gradient)
+    return Settings(optimizer, lr, proximal_mu, clip_norm, momentum, weight_decay, corrects, sums_gradient)
 
 
 @inner
@@ -59,22 +63,29 @@ def finish_mean_gradient(memory: Memory, settings: Settings, steps: int) -> None
 @inner
 def take_step(memory: Memory, settings: Settings, spans: int, some_inputs_idle: bool, step: int) -> None:
     optimizer, pulls, corrects = settings.optimizer, settings.proximal_mu != 0, settings.corrects
+    decays = settings.weight_decay != 0
+    all_move = pulls or corrects or decays
     # Otherwise an idle input's weights stay where they are, and RMSprop makes up its decay when they next move.
     moving = spans
-    if some_inputs_idle and (pulls or corrects or optimizer == ADAM):
-        moving = _list_idle_inputs(memory, spans, pulls or corrects, step)
+    if some_inputs_idle and (all_move or _keeps_mean(optimizer)):
+        moving = _list_idle_inputs(memory, spans, all_move, step)
     scale = _clipping_scale(memory, settings, moving if pulls else spans) if settings.clip_norm else 1.0
     common = (memory, settings, moving, scale, step)
-    if optimizer == ADAM or pulls or (optimizer == SGD and settings.sums_gradient):
-        _move(common, optimizer, pulls, corrects, settings.sums_gradient)
+    if _keeps_mean(optimizer) or pulls or decays or (optimizer == SGD and settings.sums_gradient):
+        _move(common, optimizer, pulls, corrects, settings.sums_gradient, decays)
     elif optimizer == SGD and corrects:
-        _move(common, SGD, False, True, False)
+        _move(common, SGD, False, True, False, False)
     elif optimizer == SGD:
-        _move(common, SGD, False, False, False)
+        _move(common, SGD, False, False, False, False)
     elif corrects:
-        _move(common, RMSPROP, False, True, True)
+        _move(common, RMSPROP, False, True, True, False)
     else:
-        _move(common, RMSPROP, False, False, False)
+        _move(common, RMSPROP, False, False, False, False)
+
+
+@inner
+def _keeps_mean(optimizer: int) -> bool:
+    return optimizer in (ADAM, SGD_WITH_MOMENTUM)
 
 
 @inner
@@ -112,7 +123,7 @@ def _clipping_scale(memory: Memory, settings: Settings, spans: int) -> float:
 
 
 @inlined
-def _move(common: Any, optimizer: int, pulls: bool, corrects: bool, sums_gradient: bool) -> None:
+def _move(common: Any, optimizer: int, pulls: bool, corrects: bool, sums_gradient: bool, decays: bool) -> None:
     memory, settings, spans, scale, step = common
     lr, epsilon, (first, second) = settings.lr, EPSILON, ADAM_BETAS
     if optimizer == ADAM:
@@ -132,6 +143,8 @@ def _move(common: Any, optimizer: int, pulls: bool, corrects: bool, sums_gradien
                 store(memory.total, cell, load(memory.total, cell) + gradient)
             if corrects:
                 gradient += load(memory.correction, cell)
+            if decays:
+                gradient += settings.weight_decay * weights
             if optimizer == RMSPROP:
                 square = (1 - RMSPROP_DECAY) * gradient * gradient + (decay * load(memory.square, cell) + _SQUARE_FLOOR)
                 store(memory.square, cell, square)
@@ -142,4 +155,7 @@ def _move(common: Any, optimizer: int, pulls: bool, corrects: bool, sums_gradien
                 store(memory.mean, cell, mean + _MEAN_ROUNDER - _MEAN_ROUNDER)
                 store(memory.square, cell, square)
                 gradient = mean / sqrt_plus(square, epsilon)
+            elif optimizer == SGD_WITH_MOMENTUM:
+                gradient += settings.momentum * load(memory.mean, cell)
+                store(memory.mean, cell, gradient + _MEAN_ROUNDER - _MEAN_ROUNDER)
             store(memory.weights, cell, weights - lr * gradient)

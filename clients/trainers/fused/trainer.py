@@ -65,7 +65,7 @@ class FusedTrainer:
             layout.record, *self._table(x), _flat(y), rows, np.empty(len(rows), np.int64),
             _moves(len(self._shapes), request.frozen), results, batch_size, training.epochs, request.seed,
             LOSSES.index(training.loss), OPTIMIZERS.index(training.optimizer),
-            training.lr, training.proximal_mu, training.clip_norm,
+            training.lr, training.proximal_mu, training.clip_norm, training.momentum, training.weight_decay,
         )  # fmt: skip
         if not request.correction:
             return Trained(self._split(results[0]))

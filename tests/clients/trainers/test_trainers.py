@@ -14,7 +14,7 @@ from flwr_iot.clients.trainers import cohort, cohort_program, cohort_step
 from flwr_iot.clients.trainers.cohort import CohortTrainer
 from flwr_iot.clients.trainers.fused import FusedTrainer
 from flwr_iot.clients.trainers.torch_trainer import TorchTrainer, reproducible
-from flwr_iot.clients.training import Training, TrainRequest, shuffled
+from flwr_iot.clients.training import Trained, Training, TrainRequest, dense, shuffled
 
 WIDTHS = [12, 9, 7, 1]
 TRAINERS = {
@@ -68,6 +68,37 @@ class TestContract:
             moved = request.weights[index] - 0.1 * (scale * part + request.correction[index])
             np.testing.assert_allclose(got.weights[index], moved, atol=1e-6)
 
+    @pytest.mark.parametrize("form", ["dense", "one-hot"])
+    @pytest.mark.parametrize(
+        ("training", "optimizer"),
+        [
+            (replace(SGD, momentum=0.9), partial(torch.optim.SGD, momentum=0.9)),
+            (replace(SGD, weight_decay=0.3), torch.optim.SGD),
+            (replace(SGD, momentum=0.5, weight_decay=0.3, clip_norm=0.2), partial(torch.optim.SGD, momentum=0.5)),
+            (Training("mse", "adam", 0.002, weight_decay=0.3), partial(torch.optim.Adam, eps=1e-7)),
+            (Training("mse", "rmsprop", 0.002, weight_decay=0.3), partial(torch.optim.RMSprop, alpha=0.9, eps=1e-7)),
+        ],
+    )
+    def test_momentum_and_weight_decay_are_torchs(self, make, training, optimizer, form):
+        request = make_request(WIDTHS, form, replace(training, epochs=1, batch_size=2), count=12)
+        network = mlp(WIDTHS)
+        network.load_state_dict(dict(zip(network.state_dict(), map(torch.tensor, request.weights), strict=True)))
+        optimizer = optimizer(network.parameters(), training.lr, weight_decay=training.weight_decay)
+        for rows in request.rows[shuffled(np.arange(12), 12, request.seed, 0)].reshape(6, 2):
+            optimizer.zero_grad()
+            (network(torch.tensor(dense(request.x[rows]))) - torch.tensor(request.y[rows])).square().mean().backward()
+            nn.utils.clip_grad_norm_(network.parameters(), training.clip_norm or np.inf)
+            optimizer.step()
+        expected = Trained([each.detach().numpy() for each in network.parameters()])
+        assert_same_training(request, make(WIDTHS).train([request])[0], expected)
+
+    @pytest.mark.parametrize("zero", ["epochs", "lr"])
+    def test_no_epochs_or_no_rate_change_nothing(self, make, zero):
+        request = make_request(WIDTHS, "dense", replace(SGD, **{zero: 0}), corrected=True)
+        (got,) = make(WIDTHS).train([request])
+        assert_identical(got.weights, request.weights)
+        assert np.isfinite(got.mean_gradient[0]).all()
+
     def test_read_only_arrays_do_and_results_are_their_own(self, make):
         request, trainer = make_request(WIDTHS, "dense", SGD, count=20, corrected=True), make(WIDTHS)
         for array in (*request.weights, *request.correction, request.x, request.y, request.rows):
@@ -102,6 +133,8 @@ class TestContract:
         ("one-hot", 4, Training("multiclass", "adam", 0.001, 2, 8, clip_norm=0.3), {"corrected": True}),
         ("ragged", 3, Training("mse", "sgd", 0.05, 2, 8, 0.5, 0.3), {"frozen": frozenset({0, 3}), "corrected": True}),
         ("history", 1, Training("mae", "sgd", 0.05, 2, 7), {}),
+        ("one-hot", 1, replace(SGD, weight_decay=0.3), {"frozen": frozenset({2}), "corrected": True}),
+        ("one-hot", 1, replace(SGD, momentum=0.8), {"corrected": True}),
         ("dense", 1, SGD, {"frozen": frozenset(range(6))}),
     ],
 )
