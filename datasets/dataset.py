@@ -17,7 +17,17 @@ from .known import known_table, recognise
 from .reading.blocks import Layout
 from .reading.cells import name_key
 from .reading.codes import codes_note, find_codes
-from .reading.columns import CLIENT, TARGET, TIMESTAMP, Column, read_features, time_columns, timestamps
+from .reading.columns import (
+    CLIENT,
+    TARGET,
+    TIMESTAMP,
+    Column,
+    Features,
+    read_features,
+    refuse_featureless,
+    time_columns,
+    timestamps,
+)
 from .reading.moments import CLOCK_PARTS, DATE_PARTS, Clock, Time, find_time, named_columns, read_time
 from .reading.numbers import Notation
 from .reading.opening import Opening
@@ -33,7 +43,7 @@ __all__ = ["Column", "Dataset", "Reading", "Schema", "Source", "blocks_like", "j
 NO_CLIENT = ""
 """The owner of a row that names none, in a table that is read like another."""
 _MOST_NOTES = 12
-_BY_ROW = ("y", "rows", "files", "owners", "moments", "has_new_label")
+_BY_ROW = ("y", "rows", "files", "owners", "moments", "has_new_label", "zoned_times")
 
 
 class Schema(BaseModel):
@@ -76,6 +86,8 @@ class Dataset:
     new_labels: dict[str, int] = field(default_factory=dict)
     """The labels that the schema does not know, with their numbers of rows."""
     has_new_label: NDArray[np.bool_] | None = None
+    zoned_times: Any = None
+    """The time's own text, as a pandas array, where it names a zone or an offset."""
 
     @property
     def target(self) -> Target | None:
@@ -86,6 +98,20 @@ class Dataset:
         """Equal for rows whose features are equal."""
         names = sorted(self.features, key=lambda name: (name_key(name), name))
         return np.asarray(pd.util.hash_pandas_object(self.features[names], index=False))
+
+    def times_as_written(self) -> NDArray[Any] | None:
+        """Return each row's time to show to the user, or None if the table has none.
+
+        These are `datetime64`s, or numbers if the table has no dates, or the cells' own text if they name a zone.
+        A row whose time is blank has NaT, NaN or None.
+        """
+        if self.zoned_times is not None:
+            return np.asarray(self.zoned_times.to_numpy(object, na_value=None))
+        if (seconds := self.moments) is None or not self.dated:
+            return seconds
+        if np.nanmax(seconds % 1, initial=0):
+            return np.rint(seconds * 1e6).astype("datetime64[us]")
+        return seconds.astype("datetime64[s]")
 
     def fingerprint(self) -> str:
         """Differs when anything that a run learns from differs."""
@@ -117,13 +143,23 @@ def load(source: "Source | None" = None, reading: Reading = Reading()) -> Datase
     >>> list(data.features), data.left_out, data.y.tolist()
     (['heat'], {'id': 'an identifier'}, [0.0, 1.0, 0.0])
     """
-    said, synthetic = reading, source is None
+    synthetic, given = source is None, reading
     if source is None:
-        reading = replace(reading, task=reading.task or "modbus")
+        given = replace(reading, task=reading.task or "modbus")
+        source = known_table(given.task or "").stand_in(np.random.default_rng(0))
+    opening = opened(source, given)
+    table = opening.whole()
+    if synthetic:
+        table.name = f"The synthetic {given.task} table"
+    found = survey(table, opening)
+    data = _read(table, found)
+    data.schema.reading, data.synthetic = replace(reading, client_column=found.reading.client_column), synthetic
+    return _without_ownerless(data, table)
+
+
+def opened(source: Source, reading: Reading) -> Opening:
     if reading.task:
         known_table(reading.task)
-    if source is None:
-        source = known_table(reading.task or "").stand_in(np.random.default_rng(0))
     if reading.label_from_file:
         if isinstance(source, pd.DataFrame):
             raise DataError("--label-from-file needs files, given as --data.")
@@ -131,13 +167,7 @@ def load(source: "Source | None" = None, reading: Reading = Reading()) -> Datase
     labels = FileLabels(reading.target or "") if reading.label_from_file else None
     spelt = filter(None, (reading.target, reading.client_column, *reading.pivot))
     layout = Layout(reading.columns, spelt=frozenset(map(name_key, spelt)))
-    table = Opening(source, reading, layout, Spelling(reading.decimal), labels).whole()
-    if synthetic:
-        table.name = f"The synthetic {reading.task} table"
-    reading = _with_known_table(table, reading)
-    data = _read(table, source, reading)
-    data.schema.reading, data.synthetic = replace(said, client_column=reading.client_column), synthetic
-    return _without_ownerless(data, table)
+    return Opening(source, reading, layout, Spelling(reading.decimal), labels)
 
 
 def _with_known_table(table: Table, reading: Reading) -> Reading:
@@ -158,11 +188,26 @@ def _with_known_table(table: Table, reading: Reading) -> Reading:
     return reading
 
 
-def _read(table: Table, source: Source, reading: Reading) -> Dataset:
+@dataclass
+class Survey:
+    """What each column of a table is."""
+
+    reading: Reading
+    """With what a known table settles."""
+    target: str | None
+    owners: pd.Categorical | None
+    time: Time
+    time_columns: tuple[str, ...]
+    features: Features
+    numbered_columns: int
+
+
+def survey(table: Table, opening: Opening) -> Survey:
+    reading = _with_known_table(table, opening.reading)
     name, client = (table.find(each) if each else None for each in (reading.target, reading.client_column))
     if name and (lacking := table.files_without(name)) and not reading.labels_optional:
         raise DataError(f"{lacking[0]} has no column {name!r}, which is the target.")
-    owners = owners_by_column(table, client, {}) if client else owners_by_path(table, source, reading, None)
+    owners = owners_by_column(table, client, {}) if client else owners_by_path(table, opening.source, reading, None)
     stamps, files = timestamps(table, (name, client)), table.files()
     named = named_columns(table, reading.time_column) if reading.time_column else ()
     time = read_time(table, Clock(named)) if named else find_time(table, stamps)
@@ -172,6 +217,13 @@ def _read(table: Table, source: Source, reading: Reading) -> Dataset:
     roles |= {each: role for each, role in ((client, CLIENT), (name, TARGET)) if each}
     known, devices = known_table(reading.task) if reading.task else None, (files if owners is None else owners).codes
     features = read_features(table, reading, known, roles, time_columns(table, stamps, time), devices)
+    numbered = sum(name == str(number) for number, name in enumerate(table.columns, 1))
+    return Survey(reading, name, owners, time, (*stamps, *named), features, numbered)
+
+
+def _read(table: Table, found: Survey) -> Dataset:
+    reading, name, owners, time, features = found.reading, found.target, found.owners, found.time, found.features
+    refuse_featureless(table, features)
     target, y, notes = (
         read_target(table, name, reading, features.codes) if name else (None, np.full(table.size, np.nan), [])
     )
@@ -180,13 +232,13 @@ def _read(table: Table, source: Source, reading: Reading) -> Dataset:
         target=target,
         clock=time.clock,
         clients=() if owners is None else tuple(owners.categories),
-        numbered_columns=sum(name == str(number) for number, name in enumerate(table.columns, 1)),
+        numbered_columns=found.numbered_columns,
     )
     data = _dataset(table, schema, features.values, y, owners, time)
     data.task, data.left_out = reading.task, features.left_out
     data.notes += [*_missing_notes(table, data, reading), *notes, *([] if name else filter(None, [table.pivot_hint()]))]
     if reading.sort_by and (column := table.find(reading.sort_by)) in data.left_out:
-        if column in (*stamps, *named):
+        if column in found.time_columns:
             data.sort_keys[column] = read_time(table, Clock((column,))).moments
         else:
             data.sort_keys[column] = table.numbers(column) if table.is_numeric(column) else table.words(column)[0]
@@ -199,7 +251,7 @@ def _dataset(table: Table, schema: Schema, values: dict[str, Any], y: Any, owner
         notes[_MOST_NOTES:] = [f"There are {len(notes) - _MOST_NOTES:,} more notes like these."]
     return Dataset(
         pd.DataFrame(values, copy=False), y, schema, table.rows(), table.files(), notes=notes, owners=owners,
-        moments=time.moments, dated=time.dated, time_note=time.note, time_fault=time.fault,
+        moments=time.moments, dated=time.dated, time_note=time.note, time_fault=time.fault, zoned_times=time.zoned,
     )  # fmt: skip
 
 
@@ -281,7 +333,9 @@ class _Like:
         return data
 
     def _feature(self, table: Table, column: Column) -> Any:
-        if lacking := table.files_without(table.find(column.name)):
+        if column.optional and column.name not in table:
+            return np.full(table.size, np.nan) if column.numeric else table.words(column.name)[0]
+        if (lacking := table.files_without(table.find(column.name))) and not column.optional:
             raise DataError(f"{lacking[0]} has no column {column.name!r}, which is a feature.")
         if not column.numeric:
             return table.words(column.name)[0]
@@ -311,7 +365,9 @@ def joined(first: Dataset, second: Dataset) -> Dataset:
 
     def join(one: Any, other: Any) -> Any:
         if one is None or not isinstance(one.dtype, pd.CategoricalDtype):
-            return None if one is None or other is None else np.concatenate([one, other])
+            if one is None or other is None:
+                return None
+            return pd.concat([pd.Series(one), pd.Series(other)]).values.copy()
         parts = [pd.Categorical(part) for part in (one, [NO_CLIENT] * len(second.y) if other is None else other)]
         return pd.api.types.union_categoricals(
             [part.rename_categories(part.categories.astype(object)) for part in parts]

@@ -15,7 +15,7 @@ from .reading.numbers import Notation
 from .reading.options import Kind, Reading
 from .reading.table import Table
 
-__all__ = ["MOST_NUMBERED_CLASSES", "Kind", "Target", "label_key", "read_target"]
+__all__ = ["MOST_NUMBERED_CLASSES", "Kind", "Target", "is_quantity", "label_key", "read_target"]
 
 MOST_NUMBERED_CLASSES = 20
 _NORMAL = {"0", "normal", "benign", "ok", "good", "healthy", "none", "negative", "nominal", "pass", "n", "f"}
@@ -87,7 +87,7 @@ def _without_codes(table: Table, name: str, labels: pd.Categorical, codes: Seque
     return labels.remove_categories(coded) if coded else labels
 
 
-def _is_quantity(values: Values) -> bool:
+def is_quantity(values: Values) -> bool:
     distinct = pd.unique(values)
     distinct = distinct[~np.isnan(distinct)]
     return len(distinct) > (2 if (distinct % 1).any() else MOST_NUMBERED_CLASSES)
@@ -99,7 +99,7 @@ def read_target(table: Table, name: str, reading: Reading, codes: Codes) -> tupl
     if kind == "regression" or (kind is None and table.is_numeric(name)):
         values = table.numbers(name)
         missing = codes.of(values, find_codes(values))
-        if _is_quantity(values := table.readings(name, values, missing)) or kind:
+        if is_quantity(values := table.readings(name, values, missing)) or kind:
             _refuse_class_flags(reading, name, "a quantity")
             if not np.fmax.reduce(values) > np.fmin.reduce(values):
                 fault = "is empty" if np.isnan(values).all() else "never varies"
@@ -107,8 +107,8 @@ def read_target(table: Table, name: str, reading: Reading, codes: Codes) -> tupl
             return Target(name, "regression", **vars(replace(table.spelling.known[name], missing=missing))), values, []
         table.coded_cells.pop(name, None)
     labels, spellings = _labels(table, name)
-    counts = pd.Series(np.bincount(labels.codes + 1)[1:], labels.categories)
-    values = np.repeat([_value(key) for key in labels.categories], np.minimum(counts, 2))
+    counts = table.word_counts(name, label_key)
+    values = np.array([_value(key) for key in labels.categories for _ in range(min(counts[key], 2))])
     missing = codes.of(values, find_codes(values)) if np.isfinite(values).any() else ()
     if len(labels.categories) - len(set(missing) & set(values)) < min(2, len(labels.categories)):
         missing = ()  # --missing 0 is not meant for a label of 0 and 1
@@ -163,7 +163,7 @@ def _normal_label(table: Table, name: str, labels: pd.Categorical, spellings: di
     if len(keys) == 1:
         is_anomaly = keys[0] == anomaly or (anomaly is None and keys[0] in {*_ANOMALOUS, "1"})
         return _OPPOSITES.get(keys[0], "normal") if is_anomaly else keys[0]
-    counts = np.bincount(labels.codes + 1)[1:]
+    counts = pd.Series(table.word_counts(name, label_key))[keys].to_numpy()
     if len(keys) > 2:
         raise DataError(
             f"{table.name}: anomaly detection needs two labels, but {name!r} holds {len(keys)}: "

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,7 @@ from .options import Reading
 from .table import Table
 
 TARGET, CLIENT, TIMESTAMP = "the target", "names the client", "a timestamp"
+CONSTANT, EMPTY = "constant", "empty"
 
 _GIVEAWAY = "gives the label away"
 _IDENTIFIER_NAME = re.compile(
@@ -41,6 +42,8 @@ class Column(Notation):
     numeric: bool
     worded: bool = False
     """Whether it is a boolean that is spelt as words."""
+    optional: bool = False
+    """Whether some device has no such sensor, so that a later table may lack the column."""
 
 
 @dataclass
@@ -49,6 +52,8 @@ class Features:
     columns: list[Column]
     left_out: dict[str, str]
     codes: Codes
+    unvarying: dict[str, tuple[Column, Any]] = field(default_factory=dict)
+    """The columns that were left out only because they never change here, with their values."""
 
 
 def timestamps(table: Table, others: Collection[str | None]) -> list[str]:
@@ -108,16 +113,18 @@ def read_features(
             feature = replace(feature, **vars(replace(table.spelling.known[name], missing=missing)))
         if not (reading.features or known) and (why := _not_a_reading(name, column, devices)):
             reasons[name] = why
+            if why in (CONSTANT, EMPTY):
+                features.unvarying[name] = feature, column
         else:
             features.values[feature.name] = column
             features.columns.append(feature)
     reasons |= left_out
     features.left_out = {name: reasons[name] for name in table.columns if reasons.get(name, TARGET) != TARGET}
-    _refuse_featureless(table, [name for name in values if name not in reasons], features.left_out)
     return features
 
 
-def _refuse_featureless(table: Table, names: list[str], left_out: dict[str, str]) -> None:
+def refuse_featureless(table: Table, features: Features) -> None:
+    names, left_out = list(map(table.find, features.values)), features.left_out
     if not names:
         reasons = "; ".join(f"{name}: {reason}" for name, reason in list(left_out.items())[:12])
         raise DataError(f"{table.name} has no column to learn from ({reasons}). Name some with --features.")
@@ -152,12 +159,12 @@ def _never_repeats(table: Table, name: str) -> bool:
 
 def _not_a_reading(name: str, values: Any, devices: NDArray[Any]) -> str | None:
     if isinstance(values, pd.Categorical):
-        return "constant" if values.codes.min() == values.codes.max() else None
+        return CONSTANT if values.codes.min() == values.codes.max() else None
     low, high = np.fmin.reduce(values), np.fmax.reduce(values)
     if np.isnan(low):
-        return "empty"
+        return EMPTY
     if low == high and not np.isnan(values).any():
-        return "constant"
+        return CONSTANT
     return "a row counter" if _counts_rows(name, values[:_ROWS_TO_JUDGE], devices[:_ROWS_TO_JUDGE]) else None
 
 

@@ -38,6 +38,13 @@ def looks_like_moment(cell: str) -> bool:
     return _MOMENT.match(cell) is not None
 
 
+def names_zone(cell: str) -> bool:
+    return (
+        re.search(r"\d:\d\d(:\d\d)?([.,]\d+)? ?([ap]m)? ?(z|utc|gmt|(utc|gmt)? ?[-+]\d\d:?(\d\d)?)$", cell.lower())
+        is not None
+    )
+
+
 def is_date_alone(cell: str) -> bool:
     return re.fullmatch(rf"(?:{_DATE})(?: 00:00:00(\.0+)?)?", cell.lower()) is not None
 

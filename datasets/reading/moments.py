@@ -4,9 +4,12 @@ import re
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from ..errors import DataError
 from . import dates
@@ -48,6 +51,8 @@ class Time:
     moments: Values | None = None
     dated: bool = False
     fault: str | None = None
+    zoned: Any = None
+    """The cells' own text, as a pandas array, if they name a zone or an offset."""
 
     @property
     def note(self) -> str:
@@ -171,7 +176,16 @@ def read_time(table: Table, clock: Clock) -> Time:
         else:
             seconds, order = _read_dates(table, name, clock.order)
         total = total + _checked(table, name, seconds)
-    return Time(Clock(clock.columns, order), total, dated)
+    return Time(Clock(clock.columns, order), total, dated, zoned=_zoned_text(table, rest))
+
+
+def _zoned_text(table: Table, names: Sequence[str]) -> Any:
+    if not names or not any(map(dates.names_zone, table.sample(names[-1], _SAMPLE_CELLS))):
+        return None
+    text = pc.utf8_trim_whitespace(
+        pc.binary_join_element_wise(*(table.cells(name).cast(pa.string()) for name in names), " ")
+    )
+    return pd.array(pc.if_else(pc.equal(text, ""), None, text), "str")
 
 
 def _checked(table: Table, name: str, seconds: Values) -> Values:

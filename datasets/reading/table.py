@@ -41,6 +41,8 @@ class Table:
         self.columns: dict[str, None] = {}
         self.coded_cells: dict[str, dict[float, int]] = {}
         """How often each code for no reading was met in each column."""
+        self.cell_counts: dict[str, Counter[str]] = {}
+        """Where these rows stand for a larger table: how often that one has each cell of a column."""
         self.size = 0
         self._own_names: list[dict[str, str]] = []
         self._samples: dict[tuple[str, int], list[str]] = {}
@@ -200,11 +202,25 @@ class Table:
         spellings = distinct.to_pylist()
         normal = list(map(spell, spellings))
         alike = len(set(normal)) < len(normal)
-        rarest_first = np.argsort(-np.bincount(codes), kind="stable")[::-1] if alike else range(len(normal))
+        rarest_first = (
+            np.argsort(-self._counts(name, codes, spellings), kind="stable")[::-1] if alike else range(len(normal))
+        )
         commonest = {normal[index]: spellings[index].strip() for index in rarest_first}
         levels = pd.Index(sorted(commonest.keys() - {""}), dtype=object)
         places = levels.get_indexer(normal).astype(np.min_scalar_type(-1 - len(levels)))
         return pd.Categorical.from_codes(places[codes], levels, validate=False), commonest
+
+    def word_counts(self, name: str, spell: Callable[[str], str]) -> Counter[str]:
+        codes, distinct = self.coded(name)
+        spellings, counts = distinct.to_pylist(), Counter[str]()
+        for spelling, count in zip(spellings, self._counts(name, codes, spellings).tolist(), strict=True):
+            counts[spell(spelling)] += count
+        return counts
+
+    def _counts(self, name: str, codes: NDArray[np.int32], spellings: list[str]) -> NDArray[np.int64]:
+        if name in self.cell_counts:
+            return np.array([self.cell_counts[name][spelling] for spelling in spellings])
+        return np.bincount(codes, minlength=len(spellings))
 
     def _has_text(self, name: str) -> bool:
         return any(own and pa.types.is_string(block.cells[own].type) for block, own in self._parts(name))
