@@ -1,6 +1,6 @@
 """Gives each row its own device's past, as running means that take the same memory whatever the window."""
 
-from itertools import pairwise
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -22,8 +22,6 @@ FAINT = 1e-3
 YOUTH = 4.0
 
 _SHARES_OF_THE_WINDOW = (1 / 9, 1 / 3, 1)
-_CELLS_AT_ONCE = 1 << 17
-_CHUNK = 32
 
 
 class History(BaseModel):
@@ -74,47 +72,48 @@ class History(BaseModel):
 
         `z` has NaN for a missing reading. `memories` holds one for each start, by default a fresh one.
         """
-        count, readings = z.shape
-        stream = np.cumsum(starts) - 1
-        fresh = np.broadcast_to(self.fresh(readings), (stream[-1] + 1, MEMORY, readings))
-        memories, columns = np.array(fresh if memories is None else memories), []
-        at_once = max(1, _CELLS_AT_ONCE // readings // _CHUNK) * _CHUNK
-        for top in range(0, count, at_once):
-            rows = slice(top, top + at_once)
-            own = slice(stream[top], stream[rows][-1] + 1)
-            block, memories[own] = self._block(z[rows], np.append(True, starts[rows][1:]), memories[own])
-            columns.append(block)
-        return np.concatenate(columns), memories
-
-    def _block(self, z: Floats, starts: Mask, memories: Floats) -> tuple[NDArray[np.float32], Floats]:
-        present, ends = ~np.isnan(z), np.append(starts[1:], True)
-        z, after = np.clip(np.where(present, z, 0), -self.limit, self.limit), np.empty_like(memories)
-
-        def running(towards: NDArray[Any], rate: float, slot: int) -> Floats:
-            added = np.roll(rate * towards, 1, axis=0)
-            added[starts] = memories[:, slot, : added.shape[1]]
-            before = _scan(np.where(starts, 0, 1 - rate), added)
-            after[:, slot] = (1 - rate) * before[ends] + rate * towards[ends]
-            return before
-
-        alike = present.all() and not np.ptp(memories[:, MEANS : 2 * MEANS], axis=2).any()
-        counted = present[:, :1] if alike else present  # with no gaps, one column of weights serves all
-        weights = [running(counted, rate, MEANS + slot) + FAINT for slot, rate in enumerate(self.rates)]
-        means = [(running(z, rate, slot) + FAINT * z) / weights[slot] for slot, rate in enumerate(self.rates)]
-        spread = running(np.abs(z - means[1]) * present, self.rates[1], 2 * MEANS) / weights[1]
-        moves = [self.gain * (quick - slow) for quick, slow in pairwise(means)]
-        youth = YOUTH * (1 + FAINT - weights[2].max(axis=1, keepdims=True))
-        return np.concatenate([means[0], *moves, spread, youth], axis=1, dtype=np.float32), after
+        streams, readings = int(np.count_nonzero(starts)), z.shape[1]
+        memories = np.tile(self.fresh(readings), (streams, 1, 1)) if memories is None else memories.copy()
+        if len(starts) != len(z) or not all(starts[:1]) or memories.shape != (streams, MEMORY, readings):
+            raise ValueError("The first row has to start a stream, and each stream needs one memory.")
+        columns = np.empty((len(z), self.width(readings)), np.float32)
+        z, starts = np.ascontiguousarray(z, np.float64), np.ascontiguousarray(starts)
+        _compiled()(z, starts, np.array(self.rates), self.gain, float(self.limit), memories, columns)
+        return columns, memories
 
 
-def _scan(kept: NDArray[Any], added: Floats) -> Floats:
-    """Return `total[t] = kept[t] * total[t - 1] + added[t]`, from short chunks that are worked out side by side."""
-    count, spare = len(added), -len(added) % _CHUNK
-    totals = np.pad(added, ((0, spare), (0, 0))).reshape(-1, _CHUNK, added.shape[1]).swapaxes(0, 1).copy()
-    keeps = np.pad(kept, (0, spare)).reshape(-1, _CHUNK).T[:, :, None]
-    for step in range(1, _CHUNK):
-        totals[step] += keeps[step] * totals[step - 1]
-    if count > _CHUNK:
-        through = np.cumprod(keeps, axis=0)
-        totals[:, 1:] += through[:, 1:] * _scan(through[-1, :, 0], totals[-1])[:-1]
-    return totals.swapaxes(0, 1).reshape(-1, added.shape[1])[:count]
+def _advance(
+    z: Floats, starts: Mask, rates: Floats, gain: float, limit: float, memories: Floats, columns: NDArray[np.float32]
+) -> None:
+    """Take one row after another, so that no bit depends on where a stream lies or where it is cut."""
+    stream, readings = -1, z.shape[1]
+    for row in range(len(z)):
+        stream += starts[row]
+        memory, oldest = memories[stream], 0.0
+        for reading in range(readings):
+            present = 0.0 if np.isnan(z[row, reading]) else 1.0
+            value = min(max(z[row, reading], -limit), limit) if present else 0.0
+            oldest = max(oldest, memory[2 * MEANS - 1, reading])
+            quicker = 0.0
+            for span in range(MEANS):
+                total, weight, rate = memory[span, reading], memory[MEANS + span, reading], rates[span]
+                mean = (total + FAINT * value) / (weight + FAINT)
+                columns[row, span * readings + reading] = gain * (quicker - mean) if span else mean
+                memory[span, reading] = (1 - rate) * total + rate * value
+                memory[MEANS + span, reading] = (1 - rate) * weight + rate * present
+                if span == 1:
+                    spread = memory[2 * MEANS, reading]
+                    columns[row, MEANS * readings + reading] = spread / (weight + FAINT)
+                    memory[2 * MEANS, reading] = (1 - rate) * spread + rate * present * abs(value - mean)
+                quicker = mean
+        columns[row, -1] = YOUTH * (1 - oldest)
+
+
+@cache
+def _compiled() -> Any:
+    from numba import njit
+
+    try:
+        return njit(_advance, cache=True, nogil=True, error_model="numpy")
+    except RuntimeError:  # no folder for the cache can be written
+        return njit(_advance, nogil=True, error_model="numpy")

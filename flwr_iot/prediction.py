@@ -23,6 +23,7 @@ from .models.causes import spelled
 from .models.model import Model
 from .models.monitor import Judged, Monitor, OutOfOrderError, calibrated
 from .store.folder import as_text, refuse_unwritable, replacing
+from .store.model_files import HoldsModel, model_in
 from .tasks import Task
 from .tasks.classify import MOST_RANKED_CELLS
 from .tasks.metrics import Metrics
@@ -160,7 +161,7 @@ def _in_pieces(blocks: Iterable[Dataset], model: Model, client: str | None, whol
 
 
 def predict(
-    run: str | Path,
+    run: str | Path | HoldsModel,
     table: Source,
     out: str | Path | None = None,
     *,
@@ -171,14 +172,14 @@ def predict(
     """Predict each row of a file, a folder or a DataFrame, whose columns match the run's by name.
 
     Args:
-        run: A finished run's folder.
+        run: A finished run's folder, its `Results`, or a fitted model.
         table: The rows to score.
         out: A CSV file that gets the predictions as they are made. Without it, they come back as `frame`.
         decimal: The table's decimal mark, where it is not the run's.
         client: The device that all rows are from, where the table does not say.
         calibrate: A table with a stretch of each new device's normal rows, from which to take its own scale.
     """
-    model = Model.load(run)
+    model = model_in(run)
     schema, scales = model.blueprint.table, dict(model.scales)
     if calibrate is not None:
         require(model.blueprint.fleet_scale, "This model scales all devices alike, so there is nothing to calibrate.")

@@ -29,6 +29,7 @@ from .settings.files import read_settings
 from .store import format1
 from .store.folder import new_folder, owned, refuse_used, write_files
 from .store.layout import COMPARISON_FILE, CONFIG_FILE, HOLDOUT_FILE, SUMMARY_FILE
+from .store.model_files import model_files
 from .store.results import Results
 
 OnRound = Callable[[dict[str, Any]], object]
@@ -156,7 +157,7 @@ class Run(AbstractContextManager["Run"]):
         setup, questions = self.setup, exam.questions
         scores = chosen_on = fitted.scores(self.here, questions.rows, questions.owners)
         if fitted.personal and setup.settings.method.privacy.dp_clip:  # personal models are outside the budget
-            chosen_on = self.here.evaluator.scores(fitted.weights, questions.rows)
+            chosen_on = self.here.evaluator.scores(self.here.evaluator.served(fitted.weights), questions.rows)
         rule = exam.debounce(chosen_on, fitted.threshold)
         personal = {setup.clients[client].name: weights for client, weights in fitted.personal.items()}
         named, own_scales = setup.data.owners is not None, setup.plan.scales
@@ -167,13 +168,13 @@ class Run(AbstractContextManager["Run"]):
         # Only a model that tells devices apart has any use for their names.
         devices = (list(trained) if named else [each.name for each in setup.clients]) if personal or scales else []
         blueprint = setup.blueprint.model_copy(update={"devices": tuple(devices)})
-        model = Model(blueprint, fitted.weights, fitted.threshold, rule, personal, scales)
+        model = Model(blueprint, self.here.evaluator.served(fitted.weights), fitted.threshold, rule, personal, scales)
         return model, exam.answers(scores, np.full(len(scores), fitted.threshold), rule)
 
     def _write_results(self, assessment: Assessment, report: bool) -> None:
         results = Results(self.folder)
         summary = assessment.summary(self.server.state, results.rounds, self.recorder.choices["split"])
-        write_files(self.folder, assessment.model.files() | {HOLDOUT_FILE: assessment.holdout_file()})
+        write_files(self.folder, model_files(assessment.model) | {HOLDOUT_FILE: assessment.holdout_file()})
         if report:
             from .reports.run import run_report
 

@@ -124,7 +124,7 @@ def test_a_run_follows_its_seed_and_leaves_the_global_generators_alone(run):
 def test_differential_privacy_clips_and_adds_noise(run, side):
     clipped, noisy = (run(strategy="fedavg", rounds=1, dp_noise=noise, dp_clip=0.01, dp_side=side) for noise in (0, 2))
     start = np.concatenate(
-        list(prepare(clipped.config).blueprint.network.initial_weights(generator(0, "weights")).values()), axis=None
+        list(prepare(clipped.config).blueprint.family.initial_weights(generator(0, "weights")).values()), axis=None
     )
     assert 0.001 < np.linalg.norm(flat(clipped) - start) <= 0.01001
     assert np.std(flat(noisy) - flat(clipped)) == pytest.approx(2 * 0.01 / 4, rel=0.05)

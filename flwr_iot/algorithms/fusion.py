@@ -3,23 +3,24 @@
 from dataclasses import replace
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ..strategies import Algorithm, Kept, Learner, Payload, Round, Step, Total, Update
 from ..strategies.changes import Received
 from ..strategies.sums import Sum, mean_of
 from ..strategies.updates import Weights
-from .mixture import LOCAL, ROWS
 
-LOW, HIGH, REACH = "fusion.low", "fusion.high", "fusion.reach"
+LOW, HIGH, REACH, ROWS = "fusion.low", "fusion.high", "fusion.reach", "fusion.rows"
+LOCAL = "local."
+"""In front of the name of each array that stacks the local models' arrays."""
 MOST_CLIENTS = 1000
-_REACH = 0.05  # of a feature's whole range: this far outside its bounds, a model's say falls to 1/e
+_REACH = 0.05  # of a feature's whole range: this far outside its bounds, a model's weight falls to 1/e
 
 
 class BoundsFusion(Algorithm):
     """Keeps each client's latest model, with the lowest and the highest of each of its readings."""
 
     needs_readings = True
+    serves = "fusion"
 
     def client_step(self, payload: Payload, state: Weights, client: Learner) -> tuple[Update, Weights]:
         update, readings = super().client_step(payload, state, client)[0], client.readings()
@@ -45,14 +46,3 @@ def _entry(update: Received) -> Weights:
     return {key: np.asarray(value, np.float64) for key, value in bounds.items()} | {
         LOCAL + key: array for key, array in update.weights.items()
     }
-
-
-def fusion_shares(served: Weights, values: NDArray[np.float64]) -> NDArray[np.float64]:
-    """Return each model's share of each row's prediction: its rows, discounted by how far outside its bounds it is."""
-    values = np.ascontiguousarray(values)  # the layout would decide the order of the sums
-    logits = np.empty((len(values), len(served[ROWS])))
-    for client, (low, high) in enumerate(zip(served[LOW], served[HIGH], strict=True)):
-        outside = np.fmax(np.maximum(low - values, values - high), 0) / served[REACH]
-        logits[:, client] = np.log(served[ROWS][client]) - np.square(outside).sum(axis=1)
-    odds = np.exp(logits - logits.max(axis=1, keepdims=True))
-    return np.asarray(odds / odds.sum(axis=1, keepdims=True))

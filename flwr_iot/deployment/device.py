@@ -14,6 +14,7 @@ from ..errors import LOG, DataError
 from ..models.blueprint import Blueprint
 from ..models.model import Model
 from ..models.monitor import calibrated
+from ..models.predictor import Predictor
 from ..run.setup import federate
 from ..seeds import generator
 from ..settings.config import Config
@@ -53,7 +54,7 @@ def description(table: Path, question: Question) -> Description:
 def encode(table: Path, plan: Plan, client: int) -> Encoded:
     (data, streams, own), blueprint = _read(table, plan.question), plan.blueprint
     if blueprint.fleet_scale is not None:
-        as_one = Model(blueprint.model_copy(update={"by_file": False}), {})
+        as_one = Model(blueprint.model_copy(update={"by_file": False}), Predictor(blueprint.family, {}))
         blueprint = (
             replace(as_one, scales=calibrated(as_one, replace(data.take(own.train), owners=None))).of("").blueprint
         )
@@ -75,7 +76,7 @@ def finish(encoded: Encoded, weights: Weights, state: Weights, ending: Ending) -
     task, y, own = here.federation.task, here.federation.y, here.federation.clients[client]
     personal = here.personal_models(weights, [client], {client: state})
     blueprint = Blueprint.model_validate_json(encoded.blueprint)
-    model = Model(blueprint, personal.get(client, weights), ending.threshold, ending.debounce)
+    model = Model(blueprint, personal.get(client, here.evaluator.served(weights)), ending.threshold, ending.debounce)
 
     # The least and the greatest of a quantity are single readings, so the means of groups stand in for the rows.
     targets = np.array(Numbers.of(y[own.train]).quantiles) if task.has_units else y[own.train]
@@ -85,7 +86,7 @@ def finish(encoded: Encoded, weights: Weights, state: Weights, ending: Ending) -
     )
     if len(test) >= FEWEST_ROWS:
         rows = streams.with_rows_before(test, model.debounce[1] - 1)
-        above = task.decide(here.evaluator.scores(model.weights, rows), model.threshold)
+        above = task.decide(here.evaluator.scores(model.shared, rows), model.threshold)
         predicted = debounced(above, streams.breaks(rows), model.debounce)[np.isin(rows, test)]
         counts.tally = task.tally(y[test], predicted)[0].tolist()
     return model, counts

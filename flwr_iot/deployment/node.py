@@ -11,6 +11,7 @@ from ..engines.private import CLIENT_RAISED
 from ..errors import LOG, DataError
 from ..run.client_app import train
 from ..store.folder import write_files
+from ..store.model_files import model_files
 from ..strategies.records import ROWS_KEY, client_state, to_weights
 from .encoded import Encoded
 from .storage import PlanLostError, Storage, as_file_name, digest_of
@@ -98,7 +99,7 @@ def _finish(message: Message, context: Context) -> Message:
     storage, encoded = _open(message, context)
     weights, ending = to_weights(message.content.array_records["arrays"]), exchange.Ending.read(message.content)
     model, counts = device.finish(encoded, weights, client_state(storage.state()), ending)
-    write_files(storage.model_folder, model.files())
+    write_files(storage.model_folder, model_files(model))
     LOG.warning("This device's model is in %s", storage.model_folder)
     private = encoded.federation.method.privacy.dp_clip
     return Message((exchange.Counts() if private else counts).record(), reply_to=message)

@@ -23,6 +23,7 @@ from ..simulation import OnRound, Run
 from ..store.checkpoint import Checkpoint
 from ..store.folder import refuse_unwritable, refuse_used, write_files
 from ..store.layout import CHECKPOINT_FILE, REPORT_FILE
+from ..store.model_files import model_files
 from ..strategies.records import to_record
 from ..strategies.updates import LOG
 from ..tasks.metrics import LABELS
@@ -108,7 +109,7 @@ class Deployment(Run):
     def _train(self, on_round: OnRound | None, on_piece: OnPiece, report: bool) -> Assessment:
         server, courier = self.server, PatientCourier(self.here, self.roster, self.transport)
         if server.state.final:
-            write_files(self.folder, self._so_far()[0].files())
+            write_files(self.folder, model_files(self._so_far()[0]))
         if self.resuming:
             LOG.info("Resuming after round %s.", server.state.rounds)
             self.roster.gather(0 if server.state.is_over(server.schedule) else courier.least, courier.grace)
@@ -128,7 +129,7 @@ class Deployment(Run):
         self.recorder.record(row, participation)
         self.recorder.save()
         if state.final_round == state.rounds:
-            write_files(self.folder, self._so_far()[0].files())
+            write_files(self.folder, model_files(self._so_far()[0]))
         name = task.headline if task.supervised else "loss"
         LOG.info(
             "Round %s of %s: %s %s, from %s of %s devices", row["round"], self.server.schedule.rounds, LABELS[name],

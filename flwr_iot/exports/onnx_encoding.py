@@ -10,7 +10,7 @@ from ..datasets.encode import FURTHEST_DEVIATIONS, Bins, Categories, Standard
 from ..datasets.reading.cells import BOOLEANS, MISSING_WORDS, level, word
 from ..datasets.reading.codes import given_codes
 from ..models.blueprint import Blueprint
-from .onnx_nodes import DOUBLE, STRING, Graph
+from ..models.onnx_nodes import DOUBLE, STRING, Graph
 from .sources import sources_of
 from .word_patterns import pattern_for
 

@@ -7,9 +7,9 @@ import numpy as np
 from onnx import helper
 
 from ..datasets.history import FAINT, MEANS, YOUTH, History
+from ..models.onnx_nodes import DOUBLE, Graph, State
 from ..tasks.alarms import Debounce
 from .onnx_encoding import within
-from .onnx_nodes import DOUBLE, Graph, State
 
 
 def running_means(graph: Graph, state: State, history: History, deviations: list[str]) -> list[str]:

@@ -1,24 +1,10 @@
 """What both exports need to know of each feature: where it comes from, and where its inputs go."""
 
-from dataclasses import dataclass
-
-from ..datasets.dataset import Column
-from ..datasets.encode import Bins, Categories, Standard
 from ..models.blueprint import Blueprint
+from ..models.c_source import Source
 from ..models.model import Model
 from ..tasks import Units
 from ..tasks.alarms import NO_DEBOUNCE, Debounce
-
-
-@dataclass(frozen=True)
-class Source:
-    feature: Standard | Bins | Categories
-    column: Column
-    reading: int
-    """Its place among the table's features, which is not its place in the encoder."""
-    first_input: int
-    units: Units
-    """The device's own scale, which comes before the encoding."""
 
 
 def sources_of(blueprint: Blueprint) -> list[Source]:

@@ -18,6 +18,9 @@ from ..datasets.streams import Streams, run_starts
 from ..datasets.target import Target
 from ..datasets.windows import Windows
 from ..tasks import TASKS, Task, Units
+from .family import Trainable
+from .linear import Linear
+from .module import Module
 from .network import Network
 
 
@@ -91,8 +94,11 @@ class Blueprint(BaseModel):
         return (inputs, *self.hidden, self.task.outputs(inputs, shape.outputs))
 
     @property
-    def network(self) -> Network:
-        return Network(self.widths, self.module)
+    def family(self) -> Trainable:
+        """What clients train. Keep it, since each new one makes its own trainer to predict with."""
+        if self.module:
+            return Module(self.widths, self.module, self.history.window if self.history else 0)
+        return Network(self.widths) if self.hidden else Linear(self.widths)
 
     def scales_for(self, devices: Sequence[str], known: Mapping[str, Scale]) -> Values | None:
         """Return each device's scale, where the blueprint scales by device."""

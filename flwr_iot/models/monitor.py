@@ -84,7 +84,8 @@ class Monitor:
         parts = [model.scores(inputs, rows, name) for name, rows in groups.items()]
         scores = np.empty((count, *parts[0].shape[1:]), parts[0].dtype)
         scores[np.concatenate(list(groups.values()))] = np.concatenate(parts)
-        predicted = above = blueprint.task.decide(scores, model.threshold)
+        thresholds = np.array([model.threshold_of(name) for name in names], scores.dtype)
+        predicted = above = blueprint.task.decide(scores, thresholds[device])
         if history:
             predicted, last_start = above.copy(), np.cumsum(streams.starts) - 1
             for name, rows in own_rows.items():

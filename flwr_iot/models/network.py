@@ -1,78 +1,78 @@
-"""The network's shape, and how to run it."""
+"""The built-in family: a fully connected ReLU network."""
 
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
-from numpy.typing import NDArray
 
-from .. import plugins
-from ..algorithms.fusion import REACH, fusion_shares
-from ..algorithms.mixture import local_models
-from ..clients.network import initial_weights, mlp, weight_names
-from ..clients.training import Rows, Trainer, mean_outputs
+from ..clients.network import initial_weights, weight_names
+from ..clients.trainers.choice import trainer_for
+from ..clients.training import Trainer
 from ..strategies.updates import Weights
-from ..tasks import Task, Units
+from .c_source import CELL_BYTES, CForm, floats
+from .family import Trainable
 
-_OUTPUTS_AT_ONCE = 1 << 22
+if TYPE_CHECKING:
+    from .onnx_nodes import Graph
+
+_LAYER_BYTES = 100  # of code, at most
 
 
-@dataclass(frozen=True)
-class Network:
-    widths: tuple[int, ...]
-    module: str | None = None
-    """The user's factory, which replaces the built-in network."""
-
-    def build_module(self) -> Any:
-        return plugins.load(self.module)(self.widths[0], self.widths[-1]) if self.module else mlp(self.widths)
-
-    def trainer(self, name: str = "fused", device: str = "cpu") -> Trainer:
-        """By default, the one that predicts: the built-in network always runs fused, whichever trainer trained it."""
-        if name == "fused" and not self.module:
-            from ..clients.trainers.fused import FusedTrainer
-
-            return FusedTrainer(self.widths)
-        from ..clients.trainers.torch_trainer import TorchTrainer, reproducible
-
-        with reproducible(0):
-            if name != "cohort":
-                return TorchTrainer(self.build_module(), device)
-            from ..clients.trainers.cohort import CohortTrainer
-
-            return CohortTrainer(self.build_module(), device)
+class Network(Trainable):
+    name = "network"
 
     def initial_weights(self, rng: np.random.Generator) -> Weights:
-        if not self.module:
-            return dict(zip(weight_names(self.widths), initial_weights(self.widths, rng), strict=True))
-        from ..clients.trainers.torch_trainer import reproducible
+        return dict(zip(weight_names(self.widths), initial_weights(self.widths, rng), strict=True))
 
-        with reproducible(int(rng.integers(1 << 63))):
-            return {key: tensor.cpu().numpy().copy() for key, tensor in self.build_module().state_dict().items()}
+    def trainer(self, name: str = "auto", device: str = "cpu", expected_steps: int = 0) -> Trainer:
+        return trainer_for(None, self.widths, name, device, expected_steps)
+
+    def onnx_form(self, graph: "Graph", weights: Weights, x: str, numbers: dict[int, str]) -> str:
+        arrays = list(weights.values())
+        for layer in range(0, len(arrays), 2):
+            x = graph("Gemm", graph("Relu", x) if layer else x, *arrays[layer : layer + 2], transB=1)
+        return x
+
+    def c_members(self, models: Sequence[Weights]) -> CForm:
+        parts = []
+        for arrays in (list(model.values()) for model in models):
+            for matrix, biases in zip(arrays[::2], arrays[1::2], strict=True):
+                parts += [biases, matrix.T.ravel()]
+        weights, widths = floats(np.concatenate(parts).tolist()), self.widths
+        # Hidden layers take turns in two buffers.
+        buffers = [max(widths[first:-1:2]) for first in (1, 2) if widths[first:-1]]
+        return CForm().followed_by(
+            _C_MEMBERS, flash=_LAYER_BYTES * (len(widths) - 1), stack=CELL_BYTES * sum(buffers),
+            weights=weights, size=len(weights) // len(models), widths=widths, buffers=buffers,
+        )  # fmt: skip
 
 
-def outputs_of(
-    trainer: Trainer, weights: Weights, x: Rows, rows: NDArray[Any], values: NDArray[np.float64] | None
-) -> NDArray[np.float32]:
-    """Run a model on `x[rows]`. A fusion of local models also needs the readings behind `x`."""
-    if not (models := local_models(weights)):
-        return trainer.predict(list(weights.values()), x, rows)
-    if values is None or REACH not in weights:
-        return mean_outputs(trainer, models, x, rows)
-    shares = fusion_shares(weights, values[rows]).astype(np.float32)
-    return np.asarray(sum(shares[:, [index]] * trainer.predict(model, x, rows) for index, model in enumerate(models)))
+_C_MEMBERS = """
+static const float model_weights[] = {{ weights.rows | listed }};
 
+/* A layer is its biases, and then each input's weights, so that an input of 0 is skipped in one step. */
+static inline void model_layer(const float **next, const float *in, int ins, int relu, float *out, int outs) {
+    const float *weights = *next;
+    for (int j = 0; j < outs; j++) out[j] = weights[j];
+    weights += outs;
+    for (int i = 0; i < ins; i++, weights += outs) {
+        const float value = in[i];
+        if (value > 0.0f || (value < 0.0f && !relu))
+            for (int j = 0; j < outs; j++) out[j] += value * weights[j];
+    }
+    *next = weights;
+}
 
-def scores_of(
-    trainer: Trainer,
-    task: Task,
-    weights: Weights,
-    x: Rows,
-    rows: NDArray[Any],
-    values: NDArray[np.float64] | None,
-    units: Units,
-) -> NDArray[Any]:
-    """Score `x[rows]`, a bounded number at a time."""
-    blocks = np.array_split(rows, 1 + len(rows) * x.shape[-1] // _OUTPUTS_AT_ONCE) if task.learns_the_normal else [rows]
-    return np.concatenate(
-        [task.scores(outputs_of(trainer, weights, x, each, values), x, each, units) for each in blocks]
-    )
+static inline void model_member(int32_t index, const float *x, float *outputs) {
+    const float *next = model_weights + index * {{ size }};
+{% for size in buffers %}
+    float hidden{{ loop.index0 }}[{{ size }}];
+{% endfor %}
+{% for outs in widths[1:] %}
+    {% set ins, relu = widths[loop.index0], (not loop.first) | int %}
+    {% set source = "x" if loop.first else "hidden%d" % (loop.index % 2) %}
+    {% set target = "outputs" if loop.last else "hidden%d" % (loop.index0 % 2) %}
+    model_layer(&next, {{ source }}, {{ ins }}, {{ relu }}, {{ target }}, {{ outs }});
+{% endfor %}
+}
+"""

@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..algorithms.mixture import mixture
 from ..clients import REBALANCERS, RebalancingClient
 from ..clients.in_step import in_step
 from ..clients.local_round import LocalRound
 from ..errors import RunFailedError
+from ..models.module import Module
+from ..models.predictor import Predictor
 from ..seeds import seed_globals
 from ..strategies import Update
 from ..strategies.algorithm import ScoreFn, overrides
@@ -59,7 +60,7 @@ class Cohort:
 
     def warm_up(self) -> None:
         """Load the libraries now, so that round 1 is timed like any other."""
-        if not self.federation.network.module:
+        if not isinstance(self.federation.network, Module):
             from ..clients.trainers.fused import compile_kernels
 
             compile_kernels()
@@ -143,15 +144,12 @@ class Cohort:
     def validate(self, weights: Weights, part: range) -> Validated:
         return self.evaluator.validate(weights, part)
 
-    def personal_models(self, weights: Weights, clients: list[int], states: ClientStates) -> dict[int, Weights]:
-        def step(client: int, run: Callable[..., Any]) -> Weights | None:
+    def personal_models(self, weights: Weights, clients: list[int], states: ClientStates) -> dict[int, Predictor]:
+        def step(client: int, run: Callable[..., Any]) -> Predictor | None:
             try:
                 local = self._local(client, AFTER_THE_ROUNDS, run)
                 own = self.algorithm.client_model(weights, dict(states.get(client, {})), local)
-                if own is None:
-                    return None
-                models = own if isinstance(own, list) else [own]
-                return mixture([{key: np.asarray(each[key], weights[key].dtype) for key in weights} for each in models])
+                return None if own is None else Predictor.personal(self.federation.network, own, weights)
             except Exception:  # the user's code
                 raise RunFailedError(f"Client {client} could not make its model: {traceback.format_exc()}") from None
 

@@ -12,6 +12,7 @@ from ..engines.host import States
 from ..engines.pool import FEW_WORKERS, Future, LocalPool, Pool
 from ..engines.sharing import LAST_TOGETHER, balance, ends_sooner_together
 from ..errors import RunFailedError
+from ..models.predictor import Predictor
 from ..seeds import seed_globals
 from ..strategies import Update
 from ..strategies.algorithm import innermost, overrides
@@ -132,7 +133,7 @@ class CohortCourier:
     def restore(self, states: States) -> None:
         self.kept = [{c: client_state(states[c]) for c in share if c in states} for share in self.shares]
 
-    def personal_models(self, weights: Weights) -> dict[int, Weights]:
+    def personal_models(self, weights: Weights) -> dict[int, Predictor]:
         sent = self.pool.put(weights)
         parts = [
             self.pool.call(worker, Cohort.personal_models, self.resident, sent, share, self.kept[worker])

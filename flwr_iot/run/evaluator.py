@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..clients.training import Trainer, TrainRequest
-from ..models.network import outputs_of, scores_of
+from ..models.module import Module
+from ..models.predictor import Predictor, served_by
 from ..strategies.updates import Weights
 from ..tasks import metrics
 from .federation import Federation
@@ -43,11 +44,18 @@ class Evaluator:
     def __init__(self, federation: Federation, trainer: Trainer | None = None) -> None:
         self.federation, self.rows, self._trainer = federation, federation.validation, trainer
         self.y, self._targets = federation.y[self.rows], federation.targets[self.rows]
-        self._block_rows = _MODULE_ROWS if federation.network.module or trainer else 1
+        self._block_rows = _MODULE_ROWS if isinstance(federation.network, Module) or trainer else 1
 
     @cached_property
     def trainer(self) -> Trainer:
         return self._trainer or self.federation.network.trainer()
+
+    @cached_property
+    def _served(self) -> Any:
+        return served_by(self.federation.algorithm(self.rank), self.federation.network)
+
+    def served(self, weights: Weights) -> Predictor:
+        return Predictor(self._served, weights)
 
     def parts(self, count: int) -> list[range]:
         """Share the blocks of the global test set out. A part may be empty."""
@@ -55,13 +63,14 @@ class Evaluator:
         return [range(part * blocks // count, (part + 1) * blocks // count) for part in range(count)]
 
     def outputs(self, weights: Weights, part: range | None = None) -> NDArray[np.float32]:
+        return self._outputs(self.served(weights), part)
+
+    def _outputs(self, model: Predictor, part: range | None = None) -> NDArray[np.float32]:
         """Run a model on the global test set, or on one of its `parts`."""
         federation, size = self.federation, self._block_rows
         rows = self.rows if part is None else self.rows[part.start * size : part.stop * size]
         blocks = np.split(rows, range(size, len(rows), size)) if size > 1 else [rows]
-        return np.concatenate(
-            [outputs_of(self.trainer, weights, federation.x, each, federation.values) for each in blocks]
-        )
+        return np.concatenate([model.outputs(federation.x, each, federation.values, self.trainer) for each in blocks])
 
     def evaluate_model(self, weights: Weights) -> Evaluation:
         return self.evaluate(self.outputs(weights))
@@ -98,7 +107,8 @@ class Evaluator:
     def rank(self, arrays: list[NDArray[Any]]) -> tuple[float, float]:
         """The `score_fn` that a strategy is given."""
         if self._block_rows > 1:
-            return self.evaluate_model({str(index): array for index, array in enumerate(arrays)}).rank
+            weights = {str(index): array for index, array in enumerate(arrays)}
+            return self.evaluate(self._outputs(Predictor(self.federation.network, weights))).rank
         rows, places = self._distinct
         return self.evaluate(self.trainer.predict(arrays, self.federation.x, rows)[places]).rank
 
@@ -111,6 +121,6 @@ class Evaluator:
         request = TrainRequest(list(weights.values()), own.x, own.targets, rows, training, int(rng.integers(1 << 63)))
         return dict(zip(weights, self.trainer.train([request])[0].weights, strict=True))
 
-    def scores(self, weights: Weights, rows: NDArray[Any]) -> NDArray[Any]:
+    def scores(self, model: Predictor, rows: NDArray[Any]) -> NDArray[Any]:
         own = self.federation
-        return scores_of(self.trainer, own.task, weights, own.x, rows, own.values, own.units)
+        return model.scores(own.task, own.x, rows, own.values, own.units, self.trainer)

@@ -13,7 +13,8 @@ from ..clients.rebalancing.rebalancer import RawRows
 from ..clients.training import Rows
 from ..datasets.fleet import ClientData
 from ..datasets.streams import Indices
-from ..models.network import Network
+from ..models.family import Trainable
+from ..models.module import Module
 from ..settings.resolved import FaultRates, LocalWork, Schedule
 from ..strategies import Algorithm
 from ..strategies.algorithm import ScoreFn
@@ -34,7 +35,7 @@ class Federation:
     clients: list[ClientData]
     validation: Indices
     """The global test set."""
-    network: Network
+    network: Trainable
     shape: Shape
     task: Task
     seed: int
@@ -75,7 +76,7 @@ class Federation:
 
     def in_one_place(self, clients: list[ClientData], validation: Indices) -> "Federation":
         """Return a baseline: the same rows, network and care, with nothing to send, to hide or to go wrong."""
-        one_by_one = {"trainer": "torch" if self.network.module else "fused", "device": "cpu"}
+        one_by_one = {"trainer": "torch" if isinstance(self.network, Module) else "fused", "device": "cpu"}
         on_the_cpu: dict[str, Any] = one_by_one if self.local.trainer == "cohort" else {}
         return replace(
             self,

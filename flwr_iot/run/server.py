@@ -116,7 +116,8 @@ class Server:
         state = self.state
         if step.weights is None:
             if not state.final:
-                state.latest = courier.evaluate(state.weights).metrics
+                untrained = self.evaluator.served({}).family.initial_weights(generator(self.seed, "weights"))
+                state.latest = courier.evaluate(untrained).metrics
             return
         state.weights = _like_the_model(step.weights, state.weights)
         served = step.served or state.weights

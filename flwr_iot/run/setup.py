@@ -120,7 +120,7 @@ def federate(
         clients = [replace(each, train=each.train[rows]) for each, rows in zip(clients, kept, strict=True)]
     federation = Federation(
         inputs.x, y, task.targets(inputs.x, y, inputs.units), inputs.units, None, clients, validation,
-        blueprint.network, blueprint.shape, task, settings.seed, settings.local, settings.method, settings.schedule,
+        blueprint.family, blueprint.shape, task, settings.seed, settings.local, settings.method, settings.schedule,
         settings.faults,
     )  # fmt: skip
     if liars := [clients[client].train for client in federation.faults.afflicted["flip_labels"]]:
@@ -138,7 +138,7 @@ def federate(
 
 
 def _try_module(setup: Setup) -> None:
-    network, name, x = setup.blueprint.network, setup.blueprint.module, setup.inputs.x
+    network, name, x = setup.blueprint.family, setup.blueprint.module, setup.inputs.x
     try:
         weights = network.initial_weights(np.random.default_rng(0))
         outputs = network.trainer().predict(list(weights.values()), x, np.arange(2))

@@ -15,6 +15,7 @@ from ..datasets.streams import Indices
 from ..engines import Nodes, open_grid
 from ..engines.pool import LocalPool, Pool
 from ..engines.private import flower_session
+from ..models.predictor import Predictor
 from ..settings.resolved import Running
 from ..strategies.algorithm import innermost, overrides
 from ..strategies.updates import Weights
@@ -27,13 +28,13 @@ from .server import Server
 @dataclass(frozen=True)
 class Fitted:
     weights: Weights
-    personal: dict[int, Weights]
+    personal: dict[int, Predictor]
     threshold: float
 
     def scores(self, here: Cohort, rows: Indices, owners: NDArray[Any]) -> NDArray[Any]:
         """Score each row with the model of the client that owns it."""
         has_own = np.isin(owners, list(self.personal))
-        scores = here.evaluator.scores(self.weights, rows[~has_own])
+        scores = here.evaluator.scores(here.evaluator.served(self.weights), rows[~has_own])
         if not has_own.any():
             return scores
         everyone = np.empty((len(rows), *scores.shape[1:]), scores.dtype)

@@ -13,11 +13,11 @@ import numpy as np
 import safetensors
 
 from ..errors import SettingsError
-from ..models.model import tensor_bytes
 from ..settings.config import FORMAT
 from ..settings.files import check_format
 from ..strategies.updates import Weights
 from .folder import write_files
+from .model_files import tensor_bytes
 
 _WORK_A_CHECKPOINT = 50  # times its cost, so that checkpoints take 2% of a run at most
 _LEAST_COST = 0.06  # seconds, so that one is written every three at most

@@ -19,9 +19,9 @@ from ..datasets.split import SPLITS, Request, Split, by_group
 from ..datasets.statistics import Numbers, Statistics, Words
 from ..datasets.streams import Indices
 from ..errors import SettingsError
-from ..models.model import DESCRIPTION_FILE
 from .checkpoint import Checkpoint
 from .logs import Log, mark_of
+from .model_files import DESCRIPTION_FILE
 
 _DATE_PARTS = ("year", "month", "day", "hour", "minute", "second")
 

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from ..models.model import DESCRIPTION_FILE, PERSONAL_FILE, WEIGHTS_FILE
+from .model_files import DESCRIPTION_FILE, PERSONAL_FILE, WEIGHTS_FILE
 
 CONFIG_FILE, ROUNDS_FILE, CLIENTS_FILE = "config.toml", "rounds.csv", "clients.csv"
 CHECKPOINT_FILE, COMPARISON_FILE = "checkpoint.safetensors", "comparison.safetensors"

@@ -13,6 +13,7 @@ from ..models.model import Model
 from ..settings.config import Config
 from ..settings.files import check_format, read_settings
 from .layout import CLIENTS_FILE, CONFIG_FILE, ROUNDS_FILE, SUMMARY_FILE
+from .model_files import load_model
 
 _NEW_IN_FORMAT_2 = ("comparison", "verdict", "per_client", "alarms", "privacy")
 
@@ -62,4 +63,4 @@ class Results:
     @cached_property
     def model(self) -> Model:
         """The final model."""
-        return Model.load(self.folder)
+        return load_model(self.folder)

@@ -14,6 +14,8 @@ Debounce = tuple[int, int]
 """Alarm when at least so many of the last so many rows are above the threshold."""
 NO_DEBOUNCE: Debounce = (1, 1)
 DEBOUNCES: tuple[Debounce, ...] = (NO_DEBOUNCE, (2, 3), (3, 5), (5, 9), (9, 15))
+FALSE_ALARM_RATES = (0.5, 0.2, 0.1, 0.05, 0.02, 0.01, 5e-3, 2e-3, 1e-3, 5e-4, 2e-4, 1e-4, 1e-5, 1e-6)
+"""A model keeps the threshold for each of these, so that another rate needs no training."""
 
 _F1_TO_SPARE = 0.01
 

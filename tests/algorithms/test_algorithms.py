@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from scipy.spatial.distance import mahalanobis
 
 from flwr_iot import Config, predict
-from flwr_iot.algorithms.mixture import local_models
 from flwr_iot.clients.training import dense
+from flwr_iot.models.mixture import Mixture
 from flwr_iot.run.cohort import Cohort
 from flwr_iot.run.setup import prepare
 from flwr_iot.run.training import fit_here
@@ -101,7 +101,7 @@ def test_fedprox_and_ditto(run):
     shared, personal = ([paper.descend(x, i, more=lambda y, mu=mu: mu * (y - x)) for i in range(4)] for mu in (2, 3))
     assert_same(results.model.weights, paper.shares @ shared, paper)
     for client, expected in enumerate(personal):
-        assert_same(results.model.personal[str(client)], expected, paper)
+        assert_same(results.model.personal[str(client)].weights, expected, paper)
 
 
 def test_fedper_shares_the_body_and_keeps_the_heads(run):
@@ -110,7 +110,7 @@ def test_fedper_shares_the_body_and_keeps_the_heads(run):
     for _ in paper.asked:
         models = np.array([paper.descend(models[i], i) for i in range(4)])
         models[:, body] = paper.shares @ models[:, body]
-    personal = np.array([flat(weights) for weights in results.model.personal.values()])
+    personal = np.array([flat(own.weights) for own in results.model.personal.values()])
     np.testing.assert_allclose(personal[:, body], models[:, body], atol=1e-5)
     assert len(np.unique(personal[:, -1])) == 4
 
@@ -119,7 +119,7 @@ def test_a_client_with_two_models_predicts_their_mean(run, table):
     paper = Paper(results := run(**PLAIN | {"rounds": 1}, strategy="plugs:Twins"))
     setup, shared = prepare(results.config), flat(results.model.weights)
     for client, data in enumerate(setup.clients):
-        models = local_models(results.model.personal[data.name])
+        models = [list(each.values()) for each in Mixture.members(results.model.personal[data.name].weights)]
         assert_same(dict(enumerate(models[0])), shared, paper)
         assert_same(dict(enumerate(models[1])), paper.descend(shared, client), paper)
         x = dense(setup.inputs.x[data.train])
@@ -227,5 +227,6 @@ def test_a_devices_second_model_owes_nothing_to_the_fleet():
     alone = joined.in_one_place(joined.clients[4].by_itself(4), joined.clients[4].validation)
     ours, theirs = (fit_here(Cohort(each)) for each in (joined, alone))
     assert not np.allclose(flat(ours.weights), flat(theirs.weights))
-    seconds = [(local_models(each.personal[4]) or [each.personal[4].values()])[-1] for each in (ours, theirs)]
+    own = [each.personal[4] for each in (ours, theirs)]
+    seconds = [(Mixture.members(m.weights)[-1] if m.family.name == "mixture" else m.weights).values() for m in own]
     assert all(map(np.array_equal, *seconds))

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from flwr_iot import predict
 from flwr_iot.datasets.history import History
 from flwr_iot.datasets.synthetic_fleet import SENSORS
+from flwr_iot.store.model_files import model_files
 from flwr_iot.tasks.alarms import count_alarms, debounced
 
 FRAME = small_fleet(4, 600)
@@ -54,7 +55,7 @@ def test_no_later_row_other_device_or_test_label_changes_a_score(run, more):
 def test_without_labels_no_label_changes_a_byte(run, more):
     noise = FRAME.assign(label=(np.random.default_rng(0).random(len(FRAME)) < 0.3).astype(int))
     first, second = (run(FLEET, data=frame, unsupervised=True, **more) for frame in (FRAME, noise))
-    assert first.model.files() == second.model.files()
+    assert model_files(first.model) == model_files(second.model)
     assert first.holdout != second.holdout
 
 

@@ -19,9 +19,9 @@ from flwr_iot.deployment.exchange import Counts, Description
 from flwr_iot.deployment.run import Deployment
 from flwr_iot.engines import remote
 from flwr_iot.engines.private import state_from_bytes, state_to_bytes
-from flwr_iot.models.model import Model
 from flwr_iot.simulation import Run
 from flwr_iot.store.checkpoint import Checkpoint
+from flwr_iot.store.model_files import load_model
 from flwr_iot.strategies.records import to_weights
 
 WATTS = {"target": "watts", "window": 0}
@@ -91,7 +91,7 @@ def test_history_is_chosen_on_the_servers_rows_and_reaches_the_devices(grid, tmp
         table["heat"] += np.random.default_rng(seed + 50).normal(0, 5, len(table))
     write_fleet(tmp_path, noisy[:3], noisy[3])
     auto, plain = grid.run(rounds=8).summary, grid.run(rounds=8, window=0, out=str(tmp_path / "plain")).summary
-    assert Model.load(grid.model_of("pump-2")).blueprint.history.window == auto["window"] > 0
+    assert load_model(grid.model_of("pump-2")).blueprint.history.window == auto["window"] > 0
     assert np.mean(auto["client_scores"]) > np.mean(plain["client_scores"]) + 0.03
 
 
@@ -103,14 +103,14 @@ def test_a_personal_model_stays_on_its_device(grid, tmp_path, personal):
     assert not results.model.personal
     later = pump(30, bias=60)
     assert predict(grid.model_of("pump-3"), later).scores["mae"] < predict(results.folder, later).scores["mae"] / 2
-    own = list(Model.load(grid.model_of("pump-3")).weights.values())[-2].tobytes()
+    own = list(load_model(grid.model_of("pump-3")).weights.values())[-2].tobytes()
     assert not any(own in state_to_bytes(reply.content) for *_, reply in grid.replies)
 
 
 def test_a_devices_scale_stays_on_it_in_a_folder_that_exports(grid, tmp_path):
     write_fleet(tmp_path, [pump(seed, level=level) for seed, level in enumerate((-25, 0, 25))])
     results = grid.run(personal="scale", rounds=8)
-    own = Model.load(grid.model_of("pump-3"))
+    own = load_model(grid.model_of("pump-3"))
     assert own.blueprint.fleet_scale[0][0] == pytest.approx(pump(2, level=25)["heat"].mean(), abs=0.5)
     assert list(results.model.scales) == ["server"]
     assert min(results.summary["client_scores"]) > 0.85
@@ -256,7 +256,7 @@ def test_a_device_that_missed_the_end_gets_its_model_when_the_run_is_submitted_a
     grid.stop("pump-1")
     grid.start("pump-3")
     assert None not in grid.run().summary["client_scores"]
-    assert Model.load(grid.model_of("pump-3")).weights
+    assert load_model(grid.model_of("pump-3")).weights
 
 
 def test_a_node_encodes_its_table_only_when_that_has_changed_or_its_disk_was_lost(grid, tmp_path, monkeypatch):
@@ -403,7 +403,7 @@ def test_under_privacy_a_node_sends_updates_and_nothing_else(grid, tmp_path):
             assert Counts.read(reply.content) == Counts()
     assert results.model.blueprint.encoder.features[0].mean < 50
     assert (results.summary["client_rows"], results.summary["steps"]) == ([0] * 3, 0)
-    assert Model.load(grid.model_of("pump-1")).weights
+    assert load_model(grid.model_of("pump-1")).weights
 
 
 def test_private_noise_is_not_seeded_and_the_divisor_is_the_configured_clients(grid, tmp_path):

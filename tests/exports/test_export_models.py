@@ -17,7 +17,7 @@ from helpers import ROOT
 
 from flwr_iot import Results, SettingsError, export, predict
 from flwr_iot.datasets.synthetic_fleet import fleet
-from flwr_iot.models.model import Model
+from flwr_iot.store.model_files import load_model
 
 CORTEX_M4 = ["-mcpu=cortex-m4", "-mthumb", "-mfloat-abi=hard", "-mfpu=fpv4-sp-d16"]
 DEVICE, PAUSED_AT = "pump-02", 250
@@ -111,7 +111,7 @@ def case_of(tmp_path_factory):
             rows = rows.astype(dict.fromkeys(rows.select_dtypes(float), np.float32))
             return Case(folder, None, rows, predict(folder, rows).frame)
         settings, rows = BASE | (BUILT_IN | MODULES)[kind], stream()
-        model = Model.load(train(folder, data=pumps(0), **settings))
+        model = load_model(train(folder, data=pumps(0), **settings))
         assert (DEVICE in model.scales) == (settings["personal"] == "scale")
         assert (DEVICE in model.personal) == (settings["personal"] in ("head", "ditto") or "mean of two" in kind)
         if model.blueprint.task.raises_alarms:  # so that it often alarms, and no score is near the threshold

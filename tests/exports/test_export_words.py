@@ -13,8 +13,8 @@ from helpers import sensors
 
 from flwr_iot import export, predict
 from flwr_iot.datasets.reading.cells import level, word
-from flwr_iot.exports.onnx_nodes import DOUBLE, STRING, Graph
 from flwr_iot.exports.word_patterns import pattern_for
+from flwr_iot.models.onnx_nodes import DOUBLE, STRING, Graph
 
 WORDS = [
     "groß", "m³/h", "3", "-12", "0", "3.5", "Straße 1", "İstanbul", "ΟΔΟΣ", "ǰ", "ﬁnal", "it´s", "˚C", "½ load", "Việt",

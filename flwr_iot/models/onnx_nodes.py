@@ -14,6 +14,8 @@ END = np.iinfo(np.int64).max
 
 
 class Graph:
+    opset = OPSET
+
     def __init__(self, features: Collection[str]) -> None:
         self.nodes: list[Any] = []
         self.constants: list[Any] = []
@@ -53,6 +55,16 @@ class Graph:
 
     def cast(self, value: str, kind: int = DOUBLE) -> str:
         return self("Cast", value, to=kind)
+
+    def single(self, value: str) -> str:
+        return self.cast(value, FLOAT)
+
+    def embed(self, serialised: bytes, x: str) -> str:
+        """Add another model's nodes, with `x` as their input, and return their first output."""
+        inner = onnx.compose.add_prefix(onnx.load_from_string(serialised), self.new_name("module") + "/").graph
+        self.nodes += [helper.make_node("Identity", [x], [each.name]) for each in inner.input] + list(inner.node)
+        self.constants += inner.initializer
+        return str(inner.output[0].name)
 
     def cut(self, value: str, start: int, end: int = END, axis: int = 0) -> str:
         return self("Slice", value, [start], [end], [axis])
