@@ -16,7 +16,7 @@ from .tables import TextTable, number
 _ATTENDANCE = {status.replace(" ", "_"): status for status in STATUSES}
 _OUR_COLUMNS = {
     *LABELS, *_ATTENDANCE, "round", "seconds", "updated", "winner", "steps", "simulated_seconds", "bytes", "bytes_down",
-    "bytes_up",
+    "bytes_up", "joules",
 }  # fmt: skip
 _ON_ANOTHER_SCALE = ("r2", "loss")
 _MOST_OWN_METRICS = 12
@@ -47,13 +47,13 @@ def _learning_curves(gallery: Gallery, summary: Summary, rounds: pd.DataFrame) -
     known = [name for name in LABELS if name in rounds and rounds[name].notna().any()]
     names = sorted((name for name in known if name not in _ON_ANOTHER_SCALE), key=lambda n: n != summary["headline"])
     if names:
-        with gallery.chart("learning-curve", "The global model's scores on the global test set.") as axes:
+        with gallery.chart("learning-curve", "The global model's scores on the validation set.") as axes:
             for index, name in enumerate(names):
                 weight = {"linewidth": 1.0} if index else {"linewidth": 2.2, "zorder": 3}
                 plot_rounds(axes, rounds[name], label=LABELS[name], **line_style(index), **weight)
             axes.set_ylabel("Score")
     if "loss" in known:
-        with gallery.chart("loss", "The global model's loss on the global test set.") as axes:
+        with gallery.chart("loss", "The global model's loss on the validation set.") as axes:
             plot_rounds(axes, rounds["loss"], color=BLUE)
             _mark_final_round(axes, summary)
             axes.set_ylabel("Loss")
@@ -81,7 +81,7 @@ def _local_models(gallery: Gallery, summary: Summary, results: Results, rounds: 
             axes.lines[0].set_marker("o")
             client_axis(axes.yaxis, summary)
     if (won or results.config.score_clients) and results.clients["score"].notna().any():
-        with gallery.chart("local-models", "Each round's local models, scored on the global test set.") as axes:
+        with gallery.chart("local-models", "Each round's local models, scored on the validation set.") as axes:
             trace_clients(axes, summary, results.clients)
             axes.set_ylabel(LABELS[results.config.select_by or summary["headline"]])
 

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..datasets.dataset import Dataset
-from .drawing import BLUE, COLOURS, GREY, TILTED, Gallery, line_style, scatter, short, thinned, whole_ticks
+from .drawing import BLUE, COLOURS, GREY, TILTED, Gallery, line_style, sample_note, scatter, short, thinned, whole_ticks
 from .scores import Summary, client_word
 
 MOST_FEATURES = 12
@@ -109,6 +109,7 @@ def draw_features(gallery: Gallery, data: Dataset, most: int = MOST_FEATURES) ->
     labelled = np.flatnonzero(~np.isnan(data.y))
     target = data.target if len(labelled) else None
     rows = labelled if target else np.arange(len(data.y))
+    all_rows = rows
     if quantity := short(target.name, 20) if target and not target.classes else None:
         rows, groups, caption = rows[thinned(len(rows))], [], "The target against each feature."
     else:
@@ -117,6 +118,7 @@ def draw_features(gallery: Gallery, data: Dataset, most: int = MOST_FEATURES) ->
         if target:
             shown = _commonest_classes(np.bincount(data.y[rows].astype(np.intp), None, len(target.classes)))
             groups = [(short(target.classes[label], 16), data.y[rows] == label) for label in shown]
+    caption += sample_note(len(rows), len(all_rows))
     names = list(data.features)[:most]
     if len(names) < data.features.shape[1]:
         caption += f" The first {len(names)} of {data.features.shape[1]} features."
@@ -125,8 +127,8 @@ def draw_features(gallery: Gallery, data: Dataset, most: int = MOST_FEATURES) ->
         count, name = len(page) + bool(quantity and not first), f"features-{first // MOST_FEATURES + 1}"
         with gallery.panels(name, caption, count, 4, 2.3, short(target.name) if target else "") as grid:
             if count > len(page):
-                grid[-1].stairs(*np.histogram(data.y[rows], 40), fill=True, color=GREY)
-                grid[-1].set(xlabel=quantity, ylabel="Rows")
+                grid[-1].stairs(*np.histogram(data.y[all_rows], 40), fill=True, color=GREY)
+                grid[-1].set(xlabel=quantity, ylabel="All rows")
             for feature, axes in zip(page, grid, strict=False):
                 values, levels = _on_axis(axes, data.features[feature].iloc[rows], feature)
                 if quantity:

@@ -11,10 +11,10 @@ from ..tasks.metrics import LABELS, signed
 from .data_figures import per_client
 from .drawing import BLUE, GREY, VERMILION, Gallery, short
 from .scores import Summary, client_word
-from .tables import NO_FIGURE, TextTable, listed, number
+from .tables import NO_FIGURE, TextTable, fixed, listed, number, shared_places
 
 _ARMS = {"holdout": "Federated", "alone": "Alone", "pooled": "Pooled"}
-_QUIET = "quiet"
+_QUIET, _FALSE_ALARM = "quiet", "false alarm"
 _MOST_CLASS_COLUMNS = 10
 _NAMED_HELD_BACK, _NOTABLY_HELD_BACK = 3, 0.1
 _FEW_DEVICES, _MOST_DRAWN_DEVICES = 100, 2000
@@ -43,6 +43,15 @@ def client_data_table(summary: Summary) -> TextTable | None:
     return TextTable.of("clients", f"Each {client_word(summary)}'s training rows", names | columns)
 
 
+def _was_tested(measured: Mapping[str, Any]) -> bool:
+    return any(value is not None for value in measured.values())
+
+
+def _had_nothing_to_find(measured: Mapping[str, Any]) -> bool:
+    """Recall is undefined where the test rows hold no anomaly."""
+    return "recall" in measured and measured["recall"] is None and _was_tested(measured)
+
+
 class Devices:
     """The clients of a summary, and their headline scores on their own test rows."""
 
@@ -52,41 +61,60 @@ class Devices:
         self.summary, self.headline = {**summary, "client_names": self.names}, summary["headline"]
         self.word = client_word(self.summary)
         self.scores: dict[str, NDArray[np.float64]] = {}
-        self.quiet: dict[str, NDArray[np.bool_]] = {}
-        """Tested, with nothing to find and no alarm. As in the verdict, that counts as a perfect score."""
-        for arm in (arm for arm in _ARMS if self.entries and arm in self.entries[0]):
-            measured = [entry.get(arm) or {} for entry in self.entries]
-            tested = np.array([any(value is not None for value in each.values()) for each in measured])
-            if tested.any():
-                scores = np.array([each.get(self.headline) for each in measured], float)
-                self.quiet[arm] = tested & np.isnan(scores)
-                self.scores[arm] = np.where(self.quiet[arm], 1.0, scores)
-        compared = {"holdout", "alone"} <= self.scores.keys()
-        self.gains = signed(self.headline, self.scores["holdout"] - self.scores["alone"]) if compared else None
+        """NaN for a client that was not tested, or had nothing to find."""
+        measured = {arm: [entry.get(arm) or {} for entry in self.entries] for arm in _ARMS}
+        self._measured = {arm: own for arm, own in measured.items() if any(map(_was_tested, own))}
+        for arm, own in self._measured.items():
+            self.scores[arm] = np.array([None if _had_nothing_to_find(m) else m.get(self.headline) for m in own], float)
+        self.places = shared_places(score for scores in self.scores.values() for score in scores.tolist())
+        self.differences: NDArray[np.float64] | None = None
+        self.gains: NDArray[np.float64] | None = None
+        """The differences, but 0 for each that counts as neither help nor harm."""
+        if {"holdout", "alone"} <= self.scores.keys():
+            self.differences = signed(self.headline, self.scores["holdout"] - self.scores["alone"])
+            self.gains = self._judged(self.differences)
+
+    def _judged(self, differences: NDArray[np.float64]) -> NDArray[np.float64]:
+        """The verdict has the last word, so that the page agrees with its sentence."""
+        detail = self.summary.get("verdict_detail") or {}
+        if "lose" in detail and "gain" in detail:
+            counts = np.isin(self.names, detail["lose"])
+            counts[np.argsort(-differences, kind="stable")[: detail["gain"]]] = True
+        else:
+            counts = differences.round(self.places) != 0
+        return np.where(counts | np.isnan(differences), differences, 0.0)
 
     def order(self, alarms: NDArray[Any] | None) -> NDArray[np.intp]:
         """Put first what needs a look: the greatest losses, then the worst scores, then the most alarms."""
         keys: list[Any] = [np.zeros(len(self.names)) if alarms is None else -alarms]
         if "holdout" in self.scores:
-            keys += [self.quiet["holdout"], signed(self.headline, self.scores["holdout"])]
+            keys.append(signed(self.headline, self.scores["holdout"]))
         if self.gains is not None:
             keys.append(np.fmin(self.gains, 0))
         return np.lexsort(keys)
 
+    def _cell(self, measured: Mapping[str, Any]) -> str:
+        if _had_nothing_to_find(measured):
+            return _QUIET if measured.get(self.headline) is None else _FALSE_ALARM
+        return fixed(measured.get(self.headline), self.places)
+
     @cached_property
     def _written(self) -> dict[str, list[str]]:
+        return {arm: list(map(self._cell, own)) for arm, own in self._measured.items()}
+
+    def _gain_columns(self) -> dict[str, list[str]]:
+        if self.gains is None or self.differences is None:
+            return {}
+        rounded = self.differences.round(self.places).tolist()
         return {
-            arm: [
-                _QUIET if quiet else number(score)
-                for score, quiet in zip(scores.tolist(), self.quiet[arm], strict=True)
-            ]
-            for arm, scores in self.scores.items()
+            "Gain": ["+" * (gain > 0) + fixed(gain, self.places) for gain in rounded],
+            "Effect": np.select([self.gains > 0, self.gains < 0], ["helps", "harms"], "").tolist(),
         }
 
     def standing(self, client: int) -> str:
         """Sum up one device's scores in a few words."""
         ours, alone = (self._written[arm][client] if arm in self.scores else NO_FIGURE for arm in ("holdout", "alone"))
-        if ours in (NO_FIGURE, _QUIET):
+        if ours in (NO_FIGURE, _QUIET, _FALSE_ALARM):
             return ""
         return f"{LABELS[self.headline]} {ours}" + f", alone {alone}" * (alone != NO_FIGURE)
 
@@ -107,19 +135,17 @@ class Devices:
         if any(tested := [entry.get("rows", 0) for entry in self.entries]):
             rows["Test rows"] = _counts(tested)
         columns |= {_ARMS[arm] if len(self.scores) > 1 else label: cells for arm, cells in self._written.items()}
-        if self.gains is not None:
-            pairs = zip(
-                self.gains.tolist(), np.fmax(self.scores["holdout"], self.scores["alone"]).tolist(), strict=True
-            )
-            columns["Gain"] = ["+" * (gain > 0) + number(gain, like) for gain, like in pairs]
-            columns |= {"Pooled": columns.pop("Pooled")} if "Pooled" in columns else {}  # the gain is over alone
+        columns |= self._gain_columns()
+        columns |= {"Pooled": columns.pop("Pooled")} if "Pooled" in columns else {}  # the gain is over alone
         if alarms is not None:
             columns["Alarms"] = _counts(alarms.tolist())
         columns |= rows | self._server_columns()
         notes = {
             "Those that lose by federating come first, and then the worst scores.": self.gains is not None,
             "The worst scores come first.": bool(self.scores) and self.gains is None,
-            "Quiet: nothing to find and no alarm, which counts as 1.": any(each.any() for each in self.quiet.values()),
+            f"With no anomaly to find, a {self.word} is quiet or has a false alarm, and has no gain or loss.": any(
+                map(_had_nothing_to_find, self._measured.get("holdout", ()))
+            ),
             "Held back: the share of its say that bounding took away.": "Held back" in columns,
         }
         order = self.order(alarms).tolist()
@@ -139,10 +165,10 @@ class Devices:
         return f"Held back most by the bound on updates: {named}. Being unusual is enough for that." * bool(most)
 
     def draw(self, gallery: Gallery) -> None:
-        if "holdout" not in self.scores or len(self.names) < 2:
+        if np.isnan(self.scores.get("holdout", np.nan)).all() or len(self.names) < 2:
             return
         label, ours = LABELS[self.headline], self.scores["holdout"]
-        if self.gains is None:
+        if self.gains is None or np.isnan(self.gains).all():
             with gallery.chart("client-scores", f"{label} on each {self.word}'s own test rows.") as axes:
                 per_client(axes, self.summary, ours, color=BLUE)
                 axes.set_ylabel(label)

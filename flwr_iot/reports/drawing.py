@@ -51,6 +51,7 @@ _STYLE: Any = {
     "lines.linewidth": 1.6,
     "lines.markersize": 4,
     "axes.formatter.useoffset": False,
+    "pdf.fonttype": 42,  # publishers refuse the default, Type 3
     "svg.hashsalt": "flwr-iot",
     "svg.image_inline": True,
     # Names and labels stay text, and a dollar sign in one starts no formula.
@@ -65,22 +66,24 @@ class Drawing:
     name: str
     caption: str
     wide: bool
-    svg: bytes
-    png: bytes
+    formats: dict[str, bytes]
+    """The files' contents, by their suffix."""
 
     @property
     def inline(self) -> str:
-        return self.svg[self.svg.index(b"<svg") :].decode()
+        svg = self.formats["svg"]
+        return svg[svg.index(b"<svg") :].decode()
 
     def files(self) -> dict[str, bytes]:
-        return {f"figures/{self.name}.svg": self.svg, f"figures/{self.name}.png": self.png}
+        return {f"figures/{self.name}.{suffix}": content for suffix, content in self.formats.items()}
 
 
 class Gallery:
     """Collects drawings. Each of synthetic data says so, since a figure travels without its page."""
 
-    def __init__(self, synthetic: bool, prefix: str = "") -> None:
+    def __init__(self, synthetic: bool, prefix: str = "", pdf: bool = False) -> None:
         self.synthetic, self.prefix = synthetic, prefix
+        self._writers = {"svg": _svg, "png": _png} | ({"pdf": _pdf} if pdf else {})
         self._drawings: list[Drawing] = []
 
     def take(self) -> list[Drawing]:
@@ -110,7 +113,8 @@ class Gallery:
             lay_out(figure, grid, across, legend_title)
             if self.synthetic:
                 figure.text(0.995, 0.995, "synthetic data", ha="right", va="top", color=GREY, fontsize=8)
-            self._drawings.append(Drawing(self.prefix + name, caption, count > 1, _svg(figure), _png(figure)))
+            formats = {suffix: write(figure) for suffix, write in self._writers.items()}
+            self._drawings.append(Drawing(self.prefix + name, caption, count > 1, formats))
 
 
 def _png(figure: Figure) -> bytes:
@@ -126,6 +130,12 @@ def _svg(figure: Figure) -> bytes:
     file, dpi = io.BytesIO(), figure.dpi
     canvas.print_svg(file, metadata=dict.fromkeys(("Date", "Creator", "Format", "Type")))
     figure.dpi = dpi  # the SVG canvas leaves its own
+    return file.getvalue()
+
+
+def _pdf(figure: Figure) -> bytes:
+    file = io.BytesIO()
+    figure.savefig(file, format="pdf", dpi=300, metadata=dict.fromkeys(("CreationDate", "Creator", "Producer")))
     return file.getvalue()
 
 
@@ -159,3 +169,8 @@ def scatter(axes: Any, x: Any, y: Any) -> None:
 
 def thinned(count: int, most: int = _MOST_POINTS) -> NDArray[np.intp]:
     return np.sort(np.random.default_rng(0).choice(count, min(count, most), replace=False))
+
+
+def sample_note(drawn: int, rows: int) -> str:
+    """Return what a caption adds when its figure does not show every row."""
+    return f" A random sample of {drawn:,} of the {rows:,} rows." if drawn < rows else ""

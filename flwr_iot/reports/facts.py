@@ -26,10 +26,22 @@ def _rows_line(summary: Summary) -> str:
     rows = summary.get("rows") or {}
     if None in map(rows.get, ("total", "train", "global_test", "holdout")):
         return ""
-    parts = f"Rows: {rows['total']:,}, of which {rows['train']:,} train"
-    if rows["train"] + rows["holdout"] > rows["total"]:
-        return f"{parts} the final model and {rows['global_test']:,} are its global test set. Each is held out in turn."
-    return f"{parts}, {rows['global_test']:,} are the global test set and {rows['holdout']:,} are held out."
+    total, train, validation, held_out = rows["total"], rows["train"], rows["global_test"], rows["holdout"]
+    line, rest = f"Rows: {total:,}, of which {train:,} train", total - train - validation
+    if held_out > rest or (held_out and summary.get("split") == "client"):
+        line += f" the final model and {validation:,} are its validation set."
+        return f"{line} {_unused(rest, summary)}{held_out:,} are held out in turn."
+    line += f", {validation:,} are the validation set and {held_out:,} are held out."
+    return f"{line} {_unused(rest - held_out, summary)}".strip()
+
+
+def _unused(rows: int, summary: Summary) -> str:
+    """Account for the rows that are in no part. Only a table of classes tells how many of them have a target."""
+    if rows <= 0:
+        return ""
+    labelled = sum((summary.get("classes") or {}).values())
+    may_lack_target = summary.get("target") and labelled < summary["rows"]["total"]
+    return f"That leaves {rows:,} in the gaps between the parts{', or with no target' * bool(may_lack_target)}. "
 
 
 def _target_line(summary: Summary) -> str:
@@ -92,7 +104,17 @@ def audit_table(summary: Summary) -> TextTable:
     return TextTable("audit", "Leak audit", ["Check", "Result"], rows, note=note * bool(neighbours))
 
 
+def _server_rows_line(summary: Summary) -> str:
+    if (rows := summary.get("server_rows")) is None:
+        return ""
+    return f"The server learnt or chose from {f'{rows:,}' if rows else 'none'} of the {client_word(summary)}s' rows."
+
+
 def privacy_lines(summary: Summary) -> list[str]:
+    return list(filter(None, [_server_rows_line(summary), *_budget_lines(summary)]))
+
+
+def _budget_lines(summary: Summary) -> list[str]:
     spent, word = summary.get("privacy"), client_word(summary)
     if not spent:
         return [f"No privacy budget was accounted, so nothing bounds what a {word}'s updates reveal. See --epsilon."]
@@ -113,6 +135,8 @@ def cost_table(summary: Summary) -> TextTable:
         ("Rounds", summary.get("rounds"), "{:,}".format),
         ("Optimiser steps", summary.get("steps") or None, "{:,}".format),
         ("Time in the rounds", summary.get("seconds"), duration),
+        ("Simulated time", summary.get("simulated_seconds") or None, duration),
+        ("Simulated energy", summary.get("joules") or None, lambda joules: f"{number(joules)} J"),
         ("Sent both ways", summary.get("bytes"), data_size),
         ("Sent to the clients", summary.get("bytes_down"), data_size),
         ("Sent to the server", up, data_size),

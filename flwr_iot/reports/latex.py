@@ -1,11 +1,19 @@
-"""Tables that pdflatex compiles with no package, whatever their cells hold."""
+"""Tables for a paper, which pdflatex compiles whatever their cells hold."""
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from .tables import TextTable
 
 _LONGEST_CELL = 120  # TeX cannot measure a table that is more than a few metres wide
+_RULES = (
+    r"% Load booktabs for its rules. Without it, they are plain lines.",
+    r"\providecommand{\toprule}{\hline}\providecommand{\midrule}{\hline}\providecommand{\bottomrule}{\hline}",
+)
 _SPELT = {
     **{character: "\\" + character for character in "&%$#_{}"},
     "\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "<": r"\textless{}",
@@ -35,15 +43,37 @@ def _character(character: str) -> str:
     return f"{{[}}U+{ord(character):04X}{{]}}"
 
 
+def _escaped(text: str) -> str:
+    return re.sub("-(?=-)", "-{}", "".join(map(_character, unicodedata.normalize("NFC", text))))
+
+
 def _cell(text: str) -> str:
-    text = unicodedata.normalize("NFC", text if len(text) <= _LONGEST_CELL else text[:_LONGEST_CELL] + "…")
-    return re.sub("-(?=-)", "-{}", "".join(map(_character, text)))
+    return _escaped(text if len(text) <= _LONGEST_CELL else text[:_LONGEST_CELL] + "…")
 
 
-def tabular(rows: Sequence[Sequence[str]], text_columns: int, footnotes: Sequence[str] = ()) -> str:
-    """The first row is the header."""
-    header, *body = (" & ".join(map(_cell, row)) + r" \\" for row in rows)
-    columns = "".join("l" if index < text_columns else "r" for index in range(len(rows[0])))
-    notes = [rf"\multicolumn{{{len(columns)}}}{{l}}{{{_cell(note)}}} \\" for note in footnotes]
-    lines = [rf"\begin{{tabular}}{{{columns}}}", r"\hline", header, r"\hline", *body, r"\hline", *notes]
-    return "\n".join([*lines, "\\end{tabular}\n"])
+def _line(cells: Sequence[str]) -> str:
+    return " & ".join(cells) + r" \\"
+
+
+def _body(table: "TextTable", first: int) -> Iterator[str]:
+    """A group's name gets a line of its own, which keeps the table narrow."""
+    for place, row in enumerate(table.rows):
+        if table.grouped and (not place or row[0] != table.rows[place - 1][0]):
+            yield from [r"\midrule"] * bool(place)
+            yield _line([rf"\multicolumn{{{len(row) - 1}}}{{l}}{{\emph{{{_cell(row[0])}}}}}"])
+        cells = list(map(_cell, row[first:]))
+        yield _line([rf"\textbf{{{cell}}}" for cell in cells] if place in table.best else cells)
+
+
+def latex_table(table: "TextTable", footnotes: Sequence[str]) -> str:
+    first = int(table.grouped)
+    columns = "".join("l" if index < table.text_columns else "r" for index in range(first, len(table.header)))
+    notes = filter(None, (table.note, "The best method is in bold." * bool(table.best), *footnotes))
+    caption = " ".join([f"{_cell(table.title)}.", *map(_escaped, notes)])
+    lines = [
+        r"\begin{table}[htbp]", r"\centering\small", *_RULES,
+        rf"\caption{{{caption}}}", rf"\label{{tab:{table.name}}}", r"\smallskip",
+        rf"\begin{{tabular}}{{{columns}}}", r"\toprule", _line(list(map(_cell, table.header[first:]))), r"\midrule",
+        *_body(table, first), r"\bottomrule", r"\end{tabular}", r"\end{table}",
+    ]  # fmt: skip
+    return "\n".join(lines) + "\n"

@@ -1,7 +1,7 @@
 """One self-contained page, with each of its figures and tables also as files."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -9,8 +9,9 @@ from typing import Any
 import jinja2
 
 from .drawing import Drawing
+from .links import ALARMS, Links, in_time_order
 from .scores import Verdict
-from .tables import MOST_ROWS_SHOWN, TextTable, printable
+from .tables import LONGEST_WORD, TextTable, printable
 from .timelines import HEIGHT, WIDTH, Timeline
 
 
@@ -36,6 +37,10 @@ class Section:
     def __bool__(self) -> bool:
         return any((self.verdict, self.lines, self.tables, self.warnings, self.timelines, self.drawings, self.folded))
 
+    @property
+    def alarms(self) -> TextTable | None:
+        return next((table for table in self.tables if table and table.name == ALARMS), None)
+
     def files(self) -> dict[str, bytes]:
         parts = [table.files(self.synthetic) for table in (*self.tables, *self.folded) if table]
         parts += [drawing.files() for drawing in self.drawings]
@@ -54,15 +59,26 @@ def template() -> jinja2.Template:
         undefined=jinja2.StrictUndefined,
         finalize=_as_text,
     )
-    environment.globals |= {"most_rows": MOST_ROWS_SHOWN, "lane_box": f"0 0 {WIDTH} {HEIGHT}"}
+    environment.globals |= {"longest_word": LONGEST_WORD, "lane_box": f"0 0 {WIDTH} {HEIGHT}"}
     for name in ("table.html", "timeline.html"):
         environment.get_template(name)
     return environment.get_template("page.html")
 
 
+def _with_time_order(section: Section) -> Section:
+    if section.alarms and len(section.alarms.rows) > 1:
+        return replace(section, folded=[in_time_order(section.alarms), *section.folded])
+    return section
+
+
 def page_files(title: str, subtitle: str, notices: Sequence[str | None], sections: list[Section]) -> dict[str, bytes]:
-    sections = list(filter(None, sections))
-    html = template().render(title=title, subtitle=subtitle, notices=list(filter(None, notices)), sections=sections)
+    sections = [_with_time_order(section) for section in sections if section]
+    links = Links(
+        [timeline.name for section in sections for timeline in section.timelines],
+        next((section.alarms for section in sections if section.alarms), None),
+    )
+    notices = list(filter(None, notices))
+    html = template().render(title=title, subtitle=subtitle, notices=notices, sections=sections, links=links)
     files = {"report.html": html.encode()}
     for section in sections:
         files |= section.files()

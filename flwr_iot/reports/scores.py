@@ -1,16 +1,22 @@
 """What a run's summary says of its result, in the words and tables that the terminal and the page share."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from ..run.splitting import SHUFFLED
 from ..tasks.metrics import LABELS, signed
-from .tables import TextTable, counted, duration, number
+from .tables import TextTable, counted, duration, number, numbers
 
 Summary = Mapping[str, Any]
 """A deployment's lacks all that needs the devices' rows, so any key but `headline` may be missing."""
 
 _FEW_SEEN = 0.05
+_NEW_DEVICES = ("client", "given")
+MEANINGS = {
+    "f1": "F1 runs from 0 to 1. It is high only if the model finds most of the true cases and raises few false ones.",
+    "mae": "MAE is how far a prediction is from the true value on average, in the target's own units. 0 is perfect.",
+}
 
 
 class Verdict(NamedTuple):
@@ -18,6 +24,8 @@ class Verdict(NamedTuple):
     detail: str
     name: str
     """The summary's word for it, if it has one."""
+    meaning: str = ""
+    """Of the score that it quotes, for a reader who has not met it."""
 
 
 def client_word(summary: Summary) -> str:
@@ -36,7 +44,9 @@ def alarms_of(summary: Summary) -> Mapping[str, Any]:
 
 
 def verdict_of(summary: Summary) -> Verdict:
-    verdict = _plain_verdict(summary)
+    verdict, headline = _plain_verdict(summary), summary["headline"]
+    if has_scores(summary):
+        verdict = verdict._replace(meaning=MEANINGS.get(headline, ""))
     doubted = has_scores(summary) and (summary.get("audit") or {}).get("findings")
     doubt = "The audit found reason to doubt these scores: read its warnings."
     return verdict._replace(detail=f"{verdict.detail} {doubt}".strip()) if doubted else verdict
@@ -78,33 +88,38 @@ def about_test_rows(summary: Summary) -> str:
     return f"{summary.get('split_explanation') or ''} {amount}".strip()
 
 
+def which_way(metric: str) -> str:
+    return f"A {'lower' if signed(metric, 1) < 0 else 'higher'} {LABELS[metric]} is better."
+
+
 def comparison_table(summary: Summary) -> TextTable | None:
-    """Set the model beside training alone, pooling and the trivial baseline, as far as the run has those."""
+    """Set the model beside each way of going alone, pooling and the trivial baseline, as far as the run has those."""
     if not has_scores(summary):
         return None
-    compared, baseline, unseen = (summary.get(key) or {} for key in ("comparison", "baseline", "unseen"))
+    compared, rivals, baseline = (summary.get(key) or {} for key in ("comparison", "rivals", "baseline"))
+    headline, word = summary["headline"], client_word(summary)
     rows = {"Federated" if len(summary.get("client_names", ())) != 1 else "One client": summary["holdout"]}
-    notes = ["With no hold-out, these are the global test set's scores."] * bool(summary.get("selected_on"))
     if many_were_seen(summary):
-        rows[f"  on {counted(unseen['rows'], 'unseen row')}"] = unseen
-        notes.append("Unseen rows are those whose features stand in no training row.")
-    if compared:
-        rows |= {f"Each {client_word(summary)} alone": compared.get("alone"), "All rows pooled": compared.get("pooled")}
-        notes.append("Pooling needs every reading in one place.")
-        if summary.get("split") in ("client", "given"):
-            notes.append("Alone, a device that is new borrows another's model.")
-    rows = {label: row for label, row in (rows | {f"Baseline: {baseline.get('name')}": baseline}).items() if row}
-    headline = summary["headline"]
+        rows[f"  on {counted(summary['unseen']['rows'], 'unseen row')}"] = summary["unseen"]
+    rows[f"Each {word} alone"] = compared.get("alone")
+    rows |= {f"  alone: {name.replace('_', ' ')}": scores for name, scores in rivals.items()}
+    rows |= {"All rows pooled": compared.get("pooled"), f"Baseline: {baseline.get('name')}": baseline}
+    rows = {label: row for label, row in rows.items() if row}
+    notes = {
+        which_way(headline): True,
+        "With no hold-out, these are the validation set's scores.": summary.get("selected_on"),
+        "Unseen rows are those whose features stand in no training row.": many_were_seen(summary),
+        "Alone is the best of the ways listed below it, as chosen on validation rows.": compared and rivals,
+        "Pooling needs every reading in one place.": compared.get("pooled"),
+        "Alone, a device that is new borrows another's model.": compared and summary.get("split") in _NEW_DEVICES,
+    }
     names = sorted((name for name in LABELS if name in summary["holdout"]), key=lambda name: name != headline)
+    columns = {LABELS[name]: numbers([row.get(name) for row in rows.values()]) for name in names}
+    title = "Scores" + " on SYNTHETIC data" * bool(summary.get("synthetic"))
+    note = " ".join(note for note, applies in notes.items() if applies)
     lengths = [row.get(headline) or 0.0 for row in rows.values()]
-    return TextTable(
-        "scores",
-        "Scores" + " on SYNTHETIC data" * bool(summary.get("synthetic")),
-        ["Model", *(LABELS[name] for name in names)],
-        [[label, *(number(row.get(name)) for name in names)] for label, row in rows.items()],
-        note=" ".join([f"A {'lower' if signed(headline, 1) < 0 else 'higher'} {LABELS[headline]} is better.", *notes]),
-        bars=[length / (max(lengths) or 1) for length in lengths],
-    )
+    table = TextTable.of("scores", title, {"Model": list(rows)} | columns, note=note)
+    return replace(table, bars=[length / (max(lengths) or 1) for length in lengths])
 
 
 def class_table(summary: Summary) -> TextTable | None:

@@ -2,61 +2,53 @@
 
 from collections import defaultdict
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from ..reports.curves import trace_clients
-from ..reports.drawing import GREY, Gallery, line_style, plot_rounds, short
-from ..tasks.metrics import COUNTED, LOWER_IS_BETTER
-from .analysis import LABELS, Comparison, Finished
+from ..reports.drawing import GREY, Gallery, short
+from ..tasks.metrics import LOWER_IS_BETTER
+from .comparison import LABELS, Comparison, Finished
+from .progress import COSTS, Cost, draw_curve, has_spent, label_costs, mean_curve, spread_errors
 from .statistics import half_width
+from .styles import Style
 
-Styles = dict[str, dict[str, Any]]
 Runs = dict[str, list[Finished]]
 """One case's runs by method, without the baselines, which have no rounds and no settings of their own."""
 
 _PANELS_A_FIGURE = 9
-_MARKERS = "osD^"
+_MOST_BANDS = 4
+_DASHES = ("-", ":", "-.", (0, (5, 1, 1, 1, 1, 1)))
 _OF_PRIVACY = ("epsilon", "dp_noise")
 
 
-def _band(axes: Any, runs: list[Finished], metric: str, **style: Any) -> None:
-    """Draw the mean over seeds with its interval. A run that stopped early keeps its last score."""
-    by_seed = pd.concat([run.results.rounds.set_index("round")[metric] for run in runs], axis=1).sort_index().ffill()
-    values = by_seed.to_numpy(float).T
-    mean, half = values.mean(axis=0), half_width(values)
-    plot_rounds(axes, pd.Series(mean, by_seed.index), markersize=3, **style)
-    low, high = (np.clip(edge, 0, 1 if metric in COUNTED else None) for edge in (mean - half, mean + half))
-    limits = axes.dataLim.frozen()  # with few seeds a band can be wide enough to flatten the curves
-    axes.fill_between(by_seed.index, low, high, color=style["color"], alpha=0.13, linewidth=0)
-    axes.dataLim.set(limits)
+def _axis_label(metric: str) -> str:
+    return f"{LABELS[metric]} ({'lower' if metric in LOWER_IS_BETTER else 'higher'} is better)"
 
 
-def _plain_log(axis: Any, span: float) -> None:
-    """Label a logarithmic axis in plain numbers. `span` is its highest value over its lowest."""
-    between = "" if span > 300 else "25" if span > 8 else "23468"
-    axis.set_major_formatter("{x:g}")
-    axis.set_minor_formatter(lambda value, _: f"{value:g}" if f"{value:e}"[0] in between else "")
+def _dot(style: Style) -> Style:
+    return style | {"linestyle": "", "markersize": 5.5}
 
 
 def _within_reach(limits: tuple[float, float], metric: str) -> tuple[float, float]:
-    """An interval from a few seeds may run past the best score that there is."""
-    return limits if metric in LOWER_IS_BETTER else (limits[0], min(limits[1], 1 + 0.03 * (1 - limits[0])))
+    """An interval from a few seeds may run past the scores that there are."""
+    low, high = max(limits[0], 0), limits[1] if metric in LOWER_IS_BETTER else min(limits[1], 1)
+    margin = 0.03 * (high - low)
+    return max(limits[0], low - margin), min(limits[1], high + margin)
 
 
-def _final_scores(axes: Any, rows: pd.DataFrame, metric: str, styles: Styles) -> None:
+def _final_scores(axes: Any, rows: pd.DataFrame, metric: str, styles: dict[str, Style], best: list[str]) -> None:
     methods = list(dict.fromkeys(rows["method"]))
     for place, method in enumerate(methods):
-        values, colour = rows.loc[rows["method"] == method, metric].dropna().to_numpy(float), styles[method]["color"]
+        values, style = rows.loc[rows["method"] == method, metric].dropna().to_numpy(float), styles[method]
         if len(values):
-            axes.plot(values, np.full(len(values), place), "|", color=colour, alpha=0.6, markersize=9)
-            axes.errorbar(
-                values.mean(), place, xerr=np.nan_to_num(half_width(values)), fmt="o", color=colour, markersize=5
-            )
-    axes.set_yticks(range(len(methods)), [short(method, 24) for method in methods])
-    axes.set(xlabel=LABELS[metric], xlim=_within_reach(axes.get_xlim(), metric), ylim=(len(methods) - 0.5, -0.5))
+            axes.plot(values, np.full(len(values), place), "|", color=style["color"], alpha=0.6, markersize=9)
+            axes.errorbar(values.mean(), place, xerr=np.nan_to_num(half_width(values)), **_dot(style))
+    axes.set_yticks(range(len(methods)), [short(method, 24) + " (best)" * (method in best) for method in methods])
+    axes.set(xlabel=_axis_label(metric), xlim=_within_reach(axes.get_xlim(), metric), ylim=(len(methods) - 0.5, -0.5))
     axes.locator_params(axis="x", nbins=4)
 
 
@@ -68,12 +60,9 @@ def _client_curves(axes: Any, runs: list[Finished], centralised: list[Finished])
         (centralised, "Centralised", {"color": GREY, "linestyle": "--"}),
     ):
         if group and chooser in group[0].results.rounds:
-            _band(axes, group, chooser, label=label, linewidth=2, **style)
-    axes.set_ylabel(LABELS[chooser])
-    low, high = logs["score"].min(), logs["score"].max()
-    if chooser in LOWER_IS_BETTER and high > 3 * low > 0:
-        axes.set_yscale("log")
-        _plain_log(axes.yaxis, high / low)
+            draw_curve(axes, mean_curve(group, chooser, None), chooser, band=True, label=label, linewidth=2, **style)
+    axes.set_ylabel(_axis_label(chooser))
+    spread_errors(axes, chooser)
 
 
 def _means(rows: pd.DataFrame, methods: list[str], x: str, y: str) -> list[tuple[float, float, float]]:
@@ -97,14 +86,15 @@ def _differ(runs: Runs, setting: Callable[[Finished], Any]) -> bool:
 
 
 class _Figures:
-    def __init__(self, gallery: Gallery, comparison: Comparison) -> None:
+    def __init__(self, gallery: Gallery, comparison: Comparison, styles: dict[str, Style]) -> None:
         self.gallery, self.goal = gallery, comparison.experiment.target_score
         self.runs: dict[str, Runs] = defaultdict(lambda: defaultdict(list))
         for run in (run for run in comparison.runs if not run.trial.baseline):
             self.runs[run.entry.case][run.entry.method].append(run)
         scored = [(case, metric, rows) for case, metric, rows in comparison.cases() if rows[metric].notna().any()]
         self.cases = {case: (metric, rows) for case, metric, rows in scored}
-        self.styles = {method: line_style(at) for at, method in enumerate(dict.fromkeys(comparison.frame["method"]))}
+        self.styles, self.best = styles, comparison.best()
+        self.bands = all(len(runs) <= _MOST_BANDS for runs in self.runs.values())  # more would only be mud
 
     def for_cases(
         self, name: str, caption: str, cases: list[str], draw: Callable[[Any, str], None], height: float = 3.0
@@ -116,27 +106,36 @@ class _Figures:
                     axes.set_title(short(case, 36))
                     draw(axes, case)
 
-    def curves(self, axes: Any, case: str) -> None:
+    def curves(self, axes: Any, case: str, cost: Cost | None = None) -> None:
         metric, _ = self.cases[case]
-        for method, runs in self.runs[case].items():
-            _band(axes, runs, metric, label=short(method, 32), **self.styles[method])
+        curves = {
+            method: mean_curve(runs, metric, cost)
+            for method, runs in self.runs[case].items()
+            if not cost or has_spent(runs, cost)
+        }
+        for method, curve in curves.items():
+            weight = {"linewidth": 2.2, "zorder": 3} if method in self.best.get(case, ()) else {"linewidth": 1.2}
+            draw_curve(axes, curve, metric, self.bands, label=short(method, 32), **self.styles[method], **weight)
         if self.goal is not None:
             axes.axhline(self.goal, color=GREY, linestyle=":", label="Target")
-        axes.set_ylabel(LABELS[metric])
+        axes.set_ylabel(_axis_label(metric))
+        spread_errors(axes, metric)
+        label_costs(axes, list(curves.values()), cost)
 
     def final(self, axes: Any, case: str) -> None:
         metric, rows = self.cases[case]
-        _final_scores(axes, rows, metric, self.styles)
+        _final_scores(axes, rows, metric, self.styles, self.best.get(case, []))
+
+    def _points(self, axes: Any, rows: pd.DataFrame, method: str, x: str, y: str, label: str = "") -> None:
+        for point in _means(rows, [method], x, y):
+            axes.errorbar(*point, label=label, **_dot(self.styles[method]))
 
     def against_bytes(self, axes: Any, case: str) -> None:
         metric, rows = self.cases[case]
         rows = rows.assign(megabytes=rows["bytes_up"] / 1e6)
         for method in self.runs[case]:
-            marker = _MARKERS[list(self.styles).index(method) % len(_MARKERS)]
-            for x, y, half in _means(rows, [method], "megabytes", metric):
-                colour = self.styles[method]["color"]
-                axes.errorbar(x, y, half, fmt=marker, markersize=6, color=colour, label=short(method, 32))
-        axes.set(xlabel="MB sent to the server, measured", ylabel=LABELS[metric])
+            self._points(axes, rows, method, "megabytes", metric, short(method, 32))
+        axes.set(xlabel="MB sent to the server, measured", ylabel=_axis_label(metric))
         axes.set(xlim=(0, None), ylim=_within_reach(axes.get_ylim(), metric))
 
     def against_epsilon(self, axes: Any, case: str) -> None:
@@ -151,12 +150,15 @@ class _Figures:
             shared = [part for part in methods[0].split(", ") if all(part in each.split(", ") for each in methods)]
             label = "With privacy" if len(lines) == 1 else short(", ".join(shared) or methods[0], 32)
             if points := _means(rows, methods, "epsilon_spent", metric):
-                axes.errorbar(*zip(*points, strict=True), marker="o", label=label, **line_style(index))
-        for index, method in enumerate((method for method in runs if method not in spent), len(lines)):
+                x, y, _ = zip(*points, strict=True)
+                axes.plot(x, y, color=GREY, linestyle=_DASHES[index % len(_DASHES)], label=label)
+            for method in methods:
+                self._points(axes, rows, method, "epsilon_spent", metric)
+        for method in (method for method in runs if method not in spent):
             label = short(method, 24) + ", no privacy" * ("privacy" not in method.lower())
             level = rows.loc[rows["method"] == method, metric].mean()
-            axes.axhline(level, color=line_style(index)["color"], linestyle="--", linewidth=1.2, label=label)
-        axes.set(xscale="log", xlabel="ε spent (less is more private)", ylabel=LABELS[metric])
+            axes.axhline(level, color=self.styles[method]["color"], linestyle="--", linewidth=1.2, label=label)
+        axes.set(xscale="log", xlabel="ε spent (less is more private)", ylabel=_axis_label(metric))
         budgets = sorted({float(f"{each:.2g}") for each in spent})
         axes.set_xticks(budgets := budgets[:: 1 + len(budgets) // 9], [f"{each:g}" for each in budgets])
         axes.set_ylim(_within_reach(axes.get_ylim(), metric))
@@ -171,7 +173,7 @@ class _Figures:
         ][:_PANELS_A_FIGURE]
         if not traced:
             return
-        caption = "Each local model, the global model and centralised training, on the global test set."
+        caption = "Each local model, the global model and centralised training, on the validation set."
         with self.gallery.panels("clients", caption, len(traced), height=3.0) as grid:
             for axes, (case, method, own) in zip(grid, traced, strict=True):
                 pooled = (others for others in self.runs[case].values() if others[0].results.config.clients == 1)
@@ -183,10 +185,10 @@ def _budget(run: Finished) -> float | None:
     return (run.results.summary.get("privacy") or {}).get("epsilon")
 
 
-def draw_comparison(gallery: Gallery, comparison: Comparison) -> None:
-    figures = _Figures(gallery, comparison)
+def draw_comparison(gallery: Gallery, comparison: Comparison, styles: dict[str, Style]) -> None:
+    figures = _Figures(gallery, comparison, styles)
     cases, runs = list(figures.cases), figures.runs
-    height = max(3.0 if len(cases) == 1 else 1.5, 0.8 + 0.24 * len(figures.styles))
+    height = max(3.0 if len(cases) == 1 else 1.5, 0.8 + 0.24 * comparison.frame["method"].nunique())
     figures.for_cases(
         "final", "Final scores: each seed, and the mean with its 95% interval.", cases, figures.final, height
     )
@@ -196,7 +198,12 @@ def draw_comparison(gallery: Gallery, comparison: Comparison) -> None:
     private = [case for case in cases if _differ(runs[case], _budget)]
     figures.for_cases("epsilon", caption.format("the privacy budget"), private, figures.against_epsilon)
     learnt = [case for case in cases if any(own[0].results.summary["rounds"] > 1 for own in runs[case].values())]
-    figures.for_cases(
-        "curves", "Scores on the global test set: means over seeds, with 95% bands.", learnt, figures.curves
-    )
+    caption = "Scores on the validation set{}: means over seeds" + ", with 95% bands" * figures.bands + "."
+    caption += " The thick line is the method with the best final score." * bool(figures.best)
+    height = 3.0 if figures.bands else 3.6
+    figures.for_cases("curves", caption.format(""), learnt, figures.curves, height)
+    for cost in COSTS:
+        spent = [case for case in learnt if any(has_spent(own, cost) for own in runs[case].values())]
+        draw = partial(figures.curves, cost=cost)
+        figures.for_cases(f"by-{cost.name}", caption.format(f", against {cost.words}"), spent, draw, height)
     figures.local_models()

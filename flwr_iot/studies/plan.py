@@ -49,7 +49,7 @@ class Experiment(BaseModel):
     cases: dict[str, Settings] = {}
     methods: dict[str, Settings] = {}
     sweep: Axes = {}
-    """Values to try for every method. For each seed, the one that does best on the global test set stands."""
+    """Values to try for every method. For each seed, the one that does best on the validation set stands."""
     baselines: list[Baseline] = []
     target_score: float | None = None
     show_data: bool = False

@@ -6,10 +6,13 @@ from ..reports.data_figures import draw_client_rows, draw_client_targets, draw_f
 from ..reports.drawing import Gallery
 from ..reports.facts import settings_table
 from ..reports.page import Section, page_files
+from ..reports.scores import MEANINGS
 from ..reports.tables import TextTable, counted
 from ..store.folder import csv_bytes
-from .analysis import Comparison, StudyResult
+from .analysis import StudyResult
+from .comparison import Comparison
 from .figures import draw_comparison
+from .styles import Style, method_styles
 
 
 def _settings(comparison: Comparison) -> TextTable:
@@ -27,20 +30,20 @@ def _settings(comparison: Comparison) -> TextTable:
     return replace(table, name=f"{comparison.number}-settings")
 
 
-def _section(comparison: Comparison) -> Section:
-    first, gallery = comparison.runs[0], Gallery(comparison.synthetic, f"{comparison.number}-")
+def _section(comparison: Comparison, styles: dict[str, Style]) -> Section:
+    first, gallery = comparison.runs[0], Gallery(comparison.synthetic, f"{comparison.number}-", pdf=True)
     if comparison.experiment.show_data:
         draw_features(gallery, first.trial.loaded.data)
         draw_client_rows(gallery, first.results.summary)
         draw_client_targets(gallery, first.results.summary)
-    draw_comparison(gallery, comparison)
+    draw_comparison(gallery, comparison, styles)
     findings: dict[str, list[str]] = {}
     for run in comparison.runs:
         if audit := (summary := run.results.summary).get("audit"):
             findings.setdefault(summary["task"] or summary["target"] or "The table", audit["findings"])
     return Section(
         comparison.experiment.title,
-        lines=[comparison.experiment.note],
+        lines=[comparison.experiment.note, *comparison.best_lines()],
         tables=[comparison.headline_table(), comparison.sweep_table()],
         warnings=[f"{name}: {finding}" for name, own in findings.items() for finding in own],
         drawings=gallery.take(),
@@ -50,8 +53,8 @@ def _section(comparison: Comparison) -> Section:
 
 
 def study_report(result: StudyResult) -> dict[str, bytes]:
-    sections, warned = [], set[str]()
-    for section in map(_section, result.comparisons):
+    sections, warned, styles = [], set[str](), method_styles(result.comparisons)
+    for section in (_section(comparison, styles) for comparison in result.comparisons):
         section.warnings = [warning for warning in section.warnings if warning not in warned]
         warned.update(section.warnings)
         sections.append(section)
@@ -59,9 +62,11 @@ def study_report(result: StudyResult) -> dict[str, bytes]:
         failed = TextTable("failures", "Failed runs", ["Run", "Cause"], list(map(list, result.failures.items())), 2)
         sections.insert(0, Section("Failures", lines=["These runs are missing from the means below."], tables=[failed]))
     frame = result.frame.astype(object).where(result.frame.notna(), None)
+    scored = (metric for each in result.comparisons for _, metric, runs in each.cases() if runs[metric].notna().any())
+    meanings = " ".join(MEANINGS.get(metric, "") for metric in dict.fromkeys(scored))
     subtitle = (
         f"{result.study.note} {counted(frame['seed'].nunique(), 'seed')}. A method is better or worse only where a "
-        "paired t-test, with Holm's correction, says so at the 95% level."
+        f"paired t-test, with Holm's correction, says so at the 95% level. {meanings}"
     )
     files = page_files(result.study.title, subtitle.strip(), result.notices, sections)
     return files | {"results.csv": csv_bytes([list(frame), *frame.itertuples(index=False)])}

@@ -1,5 +1,6 @@
 """Means, intervals and paired differences over seeds."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import stats
 
-from ..reports.tables import number
+from ..reports.tables import NO_FIGURE, fixed, shared_places
 
 LEVEL = 0.95
 FEWEST_SEEDS = 3
@@ -21,15 +22,25 @@ def half_width(values: NDArray[Any]) -> Any:
     return stats.t.ppf((1 + LEVEL) / 2, len(values) - 1) * values.std(axis=0, ddof=1) / len(values) ** 0.5
 
 
-def mean_and_interval(values: Any) -> str:
+def _known(values: Any) -> NDArray[np.float64]:
     values = np.asarray(values, float)
-    values = values[~np.isnan(values)]
-    if not len(values):
-        return "–"
-    half = float(half_width(values))
-    mean = number(values.mean(), like=np.nan_to_num(half))
+    return np.asarray(values[~np.isnan(values)])
+
+
+def table_places(samples: Iterable[Any]) -> int:
+    """Return the places for several methods' means: about three digits, and one more if their intervals need it."""
+    known = [values for values in map(_known, samples) if len(values)]
+    places = shared_places(values.mean() for values in known)
+    halves = [half for values in known if (half := float(half_width(values))) > _EQUAL]
+    return places + bool(halves and np.median(halves) < 10**-places)
+
+
+def mean_and_interval(values: Any, places: int) -> str:
+    if not len(values := _known(values)):
+        return NO_FIGURE
+    mean = fixed(values.mean(), places)
     mean = "−" + mean[1:] if mean.startswith("-") else mean  # a spreadsheet takes a hyphen for a formula
-    return f"{mean} ± {number(half, like=values.mean())}" if len(values) > 1 else mean
+    return f"{mean} ± {fixed(float(half_width(values)), places)}" if len(values) > 1 else mean
 
 
 @dataclass(frozen=True)

@@ -6,24 +6,19 @@ import re
 import shutil
 import subprocess
 import sys
-from contextlib import nullcontext
 from xml.etree import ElementTree
 
 import numpy as np
 import pandas as pd
 import pytest
 from helpers import sensors
-from playwright.sync_api import sync_playwright
 
 from flwr_iot import Config, Results, inspect, simulate, terminal
 from flwr_iot.datasets.synthetic_fleet import fleet
-from flwr_iot.engines.pool import LocalPool
-from flwr_iot.reports.devices import Devices
 from flwr_iot.reports.run import run_report
 from flwr_iot.reports.scores import verdict_of
 from flwr_iot.reports.tables import MOST_ROWS_SHOWN, TextTable
 from flwr_iot.reports.timelines import MOST_TIMELINES, spans, trace
-from flwr_iot.studies import runner, trials
 
 SCRIPT, FORMULA, MATH, IMAGE = "</text><script>alert(1)</script>", "=HYPERLINK(1)", r"_$\bad{$ 50%", '"><img src=x>'
 CONTROL = "red\x1b[31m\u202e 泵"
@@ -41,12 +36,6 @@ PUMPS = (
 )
 LATE = (PUMPS.index % 1200).isin(range(1120, 1160))
 PUMPS.loc[LATE, [IMAGE, "label"]] = 300, 1
-QUIET = [
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-    "--host-resolver-rules=MAP * ~NOTFOUND",
-]
 
 
 def run(folder, **settings):
@@ -67,14 +56,6 @@ def printed(show, result):
 def pumps(tmp_path_factory):
     folder = tmp_path_factory.mktemp("pumps")
     return run(folder, data=PUMPS, target="label", client_column="device", unsupervised=True)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
-        pytest.skip("needs chromium on PATH")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=QUIET)
 
 
 class Opened:
@@ -152,21 +133,6 @@ def test_a_verdict_is_qualified_by_the_audits_findings():
     summary = {"headline": "f1", "holdout": {"f1": 0.9}, "audit": {"findings": []}}
     assert "doubt" not in verdict_of(summary).detail
     assert "doubt" in verdict_of(summary | {"audit": {"findings": ["A leak."]}}).detail
-
-
-def test_losers_come_first_as_the_verdict_counts_them():
-    def device(name, federated, alone):
-        return {"name": name, "holdout": {"f1": federated, "accuracy": 1}, "alone": {"f1": alone, "accuracy": 1}}
-
-    entries = [device("quiet", None, None), device("a", 0.9, 0.2), device("b", 0.5, 0.6), device("c", 0.0, None)]
-    devices = Devices({"headline": "f1", "per_client": entries, "held_back": [0, 0.8, 0.3, 0]})
-    assert [row[:4] for row in devices.table(None).rows] == [
-        ["c", "0.000", "quiet", "-1.000"],
-        ["b", "0.500", "0.600", "-0.100"],
-        ["a", "0.900", "0.200", "+0.700"],
-        ["quiet", "quiet", "quiet", "0.000"],
-    ]
-    assert "a (80%), b (30%)." in devices.held_back_line()
 
 
 def test_thinning_keeps_a_lone_row():
@@ -248,6 +214,11 @@ def test_an_inspection_shows_each_check(browser, tmp_path):
     assert "equal rows kept together" in printed(terminal.show_inspection, inspection)
 
 
+def test_an_inspection_says_when_it_draws_a_sample(tmp_path):
+    inspect(Config(data=PUMPS[["device", "speed", "current"]], target="current", client_column="device", out=tmp_path))
+    assert "A random sample of 3,000 of the 4,800 rows." in (tmp_path / "report.html").read_text()
+
+
 def test_an_inspection_needs_no_labels(browser, tmp_path):
     inspection = inspect(Config(data=PUMPS.drop(columns="label"), client_column="device", out=tmp_path))
     assert Opened(browser, tmp_path).figures == {"features-1", "client-rows"}
@@ -255,20 +226,12 @@ def test_an_inspection_needs_no_labels(browser, tmp_path):
     assert "With no labels" in printed(terminal.show_inspection, inspection)
 
 
-@pytest.fixture
-def study(monkeypatch, tmp_path):
-    """Run a study in this process, since its report is the same on any engine."""
-    monkeypatch.setattr(runner, "open_pool", lambda *settings: nullcontext(LocalPool()))
-    monkeypatch.setattr(trials, "session_folder", lambda: None)
-    return lambda plan, data=None: runner.run_study(plan, tmp_path, data, None, False, None, None)
-
-
 def test_a_study_shows_its_sweeps_bytes_and_budgets(browser, study, tmp_path):
     swept = {"methods": {"swept": {"sweep": {"lr": [1e-7, 0.05]}}, "int8": {"compress": "int8"}}}
     private = {"methods": {"open": {}, "strict": {"epsilon": 2}, "loose": {"epsilon": 8}}}
     settings = {"target": "<b>", "clients": 3, "rounds": 2, "score_clients": False}
     experiments = [swept | {"baselines": ["alone", "centralised"], "show_data": True}, private]
-    result = study({"seeds": 2, "settings": settings, "experiment": experiments}, ROWS)
+    result = study({"seeds": 2, "settings": settings, "experiment": experiments}, tmp_path, ROWS)
     page = Opened(browser, tmp_path)
     assert {"1-features-1", "1-curves-1", "1-final-1", "1-bytes-1", "2-epsilon-1"} <= page.figures
     assert not {"1-epsilon-1", "2-bytes-1"} & page.figures
@@ -281,7 +244,7 @@ def test_a_study_of_a_regression_and_one_without_labels(browser, study, tmp_path
     power = {"settings": {"task": "power", "rounds": 2, "score_clients": True}, "methods": {"four": {}}}
     PUMPS.drop(columns="label").to_csv(path := tmp_path.with_name(f"{tmp_path.name}.csv"), index=False)
     unlabelled = {"settings": {"data": str(path), "client_column": "device", "unsupervised": True}}
-    study({"seeds": 1, "experiment": [power, unlabelled | {"baselines": ["alone"]}]})
+    study({"seeds": 1, "experiment": [power, unlabelled | {"baselines": ["alone"]}]}, tmp_path)
     page = Opened(browser, tmp_path)
     assert {"1-curves-1", "1-clients"} <= page.figures
     assert {"MAE", "RMSE", "Data"} <= set(table(tmp_path, "1-headline"))

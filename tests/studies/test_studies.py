@@ -38,7 +38,7 @@ def test_a_study_equals_its_runs_survives_a_failure_and_carries_on(run, table, t
     assert {path: path.stat().st_mtime_ns for path in done} == done
 
 
-def test_a_sweep_chooses_on_the_global_test_set(run, table, tmp_path):
+def test_a_sweep_chooses_on_the_validation_set(run, table, tmp_path):
     rates, own = [1e-5, 0.003, 0.01], {"strategy": "fedprox", "sweep": {"set": {"proximal_mu": [0.001, 100.0]}}}
     design = {"seeds": 1, "settings": BASE | {"target": "watts"}, "sweep": {"lr": rates}, "methods": {"prox": own}}
     (row,) = study(design, tmp_path / "study", data=table, workers=1).to_dict("records")
