@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -14,9 +15,9 @@ from pydantic import BaseModel
 
 from .errors import DataError
 from .known import known_table, recognise
-from .reading.blocks import Layout
-from .reading.cells import name_key
-from .reading.codes import codes_note, find_codes
+from .reading.blocks import Layout, twin_name
+from .reading.cells import name_key, word
+from .reading.codes import find_codes
 from .reading.columns import (
     CLIENT,
     TARGET,
@@ -28,22 +29,25 @@ from .reading.columns import (
     time_columns,
     timestamps,
 )
-from .reading.moments import CLOCK_PARTS, DATE_PARTS, Clock, Time, find_time, named_columns, read_time
+from .reading.gaps import Gaps
+from .reading.incidents import incidents_of
+from .reading.mending import mended, mended_in_blocks
+from .reading.moments import CLOCK_PARTS, DATE_PARTS, Clock, Time, find_time, may_be_epoch, named_columns, read_time
 from .reading.numbers import Notation
 from .reading.opening import Opening
-from .reading.options import Reading
+from .reading.options import LABEL_COLUMN, Reading
 from .reading.owners import client_key, owners_by_column, owners_by_path
 from .reading.sources import FileLabels, Source
 from .reading.spelling import Spelling
 from .reading.table import Table
-from .target import Target, read_target
+from .target import INCIDENT_TARGET, Target, read_target
 
 __all__ = ["Column", "Dataset", "Reading", "Schema", "Source", "blocks_like", "joined", "load", "load_like"]
 
 NO_CLIENT = ""
 """The owner of a row that names none, in a table that is read like another."""
 _MOST_NOTES = 12
-_BY_ROW = ("y", "rows", "files", "owners", "moments", "has_new_label", "zoned_times")
+BY_ROW = ("y", "rows", "files", "owners", "moments", "has_new_label", "zoned_times", "written_moments")
 
 
 class Schema(BaseModel):
@@ -76,6 +80,7 @@ class Dataset:
     owners: pd.Categorical | None = None
     """The client that each row belongs to, where the table says."""
     moments: NDArray[np.float64] | None = None
+    """Finite, and in the order and with the steps in which each device's time passed."""
     dated: bool = False
     """Whether `moments` are seconds, and not just numbers in the order of time."""
     time_note: str = ""
@@ -88,6 +93,10 @@ class Dataset:
     has_new_label: NDArray[np.bool_] | None = None
     zoned_times: Any = None
     """The time's own text, as a pandas array, where it names a zone or an offset."""
+    written_moments: NDArray[np.float64] | None = None
+    """What the table says, where `moments` had to be mended. NaN for a blank."""
+    wall_clock: bool = False
+    """Whether the table's times are dates with no zone."""
 
     @property
     def target(self) -> Target | None:
@@ -107,11 +116,18 @@ class Dataset:
         """
         if self.zoned_times is not None:
             return np.asarray(self.zoned_times.to_numpy(object, na_value=None))
-        if (seconds := self.moments) is None or not self.dated:
+        seconds = self.moments if self.written_moments is None else self.written_moments
+        if seconds is None or not self.dated:
             return seconds
         if np.nanmax(seconds % 1, initial=0):
             return np.rint(seconds * 1e6).astype("datetime64[us]")
         return seconds.astype("datetime64[s]")
+
+    def without_time(self, fault: str | None) -> "Dataset":
+        note = Time(fault=fault).note
+        return replace(
+            self, moments=None, written_moments=None, zoned_times=None, dated=False, time_note=note, time_fault=fault
+        )
 
     def fingerprint(self) -> str:
         """Differs when anything that a run learns from differs."""
@@ -131,7 +147,7 @@ class Dataset:
             self,
             features=self.features.iloc[rows].reset_index(drop=True),
             sort_keys={name: column[rows] for name, column in self.sort_keys.items()},
-            **{name: part[rows] for name in _BY_ROW if (part := getattr(self, name)) is not None},
+            **{name: part[rows] for name in BY_ROW if (part := getattr(self, name)) is not None},
         )
 
 
@@ -151,10 +167,22 @@ def load(source: "Source | None" = None, reading: Reading = Reading()) -> Datase
     table = opening.whole()
     if synthetic:
         table.name = f"The synthetic {given.task} table"
-    found = survey(table, opening)
-    data = _read(table, found)
-    data.schema.reading, data.synthetic = replace(reading, client_column=found.reading.client_column), synthetic
-    return _without_ownerless(data, table)
+    data = read_whole(table, opening, reading)
+    data.synthetic = synthetic
+    return data
+
+
+def read_whole(table: Table, opening: Opening, reading: Reading) -> Dataset:
+    found, gaps = survey(table, opening), Gaps(reading)
+    data, incidents = described(table, found, reading), incidents_of(reading)
+    if incidents:
+        data.y = incidents.labels(found.time, data.owners, data.schema.clients)
+        incidents.check(reading)
+    gaps.count(table, data)
+    data = gaps.without_ownerless(table, data)
+    data.schema.columns = gaps.marked(data.schema.columns)
+    data.notes += gaps.notes() + (incidents.notes() if incidents else [])
+    return mended(data)
 
 
 def opened(source: Source, reading: Reading) -> Opening:
@@ -163,7 +191,7 @@ def opened(source: Source, reading: Reading) -> Opening:
     if reading.label_from_file:
         if isinstance(source, pd.DataFrame):
             raise DataError("--label-from-file needs files, given as --data.")
-        reading = replace(reading, target=reading.target or "label")
+        reading = replace(reading, target=reading.target or LABEL_COLUMN)
     labels = FileLabels(reading.target or "") if reading.label_from_file else None
     spelt = filter(None, (reading.target, reading.client_column, *reading.pivot))
     layout = Layout(reading.columns, spelt=frozenset(map(name_key, spelt)))
@@ -175,16 +203,12 @@ def _with_known_table(table: Table, reading: Reading) -> Reading:
     if (task := recognise(table, reading)) is None:
         return reading
     known = known_table(task)
-    unlabelled = reading.labels_optional and known.target not in table
+    unlabelled = reading.incidents is not None or (reading.labels_optional and known.target not in table)
     reading = replace(reading, task=task, target=reading.target or (None if unlabelled else known.target))
     if name_key(reading.target or "") == known.target:
         reading = replace(reading, kind=reading.kind or ("regression" if known.regression else "binary"))
-    if (
-        known.client_column
-        and known.client_column in table
-        and not (reading.client_per_file or reading.client_per_folder)
-    ):
-        reading = replace(reading, client_column=reading.client_column or known.client_column)
+    if known.client_column and known.client_column in table and not reading.names_clients:
+        reading = replace(reading, client_column=known.client_column)
     return reading
 
 
@@ -204,7 +228,12 @@ class Survey:
 
 def survey(table: Table, opening: Opening) -> Survey:
     reading = _with_known_table(table, opening.reading)
-    name, client = (table.find(each) if each else None for each in (reading.target, reading.client_column))
+    is_elsewhere = _target_is_in_test_data(table, reading) or reading.incidents is not None
+    target = None if is_elsewhere else reading.target
+    name, client = (table.find(each) if each else None for each in (target, reading.owner_column))
+    for each in filter(None, (name, client)):
+        if word(twin_name(each)) in map(word, table.columns):
+            raise DataError(f"{table.name}: two columns are both named {each!r}. Rename one.")
     if name and (lacking := table.files_without(name)) and not reading.labels_optional:
         raise DataError(f"{lacking[0]} has no column {name!r}, which is the target.")
     owners = owners_by_column(table, client, {}) if client else owners_by_path(table, opening.source, reading, None)
@@ -215,19 +244,37 @@ def survey(table: Table, opening: Opening) -> Survey:
         each: TIMESTAMP for each in named if len(named) == 1 or name_key(each) not in (*DATE_PARTS[1:], *CLOCK_PARTS)
     }
     roles |= {each: role for each, role in ((client, CLIENT), (name, TARGET)) if each}
+    if reading.incidents is not None and (own := table.lookup(LABEL_COLUMN)):
+        roles[own] = "replaced by --incidents"
     known, devices = known_table(reading.task) if reading.task else None, (files if owners is None else owners).codes
     features = read_features(table, reading, known, roles, time_columns(table, stamps, time), devices)
     numbered = sum(name == str(number) for number, name in enumerate(table.columns, 1))
     return Survey(reading, name, owners, time, (*stamps, *named), features, numbered)
 
 
-def _read(table: Table, found: Survey) -> Dataset:
+def _target_is_in_test_data(table: Table, reading: Reading) -> bool:
+    return (
+        reading.labels_optional
+        and reading.test_data is not None
+        and bool(reading.target)
+        and not table.lookup(reading.target or "")
+    )
+
+
+def described(table: Table, found: Survey, said: Reading) -> Dataset:
+    """Return the table's rows as they were written, under the schema that they show."""
     reading, name, owners, time, features = found.reading, found.target, found.owners, found.time, found.features
     refuse_featureless(table, features)
     target, y, notes = (
         read_target(table, name, reading, features.codes) if name else (None, np.full(table.size, np.nan), [])
     )
+    if reading.incidents is not None:
+        target = INCIDENT_TARGET
+    elif _target_is_in_test_data(table, reading):
+        test = opened(reading.test_data, reading).whole()
+        target = read_target(test, test.find(reading.target or ""), reading, features.codes)[0]
     schema = Schema(
+        reading=replace(said, client_column=reading.client_column, incidents=None, test_data=None),
         columns=features.columns,
         target=target,
         clock=time.clock,
@@ -236,13 +283,16 @@ def _read(table: Table, found: Survey) -> Dataset:
     )
     data = _dataset(table, schema, features.values, y, owners, time)
     data.task, data.left_out = reading.task, features.left_out
-    data.notes += [*_missing_notes(table, data, reading), *notes, *([] if name else filter(None, [table.pivot_hint()]))]
+    data.notes += notes if name or reading.client_per_column else [*filter(None, [table.pivot_hint()])]
     if reading.sort_by and (column := table.find(reading.sort_by)) in data.left_out:
-        if column in found.time_columns:
-            data.sort_keys[column] = read_time(table, Clock((column,))).moments
-        else:
-            data.sort_keys[column] = table.numbers(column) if table.is_numeric(column) else table.words(column)[0]
+        data.sort_keys[column] = sort_key(table, column, found)
     return data
+
+
+def sort_key(table: Table, column: str, found: Survey) -> Any:
+    if column in found.time_columns:
+        return read_time(table, Clock((column,))).moments
+    return table.numbers(column) if table.is_numeric(column) else table.words(column)[0]
 
 
 def _dataset(table: Table, schema: Schema, values: dict[str, Any], y: Any, owners: Any, time: Time) -> Dataset:
@@ -252,57 +302,50 @@ def _dataset(table: Table, schema: Schema, values: dict[str, Any], y: Any, owner
     return Dataset(
         pd.DataFrame(values, copy=False), y, schema, table.rows(), table.files(), notes=notes, owners=owners,
         moments=time.moments, dated=time.dated, time_note=time.note, time_fault=time.fault, zoned_times=time.zoned,
+        wall_clock=time.wall_clock,
     )  # fmt: skip
 
 
-def _missing_notes(table: Table, data: Dataset, reading: Reading) -> list[str]:
-    notes = codes_note(table.coded_cells, given=reading.missing is not None)
-    unlabelled = np.isnan(data.y)
-    if data.target and data.target.name in table and unlabelled.any() and not data.new_labels:
-        notes.append(
-            f"{unlabelled.sum():,} rows with no target are neither learnt from nor scored, the first at "
-            f"{table.place(int(unlabelled.argmax()), data.target.name)}."
-        )
-    for name, values in data.features.items():
-        if missing := int(np.count_nonzero(values.isna())):
-            notes.append(f"{name!r} is missing in {missing:,} rows, which are kept and marked as such.")
-    return notes
+def load_like(
+    schema: Schema, source: Source, *, decimal: str | None = None, incidents: "Source | None" = None
+) -> Dataset:
+    """Read another table as the schema's was. It may lack the target, the clients and the time.
 
-
-def _without_ownerless(data: Dataset, table: Table) -> Dataset:
-    """Refuse a row that names no client, unless it has no target either."""
-    if data.owners is None or not (ownerless := data.owners.codes < 0).any():
-        return data
-    if (needed := ownerless & ~np.isnan(data.y) if data.target else ownerless).any():
-        raise DataError(
-            f"{table.place(int(needed.argmax()), data.schema.reading.client_column or '')}: the row names no client."
-        )
-    data.notes.append(f"Left out {ownerless.sum():,} rows with neither a client nor a target.")
-    return data.take(~ownerless)
-
-
-def load_like(schema: Schema, source: Source, *, decimal: str | None = None) -> Dataset:
-    """Read another table as the schema's was. It may lack the target, the clients and the time."""
-    like = _Like(schema, source, decimal)
+    A schema does not keep its table's incidents, so pass them again to have these rows labelled too.
+    """
+    like, gaps = Like(schema, source, decimal, incidents), Gaps(schema.reading)
     data = like.read(table := like.opening.whole())
-    data.notes += _missing_notes(table, data, schema.reading)
-    return data
+    gaps.count(table, data)
+    data.notes += gaps.notes()
+    return mended(data)
 
 
 def blocks_like(schema: Schema, source: Source, *, decimal: str | None = None) -> Iterator[Dataset]:
     """Do as `load_like` does, in blocks of bounded size and with no limit on rows."""
-    like = _Like(schema, source, decimal)
-    return map(like.read, like.opening.in_blocks())
+    like = Like(schema, source, decimal)
+    blocks = map(like.read, like.opening.in_blocks())
+    first = list(islice(blocks, 2))
+    if len(first) == 1 or not schema.clock.columns:
+        yield from map(mended, chain(first, blocks))
+        return
+    replay, notes = mended_in_blocks(chain(first, blocks))
+    for block in replay():
+        yield replace(block, notes=notes + block.notes) if notes else block
+        notes = []
 
 
-class _Like:
+class Like:
     """Reads the tables of one source by a schema, and carries what they show from each to the next."""
 
-    def __init__(self, schema: Schema, source: Source, decimal: str | None) -> None:
+    def __init__(
+        self, schema: Schema, source: Source, decimal: str | None, incidents: Any = None, own_table: bool = False
+    ) -> None:
+        """`own_table` says that the source is the one that the schema was made from."""
         reading, target = replace(schema.reading, decimal=decimal), schema.target
         self.schema, self.clock = schema, schema.clock
         self.clients = {client_key(name): name for name in schema.clients}
-        self.path_clients = frozenset(schema.clients)
+        self.incidents = incidents_of(replace(reading, incidents=incidents))
+        self.own_table, self.path_clients = own_table, None if own_table else frozenset(schema.clients)
         written: list[Column | Target] = [*schema.columns, *([target] if target else [])]
         known = {each.name: Notation(unit=each.unit, decimal=each.decimal, grouped=each.grouped) for each in written}
         others = [target.name if target else "", reading.client_column or ""]
@@ -319,23 +362,26 @@ class _Like:
     def read(self, table: Table) -> Dataset:
         schema, target, reading = self.schema, self.schema.target, self.opening.reading
         values = {column.name: self._feature(table, column) for column in schema.columns}
-        y, new = target.read(table) if target and target.name in table else (np.full(table.size, np.nan), {})
-        if client := reading.client_column and table.lookup(reading.client_column):
+        y, new, time = np.full(table.size, np.nan), dict[str, int](), self._time(table)
+        if client := reading.owner_column and table.lookup(reading.owner_column):
             owners = owners_by_column(table, client, self.clients)
             if owners.isna().any():
                 owners = owners.add_categories(NO_CLIENT).fillna(NO_CLIENT)
         else:
             owners = owners_by_path(table, self.opening.source, reading, self.path_clients)
-        data = _dataset(
-            table, schema, values, np.where(np.isinf(y), np.nan, y) if new else y, owners, self._time(table)
-        )
+        if self.incidents:
+            y = self.incidents.labels(time, owners, schema.clients)
+        elif target and target.name in table:
+            y, new = target.read(table)
+        data = _dataset(table, schema, values, np.where(np.isinf(y), np.nan, y) if new else y, owners, time)
         data.task, data.new_labels, data.has_new_label = reading.task, new, np.isinf(y) if new else None
         return data
 
     def _feature(self, table: Table, column: Column) -> Any:
-        if column.optional and column.name not in table:
+        is_optional = column.optional or self.own_table
+        if is_optional and column.name not in table:
             return np.full(table.size, np.nan) if column.numeric else table.words(column.name)[0]
-        if (lacking := table.files_without(table.find(column.name))) and not column.optional:
+        if (lacking := table.files_without(table.find(column.name))) and not is_optional:
             raise DataError(f"{lacking[0]} has no column {column.name!r}, which is a feature.")
         if not column.numeric:
             return table.words(column.name)[0]
@@ -350,13 +396,29 @@ class _Like:
         return values
 
     def _time(self, table: Table) -> Time:
-        if not self.clock.columns or not all(name in table for name in self.clock.columns):
+        if not self.clock.columns:
             return Time()
+        if not all(name in table for name in self.clock.columns):
+            return self._other_time(table)
         try:
-            time = read_time(table, self.clock)
+            time = read_time(table, self.clock, settled=True)
         except DataError as error:
-            return Time(fault=str(error))
+            table.notes.append((time := Time(fault=str(error))).note)
+            return time
         self.clock = replace(self.clock, order=time.clock.order or self.clock.order)
+        return time
+
+    def _other_time(self, table: Table) -> Time:
+        """Look for the time under another name."""
+        others = [name for name in table.columns if name not in table.expected]
+        stamps = timestamps(table, [column.name for column in self.schema.columns]) or [
+            name for name in others if may_be_epoch(table, name)
+        ]
+        time = find_time(table, stamps, self.clock.order)
+        time = time if time.dated or time.fault else Time()
+        table.notes.append(f"{table.name} has no column {', '.join(map(repr, self.clock.columns))}. {time.note}")
+        if time.moments is not None:
+            self.clock = time.clock
         return time
 
 
@@ -382,9 +444,12 @@ def joined(first: Dataset, second: Dataset) -> Dataset:
         },
         notes=list(dict.fromkeys(first.notes + second.notes)),
         new_labels=dict(Counter(first.new_labels) + Counter(second.new_labels)),
-        **{name: join(getattr(first, name), getattr(second, name)) for name in _BY_ROW},
+        **{name: join(getattr(first, name), getattr(second, name)) for name in BY_ROW},
     )
     if first.moments is not None and (second.moments is None or first.dated != second.dated):
-        time = Time(fault=second.time_fault or "Only one of the two tables has its time in that form.")
-        return replace(both, moments=None, dated=False, time_note=time.note, time_fault=time.fault)
+        return both.without_time(second.time_fault or "Only one of the two tables has its time in that form.")
+    if first.written_moments is not None or second.written_moments is not None:
+        both.written_moments = join(
+            *(each.moments if each.written_moments is None else each.written_moments for each in (first, second))
+        )
     return both

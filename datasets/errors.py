@@ -20,6 +20,10 @@ def refuse_above(count: int, limit: int, what: str, where: str, advice: str = ""
         raise DataError(f"{where} has more than {limit:,} {what}, which is the limit. {advice}".strip())
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def suggestion(wanted: str, names: Iterable[str]) -> str:
     """Point to the name nearest to `wanted`, or else list a few."""
     by_case = {name.casefold(): name for name in names}

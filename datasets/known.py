@@ -93,6 +93,8 @@ def recognise(table: Table, reading: Reading) -> str | None:
         for column in known_table(reading.task).features:
             table.find(column)
         return reading.task
+    if reading.incidents is not None:
+        return None
     keys = set(map(name_key, table.columns))
     candidates = {
         task: (*known.features, known.target)

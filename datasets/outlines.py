@@ -14,13 +14,14 @@ from pydantic import BaseModel, Field, PositiveInt
 from .dataset import Column, Reading, Schema, Source, Survey, opened, survey
 from .errors import MOST_CLASSES, MOST_COLUMNS, DataError, refuse_above
 from .reading.blocks import Block, Layout
-from .reading.cells import match_names
+from .reading.cells import common_names, match_names
 from .reading.codes import Codes, find_codes, given_codes
+from .reading.incidents import incidents_of
 from .reading.moments import Clock
 from .reading.numbers import Notation
 from .reading.spelling import Spelling
 from .reading.table import Table
-from .target import Kind, Target, is_quantity, label_key, read_target
+from .target import INCIDENT_TARGET, Kind, Target, is_quantity, label_key, read_target
 
 Vote = TypeVar("Vote", bound=Hashable)
 Written = TypeVar("Written", bound=Notation)
@@ -66,8 +67,12 @@ def outline(source: Source, reading: Reading) -> Outline:
         columns[table.find(feature.name)] = ColumnOutline(name=feature.name, feature=feature)
     for name, (feature, values) in found.features.unvarying.items():
         columns[name] = ColumnOutline(name=name, feature=feature, checksum=_checksum(values[0]))
+    clients = () if found.owners is None else tuple(found.owners.categories)
+    of_target = _target_outline(table, found.target, found) if found.target else {}
+    if incidents := incidents_of(reading):
+        of_target = {"has_anomalies": bool((incidents.labels(found.time, found.owners, clients) == 1).any())}
     return Outline(
-        clients=() if found.owners is None else tuple(found.owners.categories),
+        clients=clients,
         client_column=found.reading.client_column,
         task=found.reading.task,
         columns=list(columns.values()),
@@ -75,7 +80,7 @@ def outline(source: Source, reading: Reading) -> Outline:
         numbered_columns=found.numbered_columns,
         target=found.target,
         kind=found.reading.kind,
-        **(_target_outline(table, found.target, found) if found.target else {}),
+        **of_target,
     )
 
 
@@ -119,18 +124,19 @@ def agreed_schema(outlines: Sequence[Outline], reading: Reading) -> Schema:
     task = _majority((each.task for each in outlines), "which known table they hold")
     alike = [each for each in outlines if each.task == task]
     by_name: dict[str, list[ColumnOutline]] = {}
+    renamed = common_names([*(column.name for column in each.columns), each.target or ""] for each in alike)
     for each in alike:
         ours = {own: name for name, own in match_names(by_name, [column.name for column in each.columns]).items()}
         for own, column in {column.name: column for column in each.columns}.items():
-            by_name.setdefault(ours.get(own, own), []).append(column)
+            by_name.setdefault(ours.get(own) or renamed.get(own, own), []).append(column)
     shared = {name: held for name, held in by_name.items() if len(held) > 1 or len(alike) < 3}
     columns = list(filter(None, (_agreed_column(name, held, len(alike)) for name, held in shared.items())))
     if not columns:
         raise DataError("The devices' tables have no column to learn from in common. Name some with --features.")
     return Schema(
-        reading=replace(reading, client_column=_commonest(each.client_column for each in alike)),
+        reading=replace(reading, client_column=_commonest(each.client_column for each in alike), incidents=None),
         columns=columns,
-        target=_agreed_target(alike, reading),
+        target=_agreed_target(alike, reading, renamed) if reading.incidents is None else INCIDENT_TARGET,
         clock=_agreed_clock([each.clock for each in alike], by_name),
         clients=tuple(dict.fromkeys(client for each in outlines for client in each.clients)),
         numbered_columns=Counter(each.numbered_columns for each in alike).most_common(1)[0][0],
@@ -198,10 +204,10 @@ def _without_odd_target(outlines: list[Outline]) -> list[Outline]:
     return outlines
 
 
-def _agreed_target(outlines: list[Outline], reading: Reading) -> Target | None:
+def _agreed_target(outlines: list[Outline], reading: Reading, renamed: dict[str, str]) -> Target | None:
     if (name := _commonest(each.target for each in outlines)) is None:
         return None
-    outlines = _without_odd_target([each for each in outlines if each.target])
+    name, outlines = renamed.get(name, name), _without_odd_target([each for each in outlines if each.target])
     if quantities := [each.quantity for each in outlines if each.quantity]:
         worded = [each for each in outlines if each.labels and not _labels_table(name, each.labels).is_numeric(name)]
         if len(worded) >= len(outlines) - len(worded):

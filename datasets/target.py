@@ -12,10 +12,10 @@ from .errors import MOST_CLASSES, DataError, refuse_above, suggestion
 from .reading.cells import BOOLEANS, MISSING_NUMBERS, word
 from .reading.codes import Codes, Values, find_codes, is_code
 from .reading.numbers import Notation
-from .reading.options import Kind, Reading
+from .reading.options import LABEL_COLUMN, Kind, Reading
 from .reading.table import Table
 
-__all__ = ["MOST_NUMBERED_CLASSES", "Kind", "Target", "is_quantity", "label_key", "read_target"]
+__all__ = ["INCIDENT_TARGET", "MOST_NUMBERED_CLASSES", "Kind", "Target", "is_quantity", "label_key", "read_target"]
 
 MOST_NUMBERED_CLASSES = 20
 _NORMAL = {"0", "normal", "benign", "ok", "good", "healthy", "none", "negative", "nominal", "pass", "n", "f"}
@@ -56,6 +56,9 @@ class Target(Notation):
         indices = np.array([*(known.get(key, other) for key in labels.categories), np.nan])
         new = labels.value_counts()[np.isinf(indices[:-1])] if np.isinf(indices).any() else {}
         return indices[labels.codes], {spellings[key]: int(rows) for key, rows in new.items()}
+
+
+INCIDENT_TARGET = Target(LABEL_COLUMN, "binary", ("0", "1"))
 
 
 def label_key(label: str) -> str:

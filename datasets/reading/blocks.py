@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
+from itertools import chain, count
 from typing import IO, Any
 
 import numpy as np
@@ -67,14 +68,17 @@ class Block:
 def column_names(header: Sequence[Any], source: str) -> list[str]:
     refuse_above(len(header), MOST_COLUMNS, "columns", source)
     names = [" ".join(str(cell).split()) or f"{UNNAMED}{index}" for index, cell in enumerate(header, 1)]
-    first: dict[str, int] = {}
-    for index, name in enumerate(names, 1):
-        if first.setdefault(word(name), index) != index:
-            raise DataError(
-                f"{source}: columns {first[word(name)]} and {index} are both named {name!r}. "
-                "Rename one, or name them with --columns if the file has no header."
-            )
+    taken: set[str] = set()
+    for index, name in enumerate(names):
+        spellings = chain([name], (twin_name(name, number) for number in count(2)))
+        names[index] = next(spelling for spelling in spellings if word(spelling) not in taken)
+        taken.add(word(names[index]))
     return names
+
+
+def twin_name(name: str, number: int = 2) -> str:
+    """Return what a column is called whose name an earlier one has too."""
+    return f"{name} #{number}"
 
 
 def sample(columns: Sequence[Any], size: int) -> list[str]:

@@ -1,7 +1,7 @@
 """Finds the numbers, such as -999, that loggers write for no reading."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,7 +17,7 @@ LARGEST = 1e30  # squares of larger numbers overflow the network's floats many t
 _NEGATIVE_CODE = re.compile(r"9+(\.9+)?|(\d)\2\2+|\d+[05]0|12[78]|273\.15|3276\.?[78]|327\.6[78]|214748364[78]")
 _POSITIVE_CODE = re.compile(r"999+(\.9+)?|3276\.?7|6553\.?5|327\.67|655\.35|2147483647|4294967295")
 _FAR = 1.5  # times the readings' own range
-_MOST_AT_AN_END = 3
+MOST_AT_AN_END = 3
 _MANY_VALUES = 10
 _SAMPLE_ROWS = 20_000
 
@@ -75,7 +75,7 @@ def find_codes(values: Values) -> set[float]:
     """
     suspects, rest = set(), values
     for end in (np.fmin, np.fmax):
-        for _ in range(_MOST_AT_AN_END):
+        for _ in range(MOST_AT_AN_END):
             if not _looks_like_code(extreme := float(end.reduce(rest, initial=np.nan))):
                 break
             suspects.add(extreme)
@@ -99,7 +99,7 @@ class Codes:
         return tuple(sorted({*own, *_far_off({*own, *self.found}, values)}))
 
 
-def codes_note(counts: dict[str, dict[float, int]], given: bool) -> list[str]:
+def codes_note(counts: Mapping[str, Mapping[float, int]], given: bool) -> list[str]:
     """Say how many cells of which columns were taken for missing."""
     notes = []
     for code in sorted({code for column in counts.values() for code in column}):

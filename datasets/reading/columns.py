@@ -31,7 +31,6 @@ _IDENTIFIER_NAME = re.compile(
 _LABEL_NAMES = {"label", "labels", "class", "anomaly", "isanomaly", "attack", "changepoint"}
 _CYCLE_NAMES = {*CLOCK_PARTS, "hr", "hourofday", "day", "dayofyear", "week", "month"}
 _CYCLE_LENGTHS = {12, 24, 31, 48, 52, 53, 60, 96, 144, 288, 365, 366, 1440}
-_ROWS_TO_JUDGE = 100_000
 
 
 @dataclass(frozen=True)
@@ -111,7 +110,7 @@ def read_features(
             missing = () if feature.worded else features.codes.of(column, own.get(name, ()))
             table.readings(name, column, missing)
             feature = replace(feature, **vars(replace(table.spelling.known[name], missing=missing)))
-        if not (reading.features or known) and (why := _not_a_reading(name, column, devices)):
+        if not (reading.features or known) and (why := _not_a_reading(name, column, devices[: table.leading_rows])):
             reasons[name] = why
             if why in (CONSTANT, EMPTY):
                 features.unvarying[name] = feature, column
@@ -139,7 +138,7 @@ def time_columns(table: Table, stamps: Iterable[str], time: Time) -> dict[str, s
     """Return the columns that only tell when a row was logged. Parts that cycle, as the hour does, tell more."""
     parts = part_columns(table, DATE_PARTS)
     parts = parts if len(parts) == len(DATE_PARTS) else tuple(name for name in parts if name in time.clock.columns)
-    if time.moments is not None and time.dated and np.ptp(time.moments) >= 2 * 365 * DAY:
+    if time.moments is not None and time.dated and np.nanmax(time.moments) - np.nanmin(time.moments) >= 2 * 365 * DAY:
         parts = tuple(name for name in parts if name_key(name) != "month")
     return dict.fromkeys(parts, "part of the date") | dict.fromkeys(stamps, TIMESTAMP)
 
@@ -157,7 +156,16 @@ def _never_repeats(table: Table, name: str) -> bool:
     return len(cells) >= FEWEST_ROWS_TO_JUDGE and len(set(map(word, cells))) > 0.9 * len(cells)
 
 
+def holds_readings(table: Table, name: str) -> bool:
+    """Tell whether a column holds numbers that are no index, no label and no identifier."""
+    if _unfit_name(name, Reading(labels_optional=True)) or not table.is_numeric(name):
+        return False
+    values = table.numbers(name)[: table.leading_rows]
+    return not _counts_rows(name, values, np.zeros(len(values)))
+
+
 def _not_a_reading(name: str, values: Any, devices: NDArray[Any]) -> str | None:
+    """`devices` numbers the device of each of the leading rows."""
     if isinstance(values, pd.Categorical):
         return CONSTANT if values.codes.min() == values.codes.max() else None
     low, high = np.fmin.reduce(values), np.fmax.reduce(values)
@@ -165,7 +173,7 @@ def _not_a_reading(name: str, values: Any, devices: NDArray[Any]) -> str | None:
         return EMPTY
     if low == high and not np.isnan(values).any():
         return CONSTANT
-    return "a row counter" if _counts_rows(name, values[:_ROWS_TO_JUDGE], devices[:_ROWS_TO_JUDGE]) else None
+    return "a row counter" if _counts_rows(name, values[: len(devices)], devices) else None
 
 
 def _counts_rows(name: str, values: Values, devices: NDArray[Any]) -> bool:

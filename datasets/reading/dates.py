@@ -10,9 +10,10 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from .cells import MISSING_NUMBERS, word
 from .codes import Values
 
-DAY = 86_400
+HOUR, DAY = 3600, 86_400
 DAY_FIRST, MONTH_FIRST, YEAR_FIRST = "day first", "month first", "year first"
 
 _FORMATS = {MONTH_FIRST: ("%m %d %Y", "%m %d %y"), DAY_FIRST: ("%d %m %Y", "%d %m %y"), YEAR_FIRST: ("%y %m %d",)}
@@ -21,11 +22,19 @@ _NAMED_DATE = (
     r"|\d{4}[-/ ][a-z]{3,9}[-/ ]\d{1,2}"
 )
 _DATE = rf"\d{{1,4}}[-/.]\d{{1,2}}[-/.]\d{{1,4}}|\d{{8}}|{_NAMED_DATE}|\d{{4}}-\d\d|[a-z]{{3,9}} \d{{4}}"
+_ZONE_HOURS = {
+    **{"wet": 0, "west": 1, "bst": 1, "cet": 1, "cest": 2, "mez": 1, "mesz": 2, "eet": 2, "eest": 3, "msk": 3},
+    **{"est": -5, "edt": -4, "cst": -6, "cdt": -5, "mst": -7, "mdt": -6, "pst": -8, "pdt": -7, "akst": -9, "akdt": -8},
+    **{"jst": 9, "kst": 9, "awst": 8, "acst": 9.5, "acdt": 10.5, "aest": 10, "aedt": 11, "nzst": 12, "nzdt": 13},
+    **{"z": 0, "utc": 0, "gmt": 0},
+}
+_ZONE_NAMES = "|".join(_ZONE_HOURS)
+_UNTIL = r"(?: (?:-|–|to) \d.*)?"  # a span is timed by its start
 _CLOCK = (
     r"(?P<hour>\d{1,2})(?:[:.h-]?(?P<minute>\d\d)(?:[:.-]?(?P<second>\d\d(?:[.,]\d+)?))?)? ?(?P<half>[ap]m)? ?"
-    r"(?:z|utc|gmt)? ?(?:(?P<zone>[-+]\d\d):?(?P<zone_minute>\d\d)?)?"
+    rf"(?P<zone_name>{_ZONE_NAMES})? ?(?:(?P<zone>[-+]\d\d):?(?P<zone_minute>\d\d)?)?{_UNTIL}"
 )
-_YEAR_LAST = r"^(\D+\d+) (\d+:[\d:]+) (?:utc )?(\d{4})$"  # C's ctime
+_YEAR_LAST = r"^(\D+\d+) (\d+:[\d:]+(?: [a-z]+)?) (\d{4})$"  # C's ctime
 _MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _MOMENT = re.compile(
     r"\d{1,2}:\d\d(?![\d:]*[a-f]{2}|(:\d\d){2})|\d{1,4}([-/.])(\d{1,2}|[a-z]{3,9})\2\d{1,4}(?![.\d])"
@@ -39,10 +48,13 @@ def looks_like_moment(cell: str) -> bool:
 
 
 def names_zone(cell: str) -> bool:
-    return (
-        re.search(r"\d:\d\d(:\d\d)?([.,]\d+)? ?([ap]m)? ?(z|utc|gmt|(utc|gmt)? ?[-+]\d\d:?(\d\d)?)$", cell.lower())
-        is not None
-    )
+    zone = rf"(?:{_ZONE_NAMES})|(?:utc|gmt)? ?[-+]\d\d:?(?:\d\d)?"
+    return re.search(rf"\d:\d\d(?:[:.,]\d+)* ?(?:[ap]m)? ?(?:{zone})(?: \d{{4}})?$", cell.lower()) is not None
+
+
+def is_blank(cell: str) -> bool:
+    """Tell whether a cell is missing, or all zeros, as an unset date is."""
+    return word(cell) in MISSING_NUMBERS or re.fullmatch(r"[0\WTZ]+", cell) is not None
 
 
 def is_date_alone(cell: str) -> bool:
@@ -55,6 +67,8 @@ def is_clock_alone(cell: str) -> bool:
 
 def iso_seconds(cells: Any) -> Values | None:
     """Read a column if all of it is ISO 8601, which needs no look at its distinct cells."""
+    if pc.any(blank := pc.equal(cells, "")).as_py():
+        cells = pc.if_else(blank, None, cells)
     for zone in (None, "UTC"):
         with suppress(pa.ArrowInvalid):
             cells[:100].cast(kind := pa.timestamp("ns", zone))  # Arrow is slow to fail
@@ -77,6 +91,8 @@ def _seconds_of_day(parts: Any) -> Values:
     hour, minute, second, zone = map(number, ("hour", "minute", "second", "zone"))
     half = pc.index_in(pc.struct_field(parts, "half"), pa.array(["am", "pm"])).fill_null(-1).to_numpy()
     hours = np.where(half < 0, hour, hour % 12 + 12 * half) - zone - np.copysign(number("zone_minute"), zone) / 60
+    named = pc.index_in(pc.struct_field(parts, "zone_name"), pa.array(list(_ZONE_HOURS))).fill_null(-1).to_numpy()
+    hours = hours - np.array([*_ZONE_HOURS.values(), 0])[named]
     return np.where((hour <= 24) & (minute < 60) & (second < 61), 3600 * hours + 60 * minute + second, np.nan)
 
 

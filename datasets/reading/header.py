@@ -1,6 +1,7 @@
 """Finds a table among the titles, comments, units, totals and empty rows that people save around it."""
 
 import re
+from collections import Counter
 from collections.abc import Callable, Sequence
 from statistics import median, median_low
 from typing import Any
@@ -11,15 +12,18 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from ..errors import MOST_COLUMNS, DataError, refuse_above
-from .blocks import UNNAMED, Block, Layout
+from .blocks import UNNAMED, Block, Layout, sample
 from .cells import BOOLEANS, MISSING_NUMBERS, match_names, plain, word
 from .dates import looks_like_moment
-from .numbers import PLAIN_NUMBER, as_number
+from .numbers import PLAIN_NUMBER, Notation, as_number, parse
+from .spelling import numbers_among, proven_mark
 
 Row = Sequence[str]
 
 HEAD_ROWS = 100
 _ROWS_TO_JUDGE = 20
+_MOST_HEADINGS, _FEWEST_SUMMED = 8, 5
+_ROUNDING = 0.005
 _COMMENT = re.compile(r"\s*#(?!\d|N/A|[A-Z/0]+[!?])")  # not #12, nor a spreadsheet's error
 _ANNOTATION = r"^#(?: |(?:group|datatype|default)$)"
 _TOTAL = re.compile(r"(grand |sub)?(total|sum|average|mean)s?:?")
@@ -47,16 +51,20 @@ def find_header(head: Sequence[Row], source: str, layout: Layout) -> tuple[int, 
     usual = median(count for index, count in filled.items() if index >= first)
     # A title is narrower than the table. The first cell does not count, since an index column often has no name.
     wide = [index for index, count in filled.items() if index >= first and count >= max(usual - 1, min(usual, 2))]
-    top = max(wide, key=lambda index: sum(map(_is_text, head[index][1:] or head[index])))
+    width = median_low(len(head[index]) for index in wide)
+    fitting = [index for index in wide if filled[index] <= width] or wide  # a line about the station may be wider
+    top = max(fitting, key=lambda index: sum(map(_is_text, head[index][1:] or head[index])))
     above = head[top - 1] if top - 1 in wide else []
     if _is_header(head[top], above, [head[index] for index in wide if index > top], layout):
         if layout.columns and not match_names(layout.columns, head[top]):
             return top + 1, head[top], [f"{source} has a header, so its own names are used."]
+        if len(stack := _header_rows(head, top, fitting)) > 1:
+            index, names = _stacked_names([head[index] for index in stack])
+            return stack[index] + 1, names, []
         doubt = (
             f"{source}: row {top + 1} is taken for the header, though it holds numbers. If it is none, pass --columns."
         )
         return top + 1, head[top], [doubt] if 2 * sum(map(_is_reading, head[top])) >= filled[top] else []
-    width = median_low(len(head[index]) for index in wide)
     start = min(
         index for index in filled
         if index in wide or (index >= first and len(head[index]) == width and any(map(_is_reading, head[index])))
@@ -75,6 +83,49 @@ def find_header(head: Sequence[Row], source: str, layout: Layout) -> tuple[int, 
         )
     note = f"{source} has no header, so its columns are named 1 to {width}. --columns gives other names."
     return start, [str(column + 1) for column in range(width)], [note]
+
+
+def _is_heading(row: Row, below: Sequence[Row]) -> bool:
+    """Tell whether a row has no reading, and has words in a column in which the rows of readings have numbers."""
+    return not any(map(_is_reading, row)) and any(
+        _is_text(cell) and word(cell) not in BOOLEANS and all(as_number(plain(other)) for other in others)
+        for cell, *others in zip(row, *below, strict=False)
+    )
+
+
+def _header_rows(head: Sequence[Row], top: int, fitting: list[int]) -> list[int]:
+    """Return the headings that stand together with row `top`, directly above the readings."""
+    below = [index for index in fitting if index > top and any(map(_is_reading, head[index]))][:2]
+    if not below or below[0] > top + _MOST_HEADINGS:
+        return [top]
+    names = [word(cell) for cell in head[top] if cell.strip()]
+    first = top - 1 if top and len(set(names)) < len(names) else top  # the row above may tell twins apart
+    rows = [
+        index
+        for index in range(first, below[0])
+        if len(head[index]) == len(head[top]) and not is_comment(head[index][0])
+    ]
+    return [index for index in rows if index == top or _is_heading(head[index], [head[each] for each in below])]
+
+
+def _holds_units(row: Row) -> bool:
+    return all(len(cell) <= 2 or cell[0] in "[(" for cell in map(str.strip, row[1:]))
+
+
+def _stacked_names(rows: Sequence[Row]) -> tuple[int, Row]:
+    """Return the heading that best tells the columns apart, and its names. The others settle blanks and twins."""
+    named = [index for index, row in enumerate(rows) if not index or not _holds_units(row)]
+    best = max(named, key=lambda index: len(set(map(word, rows[index])) - {""}))
+    names = list(rows[best])
+    for row in (*rows[:best], *rows[best + 1 :]):
+        counts, group = Counter(map(word, names)), ""
+        for column, name in enumerate(names):
+            group = row[column].strip() or group  # a merged cell spans the blank ones after it
+            if not name.strip():
+                names[column] = "" if column and _holds_units(row) else row[column]
+            elif counts[word(name)] > 1:
+                names[column] = f"{name} {group}"
+    return best, names
 
 
 def _is_header(row: Row, above: Row, below: Sequence[Row], layout: Layout) -> bool:
@@ -109,7 +160,7 @@ def _rows_where(cells: Any, test: Callable[[Any, str], Any], skip: int = 0) -> N
 
 def _is_blank(cells: Any, _name: str = "") -> Any:
     if pa.types.is_string(cells.type):
-        return pc.match_substring_regex(cells, r"^[\s\p{Z}]*$|^[-=_]{3,}$").fill_null(True)
+        return pc.match_substring_regex(cells, r"^[\s\p{Z},;]*$|^[-=_]{3,}$").fill_null(True)
     return cells.is_null()
 
 
@@ -139,15 +190,18 @@ def tidy(block: Block, first: bool, last: bool) -> Block:
         leave_out(hashed[pc.match_substring_regex(opening.take(hashed), _ANNOTATION).to_pylist()], "is a comment")
     kept = np.flatnonzero(keep) if first or last else np.arange(0)
     if first and len(kept) > 2:
-        top, *below = map(cells, kept[:3])
-        units = {
-            name: cell.strip("[]() ")
-            for column, (name, cell) in enumerate(zip(block.cells.schema.names, top, strict=True))
-            if _is_text(cell) and word(cell) not in BOOLEANS and all(as_number(row[column]) for row in below)
-        }
-        if (units or set(top) == {"", "-"}) and not any(map(_is_reading, top)):
-            block.units = {name: unit for name, unit in units.items() if as_number(f"1 {unit}")}
-            leave_out(kept[:1], "holds units, not readings")
+        rows = [cells(index) for index in kept[: _MOST_HEADINGS + 2]]
+        top = next((number for number, row in enumerate(rows) if any(map(_is_reading, row))), 1)
+        headings = [
+            number
+            for number in range(top)
+            if _is_heading(rows[number], rows[top : top + 2]) or set(rows[number]) == {"", "-"}
+        ]
+        leave_out(kept[headings], "is part of the header")
+        if headings:
+            units = max((rows[number] for number in headings), key=_holds_units)
+            named = zip(block.cells.schema.names, (cell.strip("[]() ") for cell in units), strict=True)
+            block.units = {name: unit for name, unit in named if _is_text(unit) and as_number(f"1 {unit}")}
     # With one column beside it, a word alone may be a row whose other cell is missing.
     if len(alone) and keep.any() and block.cells.num_columns > (1 if _is_reading(cells(int(keep.argmax()))[0]) else 2):
         leave_out(
@@ -158,4 +212,22 @@ def tidy(block: Block, first: bool, last: bool) -> Block:
         alike = pc.sum(pc.equal(opening, opening[index])).as_py() or 0
         if _TOTAL.fullmatch(word(next(filter(None, cells(index)), ""))) and (alike <= 2 or not cells(index)[0]):
             leave_out([index], "holds totals")
+    if last and len(kept) > _FEWEST_SUMMED and keep[kept[-1]] and _is_bare_total(block, keep, cells(kept[-1]), first):
+        leave_out(kept[-1:], "holds totals")
     return block.keep(keep)
+
+
+def _is_bare_total(block: Block, keep: NDArray[np.bool_], row: Row, is_whole: bool) -> bool:
+    """Tell whether the last row has no time, and mostly holds the sums of the columns above it."""
+    if any(map(looks_like_moment, row)) or (row[0] and not is_whole):
+        return False
+    sums = []
+    for column, cell in zip(block.cells.columns, row, strict=True):
+        if as_number(cell):
+            numbers = numbers_among([*sample([column], _ROWS_TO_JUDGE), cell])
+            *_, unit = sorted(number.unit for number in numbers)
+            values = parse(column, Notation(decimal=proven_mark(numbers), unit=unit or None))[0][keep]
+            total, above = abs(values[-1]), abs(np.nansum(values[:-1]))
+            is_sum = abs(total - above) <= _ROUNDING * above or (not is_whole and total > above)
+            sums.append(is_sum and total > np.nanmax(np.abs(values[:-1]), initial=0) > 0)
+    return bool(sums) and (all(sums) if row[0] else 2 * sum(sums) >= len(sums))

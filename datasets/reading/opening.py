@@ -1,6 +1,6 @@
 """Opens a source as tables with one reading a row, in the layout that the user described."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 import pyarrow as pa
@@ -10,12 +10,13 @@ from .blocks import Block, Layout
 from .codes import given_codes
 from .columns import timestamps
 from .moments import Clock, find_time, named_columns, read_time
-from .options import Reading
+from .options import VALUE_COLUMN, Reading
 from .owners import owners_by_path
 from .pivot import widened
 from .sources import FileLabels, Source, read_blocks, source_name
 from .spelling import Spelling
 from .table import Table, blanked
+from .wide import narrowed
 
 
 @dataclass(frozen=True)
@@ -28,38 +29,52 @@ class Opening:
     expected: Sequence[str] = field(default=())
     """The columns of a model, if the table is read for one."""
 
+    _is_device: dict[str, bool] = field(default_factory=dict)
+
     def whole(self) -> Table:
-        table = self._table(self._blocks(self.layout))
+        table = self.table(self._blocks(self.layout))
+        table = self._widened(table) if table.size and self._is_long(table) else self._narrowed(table)
         if not table.size:
             raise DataError(f"{table.name} has no rows of readings.")
-        if self.reading.pivot and not (self.expected and self._is_wide(table)):
-            return self._widened(table)
         return table
 
-    def in_blocks(self) -> Iterator[Table]:
-        """Yield tables of bounded size. A long table is held whole, since a row's cells may lie far apart."""
-        notes, rows, layout = [], 0, replace(self.layout, limited=False)
+    def in_blocks(self, cells: int = 0) -> Iterator[Table]:
+        """Yield tables of a block each, or of at least so many cells.
+
+        A long table is held whole, since a row's cells may lie far apart.
+        """
+        unlimited, notes = replace(self, layout=replace(self.layout, limited=False)), []
         held: Table | None = None  # so that the last can take the closing notes
-        for block in self._blocks(layout):
-            notes += block.notes
-            if len(block.rows):
-                table = Table([replace(block, notes=notes)], block.source, self.spelling, layout, self.expected)
-                if not rows and self.reading.pivot and not self._is_wide(table):
-                    yield self.whole()
-                    return
+        for blocks in _batches(self._blocks(unlimited.layout), cells):
+            table = unlimited.table(blocks)
+            if not cells:
+                table.name = blocks[-1].source
+            if table.size and not held and self._is_long(table):
+                yield self.whole()
+                return
+            table = unlimited._narrowed(table)
+            notes += table.notes
+            if table.size:
                 if held:
                     yield held
-                held, notes, rows = table, [], rows + table.size
+                held, table.notes, notes = table, notes, []
         if held is None:
             raise DataError(f"{source_name(self.source)} has no rows of readings.")
         held.notes += notes
         yield held
 
-    def _is_wide(self, table: Table) -> bool:
-        return not all(name in table for name in self.reading.pivot)
-
-    def _table(self, blocks: Iterator[Block]) -> Table:
+    def table(self, blocks: Iterable[Block]) -> Table:
         return Table(blocks, source_name(self.source), self.spelling, self.layout, self.expected)
+
+    def _is_long(self, table: Table) -> bool:
+        """A model's later table may be wide already."""
+        return bool(self.reading.pivot) and (not self.expected or all(name in table for name in self.reading.pivot))
+
+    def _narrowed(self, table: Table) -> Table:
+        is_narrow = VALUE_COLUMN in table and bool(self.expected)
+        if not (self.reading.client_per_column and table.size) or is_narrow:
+            return table
+        return self.table(narrowed(table, self.reading, self._is_device))
 
     def _blocks(self, layout: Layout) -> Iterator[Block]:
         words = given_codes(self.reading.missing)[1]
@@ -78,4 +93,15 @@ class Opening:
         target = self.labels.column if self.labels else reading.target or ""
         kept = filter(None, map(table.lookup, filter(None, (target, reading.client_column, *self.expected))))
         owners = owners_by_path(table, self.source, reading, () if self.expected else None)
-        return self._table(widened(table, reading.pivot, time, owners, table.lookup(target) or target, list(kept)))
+        return self.table(widened(table, reading.pivot, time, owners, table.lookup(target) or target, list(kept)))
+
+
+def _batches(blocks: Iterable[Block], cells: int) -> Iterator[list[Block]]:
+    batch, size = [], 0
+    for block in blocks:
+        batch.append(block)
+        if (size := size + len(block.rows) * block.cells.num_columns) > cells:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch

@@ -1,11 +1,16 @@
 """What the user said about a table."""
 
-from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal, TypeAlias
+
+from pydantic import Field
 
 from ..errors import DataError
 
 Kind: TypeAlias = Literal["binary", "multiclass", "regression"]
+
+DEVICE_COLUMN, VALUE_COLUMN, LABEL_COLUMN = "client", "value", "label"
+"""What the columns that a flag makes are called."""
 
 
 @dataclass(frozen=True)
@@ -27,7 +32,12 @@ class Reading:
     client_column: str | None = None
     client_per_file: bool = False
     client_per_folder: bool = False
+    client_per_column: bool = False
     label_from_file: bool = False
+    incidents: Annotated[Any, Field(exclude=True)] = field(default=None, compare=False)
+    """A path or a DataFrame. It is not stored, since it tells nothing of later rows."""
+    test_data: Annotated[Any, Field(exclude=True)] = field(default=None, compare=False)
+    """Where the target is looked for, if the table needs none and has none."""
     time_column: str | None = None
     sort_by: str | None = None
     labels_optional: bool = False
@@ -38,5 +48,27 @@ class Reading:
             raise DataError("--pivot takes two columns: the one that names the quantity, and the one that holds it.")
         if self.decimal not in (None, ".", ","):
             raise DataError(f"--decimal takes a point or a comma, not {self.decimal!r}.")
-        if sum(map(bool, (self.client_column, self.client_per_file, self.client_per_folder))) > 1:
-            raise DataError("Choose one of --client-column, --client-per-file and --client-per-folder.")
+        if (
+            sum(map(bool, (self.client_column, self.client_per_file, self.client_per_folder, self.client_per_column)))
+            > 1
+        ):
+            raise DataError(
+                "Choose one of --client-column, --client-per-file, --client-per-folder and --client-per-column."
+            )
+        if self.pivot and self.client_per_column:
+            raise DataError(f"In a long table, name the devices' column instead: --client-column {self.pivot[0]}.")
+        if self.incidents is not None and (
+            self.label_from_file or (self.target or LABEL_COLUMN).lower() != LABEL_COLUMN
+        ):
+            raise DataError("--incidents gives the target, so leave --target and --label-from-file out.")
+        if self.incidents is not None and (self.kind not in (None, "binary") or self.normal or self.anomaly):
+            raise DataError("--incidents tells which rows are anomalies, so leave --kind, --normal and --anomaly out.")
+
+    @property
+    def owner_column(self) -> str | None:
+        """The column that names each row's client, once the table is open."""
+        return DEVICE_COLUMN if self.client_per_column else self.client_column
+
+    @property
+    def names_clients(self) -> bool:
+        return bool(self.owner_column or self.client_per_file or self.client_per_folder)

@@ -6,6 +6,7 @@ from pathlib import Path, PurePosixPath
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from ..errors import DataError
 from .cells import level
@@ -20,6 +21,8 @@ def owners_by_column(table: Table, name: str, known: dict[str, str]) -> pd.Categ
     """`known` gives the spelling of each `client_key` that a model has met."""
     words, spellings = table.words(name, client_key)
     numbers = pd.to_numeric(words.categories, errors="coerce")
+    if (np.abs(numbers) >= 2**53).any() and pa.types.is_floating(table.cells(name).type):
+        raise DataError(f"{table.name}, column {name!r}: ids this long lose digits as floats. Store them as text.")
     words = words.rename_categories([known.get(key, spellings[key]) for key in words.categories])
     return words.reorder_categories(words.categories[np.argsort(numbers, kind="stable")])
 

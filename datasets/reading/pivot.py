@@ -11,8 +11,10 @@ from numpy.typing import NDArray
 from ..errors import DataError
 from .blocks import Block, Layout, column_names
 from .cells import name_key, word
+from .codes import Values
 from .moments import Time
 from .table import Table, blanked
+from .timeline import Log, true_times
 
 _NO_STATE = ("unavailable", "unknown")  # Home Assistant's
 Indices = NDArray[np.int64]
@@ -32,26 +34,33 @@ def widened(
     keys = {column: codes for column, codes in others.items() if column in needed or not _follows(codes, quantity)}
     places = [] if _follows(files.codes, quantity) else [files.codes]
     places += [] if owners is None else [owners.codes]
-    group = _groups([*keys.values(), *places], table.size)
-    first = np.unique(group, return_index=True)[1]
-    Layout().check_size(len(first), len(keys) + len(names), table.name)
-    origin = np.full((len(first), len(names)), -1)
-    origin[group, quantity] = np.arange(table.size)
-    spelt = table.coded(value)[0]
+    group, spelt = _groups([*keys.values(), *places], table.size), table.coded(value)[0]
+    first, origin = _origins(table, group, quantity, len(keys))
+    remarks = []
     if len(twice := np.flatnonzero(spelt != spelt[origin[group, quantity]])):
-        raise DataError(
-            f"{table.place(int(twice[0]), value)}: {names[quantity[twice[0]]]!r} has another value in a later row "
-            f"with the same {', '.join(keys) or 'file'}. --pivot needs a time, or another column that tells them apart."
-        )
-    notes = table.notes + [
-        f"{column!r} describes the quantity rather than the row, so --pivot left it out."
-        for column in others
-        if column not in keys
-    ]
+        apart = [codes for column, codes in keys.items() if column not in time.clock.columns]
+        turn = _turns(group, quantity, _groups([quantity, *apart, *places], table.size))
+        if time.moments is None or turn is None:
+            raise DataError(
+                f"{table.place(int(twice[0]), value)}: {names[quantity[twice[0]]]!r} has another value in a later row "
+                f"with the same {', '.join(keys) or 'file'}. "
+                "--pivot needs a time, or another column that tells them apart."
+            )
+        first, origin = _origins(table, _groups([group, turn], table.size), quantity, len(keys))
+        remarks.append("A quantity has several values at one time, so the quantities are paired in the file's order.")
+    notes = (
+        table.notes
+        + remarks
+        + [
+            f"{column!r} describes the quantity rather than the row, so --pivot left it out."
+            for column in others
+            if column not in keys
+        ]
+    )
     if time.moments is not None and len(names) > 1 and np.mean((origin >= 0).sum(axis=1) > 1) < 0.5:
-        order = np.argsort(time.moments[first], kind="stable")
-        first, origin = first[order], origin[order]
         apart = [codes for column, codes in keys.items() if column not in (*time.clock.columns, target)]
+        order = np.argsort(_passed(time, _groups([*apart, *places], table.size))[first], kind="stable")
+        first, origin = first[order], origin[order]
         held = [name_key(each) != name_key(target) for each in names]
         origin[:, held] = _carried(origin[:, held], _groups([*apart, *places], table.size)[first])
         notes.append("The quantities are logged at different times, so each but the target holds until its next row.")
@@ -67,6 +76,35 @@ def widened(
             files.categories[code], pa.record_batch(cells, header), rows[first[inside]], notes, {}, pointed, cell_rows
         )
         notes = []
+
+
+def _origins(table: Table, group: Indices, quantity: Indices, keys: int) -> tuple[Indices, Indices]:
+    """Return each group's first row, and the row that holds each of its quantities, or -1."""
+    first = np.unique(group, return_index=True)[1]
+    Layout().check_size(len(first), keys + quantity.max() + 1, table.name)
+    origin = np.full((len(first), quantity.max() + 1), -1)
+    origin[group, quantity] = np.arange(table.size)
+    return first, origin
+
+
+def _turns(group: Indices, quantity: Indices, series: Indices) -> Indices | None:
+    """Count each quantity's values within a group. None if one stands far from its group and has no partner."""
+    turn = pd.Series(group).groupby([group, quantity]).cumcount().to_numpy()
+    follows_on = pd.Series(group).groupby(series).shift().to_numpy() == group
+    pairs = _groups([group, turn], len(group))
+    is_alone = np.bincount(pairs)[pairs] == 1
+    has_others = pd.Series(quantity).groupby(group).transform("nunique").to_numpy() > 1
+    return None if ((turn > 0) & ~follows_on & is_alone & has_others).any() else turn
+
+
+def _passed(time: Time, device: Indices) -> Values:
+    """Return times by which each device's rows can be sorted, without shuffling a repeated hour into the first."""
+    assert time.moments is not None
+    moments = time.moments.copy()
+    for rows in pd.Series(device).groupby(device).indices.values():
+        log = Log(moments[rows], device[rows], rows.astype(np.uint64).view, time.dated, time.wall_clock, named=True)
+        moments[rows] = true_times(log)[0]
+    return moments
 
 
 def _follows(codes: NDArray[Any], quantity: Indices) -> bool:

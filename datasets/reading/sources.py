@@ -5,12 +5,14 @@ import csv
 import gzip
 import lzma
 import re
+import sqlite3
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
+from itertools import chain
 from pathlib import Path, PurePosixPath
 from typing import IO, Any, TypeAlias
 from urllib.parse import unquote
@@ -23,7 +25,7 @@ from ..errors import DataError, suggestion
 from .blocks import Block, Layout, Opener
 from .cells import match_names
 from .text import read_text
-from .typed import DATA_FRAME, read_frame, read_parquet, read_workbook
+from .typed import DATA_FRAME, read_frame, read_parquet, read_sqlite, read_workbook
 
 Source: TypeAlias = "str | Path | pd.DataFrame"
 
@@ -32,16 +34,17 @@ READERS: dict[str, Callable[[Opener, str, Layout], Iterator[Block]]] = {
     **dict.fromkeys((".parquet", ".pq"), read_parquet),
     **dict.fromkeys((".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"), read_workbook),
 }
-_ANY_TEXT = (".txt", ".log", ".dat", ".data")  # tables only in a folder that holds no other
+_MAYBE_TABLES = ((".txt", ".log", ".dat", ".data"), (".sqlite", ".sqlite3", ".db"), (".json",))
+"""Each kind counts only in a folder that holds none of the kinds before it."""
 _DECOMPRESSORS: dict[str, Any] = {
     ".gz": gzip.open, ".gzip": gzip.open, ".bz2": bz2.open, ".xz": lzma.open, ".lzma": lzma.open,
 }  # fmt: skip
-_HIDDEN = re.compile(r"(^|/)(\.|~\$|__MACOSX|_SUCCESS$)")
+_HIDDEN = re.compile(r"(^|/)(\.|~\$|__MACOSX|_SUCCESS$|Thumbs\.db$)")
 _WORKING_FOLDER = re.compile(r"(^|/)_[^/=]*/")  # Spark's _temporary, and the like
 _PROSE = re.compile(r"readme|licen[sc]e|changelog|notes?$", re.IGNORECASE)
 _UNREADABLE = (
     OSError, EOFError, UnicodeError, NotImplementedError, csv.Error, lzma.LZMAError, zlib.error, zipfile.BadZipFile,
-    pa.ArrowException,
+    pa.ArrowException, sqlite3.Error,
 )  # fmt: skip
 
 
@@ -70,6 +73,21 @@ def _uncompressed(name: str) -> PurePosixPath:
 
 def _suffix(name: str) -> str:
     return _uncompressed(name).suffix.lower()
+
+
+def is_table_name(name: str) -> bool:
+    return _suffix(name) in chain(READERS, *_MAYBE_TABLES)
+
+
+def table_stem(name: str) -> str:
+    return _uncompressed(name).stem
+
+
+def _reader(name: str, opener: Opener) -> Callable[[Opener, str, Layout], Iterator[Block]]:
+    if _suffix(name) in READERS:
+        return READERS[_suffix(name)]
+    with opener() as file:
+        return read_sqlite if file.read(16) == b"SQLite format 3\0" else read_text
 
 
 @contextmanager
@@ -131,11 +149,12 @@ def _tables(path: Path) -> tuple[dict[str, Opener], list[str]]:
         return files, []
     shown = [name for name in files if not _HIDDEN.search(name)]
     data = [name for name in shown if not _WORKING_FOLDER.search(name)]
-    tables = {name: files[name] for name in data if _suffix(name) in READERS} or {
-        name: files[name] for name in data if _suffix(name) in _ANY_TEXT and not _PROSE.match(_uncompressed(name).stem)
-    }
+    tables = {name: files[name] for name in data if _suffix(name) in READERS}
+    data = [name for name in data if not _PROSE.match(table_stem(name))]
+    for suffixes in _MAYBE_TABLES:
+        tables = tables or {name: files[name] for name in data if _suffix(name) in suffixes}
     if not tables:
-        raise DataError(f"{path} holds no table: no file in it ends in {', '.join([*READERS, *_ANY_TEXT])}.")
+        raise DataError(f"{path} holds no table: no file in it ends in {', '.join(chain(READERS, *_MAYBE_TABLES))}.")
     reasons = {name: "is in a working folder" if _WORKING_FOLDER.search(name) else "is not a table" for name in shown}
     return tables, [f"{name} {reason}, and was passed over." for name, reason in reasons.items() if name not in tables]
 
@@ -158,16 +177,21 @@ def read_blocks(source: Source, layout: Layout, labels: FileLabels | None, whole
         return
     if not str(source):
         raise DataError("The path of the table is empty.")
+    path = Path(source).expanduser()
     with _refusing_damage(str(source)):
-        tables, notes = _tables(Path(source).expanduser())
-    stems = {name: _uncompressed(name).stem for name in tables}
+        if path.parent.is_file():  # log.db/readings is a table of a database
+            yield from read_sqlite(partial(_open_bytes, path.parent), path.parent.name, layout, path.name)
+            return
+        tables, notes = _tables(path)
+    stems = {name: table_stem(name) for name in tables}
     labels = labels if labels and any(map(labels.is_label, stems.values())) else None
     for name, opener in tables.items():
         folders = (folder_of(source) / name if whole_path else PurePosixPath(name)).parent.parts
         partitions = [unquote(folder).split("=", 1) for folder in folders if "=" in folder[1:]]
         units: dict[str, str] = {}
         with _refusing_damage(name):
-            for block in READERS.get(_suffix(name), read_text)(partial(_decompressed, opener, name), name, layout):
+            unpacked = partial(_decompressed, opener, name)
+            for block in _reader(name, unpacked)(unpacked, name, layout):
                 block.units = units = units or block.units
                 for key, value in partitions:
                     block = _with_column(block, key, None if value == "__HIVE_DEFAULT_PARTITION__" else value, False)

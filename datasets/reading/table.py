@@ -15,16 +15,18 @@ from numpy.typing import NDArray
 from ..errors import DataError, suggestion
 from ..threads import mapped
 from .blocks import Block, Layout, sample
-from .cells import BOOLEANS, MISSING_NUMBERS, level, match_names, name_key, word
+from .cells import BOOLEANS, MISSING_NUMBERS, common_names, level, match_names, name_key, word
 from .codes import LARGEST, Values, is_code
 from .numbers import PLAIN_NUMBER, as_number, fault, parse
 from .spelling import Part, Spelling, numbers_among
 
+LEADING_ROWS = 100_000
 _SAMPLE_CELLS = 1000
 _FEW_NUMBERS, _FEW_UNITS = 12, 3
 _ADDRESS = re.compile(
     r"((25[0-5]|2[0-4]\d|1?\d?\d)(\.|(:\d+)?$)){4}|[\da-f]*(:[\da-f]*){3,}|[\da-f:]*::[\da-f:]*|0x[\da-f]+"
 )
+_CODE_LIST = re.compile(r"[1-9]\d\d(,[1-9]\d\d)*")
 _VALUE_NAMES = ("value", "state", "val", "reading", "measurement")
 _QUANTITY_NAMES = ("field", "entityid", "metric", "variable", "quantity", "parameter", "tag", "key", "name", "sensor")
 
@@ -43,6 +45,8 @@ class Table:
         """How often each code for no reading was met in each column."""
         self.cell_counts: dict[str, Counter[str]] = {}
         """Where these rows stand for a larger table: how often that one has each cell of a column."""
+        self.leading_rows = LEADING_ROWS
+        """How many rows from the top are judged as following one another."""
         self.size = 0
         self._own_names: list[dict[str, str]] = []
         self._samples: dict[tuple[str, int], list[str]] = {}
@@ -58,6 +62,16 @@ class Table:
                 self._own_names.append(headers[names])
                 self.size += len(block.rows)
                 layout.check_size(self.size, len(self.columns), name)
+        if len(headers) > 1 and not expected:
+            self._rename(common_names(headers))
+
+    def _rename(self, names: dict[str, str]) -> None:
+        names = {old: new for old, new in names.items() if old in self.columns and new not in self.columns}
+        if names and len(set(names.values())) == len(names):
+            self.columns = {names.get(name, name): None for name in self.columns}
+            self._own_names = [{names.get(name, name): own for name, own in each.items()} for each in self._own_names]
+            old, new = next(iter(names.items()))
+            self.notes.append(f"Names that differ only by a serial number are one column: {old!r} is {new!r}.")
 
     def lookup(self, name: str) -> str | None:
         """Return the table's own spelling of a column's name, if it has the column."""
@@ -137,6 +151,8 @@ class Table:
         if len(set(cells)) > _FEW_NUMBERS and all(map(PLAIN_NUMBER.fullmatch, marked)):
             return True
         if 2 * sum(_ADDRESS.fullmatch(cell) is not None for cell in marked) > len(marked):
+            return False
+        if _are_lists(cells):
             return False
         numbers = numbers_among(cells)
         distinct = len({level(number.digits) for number in numbers})
@@ -227,6 +243,15 @@ class Table:
 
     def _parts(self, name: str) -> list[tuple[Block, str | None]]:
         return [(block, names.get(name)) for block, names in zip(self.blocks, self._own_names, strict=True)]
+
+
+def _are_lists(cells: list[str]) -> bool:
+    """Tell codes such as `204,207,201` from thousands, whose first part is often short and whose last varies."""
+    if not all(map(_CODE_LIST.fullmatch, cells)):
+        return False
+    lists = [cell.split(",") for cell in set(cells)]
+    lengths, codes = set(map(len, lists)), {code for each in lists for code in each}
+    return max(lengths, default=0) > 2 and (len(lengths) > 1 or len(codes) <= _FEW_NUMBERS)
 
 
 def blanked(cells: Any, words: Sequence[str]) -> Any:

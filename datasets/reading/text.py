@@ -1,31 +1,30 @@
 """Reads text files in blocks. chardet names the encoding, and Arrow parses the cells."""
 
 import codecs
+import csv
 import io
-import json
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from itertools import chain, islice
+from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Any
 
 import chardet
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
 from ..errors import MOST_BYTES, MOST_COLUMNS, DataError, refuse_above
 from ..threads import mapped
-from .blocks import Block, Layout, Opener
+from .blocks import UNNAMED, Block, Layout, Opener
 from .cells import name_key
 from .dialect import Dialect, find_dialect
 from .header import HEAD_ROWS, Row, tidy
 from .numbers import PLAIN_NUMBER
+from .records import read_json
 from .spelling import numbers_among, proven_mark
-from .typed import frame_block
 
 _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be", "cp1252")
 _SAMPLE_BYTES = 1 << 18
@@ -46,8 +45,8 @@ def read_text(opener: Opener, source: str, layout: Layout) -> Iterator[Block]:
         head = _head(lines)
         if not (opening := "".join(head).lstrip()):
             raise DataError(f"{source} is empty.")
-        if re.match(r'\[\s*\{|\{\s*"', opening) or source.lower().endswith((".jsonl", ".ndjson")):
-            yield from _read_json_lines(chain(head, lines), source)
+        if re.match(r'\[\s*\{|\{\s*"', opening) or source.lower().endswith((".json", ".jsonl", ".ndjson")):
+            yield from read_json(head, lines, source)
             return
     dialect = find_dialect(head, source, layout)
     layout.check_size(length - dialect.skip - HEAD_ROWS, len(dialect.names), source)
@@ -82,35 +81,6 @@ def _head(lines: Iterator[str]) -> list[str]:
         if line.strip()[:1] not in "#%@":
             break
     return [*head, *islice(lines, 2 * HEAD_ROWS)]
-
-
-def _read_json_lines(lines: Iterator[str], source: str) -> Iterator[Block]:
-    """Arrow's reader would refuse a key that is a number in one line and a word in the next."""
-    numbered = ((number, line) for number, line in enumerate(lines, 1) if line.strip())
-    names: dict[str, None] = {}
-    while True:
-        records, size = {}, 0
-        for number, line in numbered:
-            try:
-                records[number] = json.loads(line)
-            except (ValueError, RecursionError):
-                records[number] = None
-            if not isinstance(records[number], dict):
-                raise DataError(f"{source}, row {number}: JSON Lines need one whole object a line: {line[:60]!r}")
-            if (size := size + len(line)) > _BLOCK_BYTES:
-                break
-        if not records:
-            return
-        flat = [_flattened(record) for record in records.values()]
-        names |= dict.fromkeys(chain.from_iterable(flat))
-        refuse_above(len(names), MOST_COLUMNS, "columns", source)
-        yield frame_block(pd.DataFrame(flat, columns=list(names)), source, np.array(list(records)))
-
-
-def _flattened(record: dict[str, Any]) -> dict[str, Any]:
-    for key in [key for key, value in record.items() if isinstance(value, dict)]:
-        record |= {f"{key}.{inner}": value for inner, value in _flattened(record.pop(key)).items()}
-    return record
 
 
 def _plain_types(rows: Sequence[Row], names: list[str], layout: Layout) -> dict[str, Any]:
@@ -208,7 +178,31 @@ class _Parser:
             ),
         )
         columns = [column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in table.columns]
-        return pa.RecordBatch.from_arrays(columns, dialect.names), ragged
+        cells = pa.RecordBatch.from_arrays(columns, dialect.names)
+        if not (fitted := self._fitted(ragged, cells)):
+            return cells, ragged
+        lines = io.StringIO()
+        csv.writer(lines, delimiter=dialect.separator, lineterminator="\n").writerows(fitted.values())
+        numbers = np.arange(1, len(cells) + len(ragged) + 1) + piece.skip
+        numbers = np.append(np.delete(numbers, [row.number - piece.skip - 1 for row in ragged]), list(fitted))
+        more = self._parse(replace(piece, text=lines.getvalue().encode(), skip=0), types)[0]
+        both = pa.Table.from_batches([cells, more]).take(np.argsort(numbers)).combine_chunks().to_batches()[0]
+        return both, [row for row in ragged if row.number not in fitted]
+
+    def _fitted(self, ragged: list[Any], cells: Any) -> dict[int, list[str]]:
+        """Return, by number, the rows that differ from the table only by separators at their end."""
+        names, fitted = self.dialect.names, {}
+        if not ragged or self.dialect.quote != '"':
+            return {}
+        named = max((index for index, name in enumerate(names, 1) if not name.startswith(UNNAMED)), default=len(names))
+        filled = pc.sum(pc.not_equal(cells[-1].cast(pa.string()), "")).as_py() or 0
+        for row in ragged:
+            own = next(csv.reader([row.text], delimiter=self.dialect.separator), [])
+            fits = len(own) >= named and not "".join(own[len(names) :]).strip() and not row.text.count('"') % 2
+            # A decimal comma also adds a cell, and pushes the last one into a column that is mostly empty.
+            if fits and (2 * filled > len(cells) or not "".join(own[len(names) - 1 :]).strip()):
+                fitted[row.number] = [*own, *[""] * len(names)][: len(names)]
+        return fitted
 
     def numbered(self, parsed: Iterator[tuple[_Piece, Any, list[Any]]]) -> Iterator[tuple[Block, bool, bool]]:
         """Yield each block, and whether it is the first and the last."""
@@ -216,7 +210,7 @@ class _Parser:
         for piece, cells, ragged in parsed:
             count, notes = piece.skip + cells.num_rows + len(ragged), list(self.dialect.notes if piece.first else [])
             for row in ragged:
-                text, place = row.text.strip(f"{self.dialect.separator} \t"), f"row {done + row.number}"
+                text, place = row.text.strip(f"{self.dialect.separator},; \t"), f"row {done + row.number}"
                 if text.startswith('"') and text.count('"') % 2:
                     raise DataError(f"{self.source}, {place}: a quote is opened and never closed: {text[:40]!r}")
                 if text and row.actual_columns > 1 and not text.startswith(self.dialect.comment):

@@ -1,10 +1,13 @@
-"""Reads the formats whose cells have types: DataFrames, Parquet and workbooks."""
+"""Reads the formats whose cells have types: DataFrames, Parquet, SQLite and workbooks."""
 
 import io
-from collections.abc import Iterator
-from contextlib import suppress
+import sqlite3
+from collections.abc import Iterator, Sequence
+from contextlib import closing, suppress
 from dataclasses import replace
+from datetime import timedelta
 from decimal import Decimal
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -19,6 +22,8 @@ from .header import HEAD_ROWS, find_header, tidy
 
 DATA_FRAME = "the DataFrame"
 _BLOCK_ROWS, _BLOCK_CELLS = 1 << 17, 1 << 22
+_EXACT_FLOATS = 2**53
+"""Whole numbers from here on, such as a SIM card's, lose digits as floats."""
 
 
 def _rows_at_once(columns: int) -> int:
@@ -40,7 +45,9 @@ def _numbers_or_text(column: Any) -> Any:
     if pa.types.is_boolean(kind):
         return pa.array(["False", "True"]).take(column.cast(pa.int8()))
     if pa.types.is_decimal(kind):
-        return column.cast(pa.string()).cast(pa.float64())
+        numbers = column.cast(pa.string()).cast(pa.float64())
+        is_long = (pc.max(pc.abs(numbers)).as_py() or 0) >= _EXACT_FLOATS
+        return column.cast(pa.string()) if is_long else numbers
     if pa.types.is_duration(kind):
         return pc.divide(column, pa.scalar(1, pa.duration("s")))
     if isinstance(kind, pa.BaseExtensionType) or "binary" in str(kind):
@@ -60,6 +67,16 @@ def _from_pandas(column: pd.Series) -> Any:
         with suppress(pa.ArrowException):
             return _numbers_or_text(pa.array(column))
     return _spelt(column.astype(object).where(column.notna(), None))
+
+
+def frame_of(rows: Sequence[Any], names: list[str]) -> pd.DataFrame:
+    """Make a frame of tuples or dicts. A long whole number keeps its digits, even in a column with gaps."""
+    frame = pd.DataFrame(rows, columns=names)
+    if long := [
+        name for name, column in frame.items() if column.dtype == float and column.abs().max() >= _EXACT_FLOATS
+    ]:
+        frame[long] = pd.DataFrame(rows, columns=names, dtype=object)[long]
+    return frame
 
 
 def frame_block(frame: pd.DataFrame, source: str, rows: NDArray[np.int64]) -> Block:
@@ -99,22 +116,46 @@ def read_parquet(opener: Opener, source: str, layout: Layout) -> Iterator[Block]
             done += len(batch)
 
 
+def read_sqlite(opener: Opener, source: str, layout: Layout, table: str | None = None) -> Iterator[Block]:
+    with opener() as file:
+        if not isinstance(file, io.BufferedReader):
+            raise DataError(f"{source} is a database, which cannot be read while it is packed. Unpack it.")
+        path = Path(file.name)
+    with closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True, check_same_thread=False)) as database:
+        listed = database.execute("SELECT name, type FROM sqlite_master WHERE name NOT LIKE 'sqlite!_%' ESCAPE '!'")
+        kinds = {name: kind for name, kind in listed if kind in ("table", "view")}
+        tables = [name for name, kind in kinds.items() if kind == "table"]
+        if not kinds:
+            raise DataError(f"{source} is empty.")
+        if (table := table or (tables[0] if len(tables) == 1 else "")) not in kinds:
+            raise DataError(f"{source} has the tables {', '.join(kinds)}. Name one, as in {path / next(iter(kinds))}.")
+        cursor, done = database.execute('SELECT * FROM "{}"'.format(table.replace('"', '""'))), 0
+        names = column_names([column[0] for column in cursor.description], source)
+        while rows := cursor.fetchmany(_rows_at_once(len(names))):
+            yield frame_block(frame_of(rows, names), source, np.arange(done + 1, done + len(rows) + 1))
+            done += len(rows)
+
+
 def read_workbook(opener: Opener, source: str, layout: Layout) -> Iterator[Block]:
-    from python_calamine import CalamineError, load_workbook
+    from python_calamine import CalamineError, SheetVisibleEnum, load_workbook
 
     try:
         with opener() as file:
             workbook = load_workbook(io.BytesIO(file.read()))
-        sheets = [workbook.get_sheet_by_name(name, load_merged_cells=False) for name in workbook.sheet_names]
+        shown = [sheet.name for sheet in workbook.sheets_metadata if sheet.visible == SheetVisibleEnum.Visible]
+        sheets = [workbook.get_sheet_by_name(name, load_merged_cells=False) for name in shown or workbook.sheet_names]
     except CalamineError as error:
         raise DataError(f"{source} cannot be read as a workbook: {error}") from None
     sheet = max(sheets, key=lambda sheet: sheet.height * sheet.width)
     layout.check_size(sheet.height, sheet.width, source)
-    cells = sheet.to_python(skip_empty_area=False)
+    cells = [
+        [cell.total_seconds() if isinstance(cell, timedelta) else cell for cell in row]
+        for row in sheet.to_python(skip_empty_area=False)
+    ]
     rows = [[repr(cell).removesuffix(".0") if isinstance(cell, float) else str(cell) for cell in row] for row in cells]
     start, header, notes = find_header(rows[:HEAD_ROWS], source, layout)
     if len(sheets) > 1:
-        notes.append(f"{source}: read {sheet.name!r}, the largest of its {len(sheets)} sheets.")
+        notes.append(f"{source}: read {sheet.name!r}, the largest of its {len(sheets)} visible sheets.")
     names = column_names(header, source)
     text = pa.record_batch([_spelt(row[column] for row in rows[start:]) for column in range(len(names))], names)
     block = tidy(Block(source, text, np.arange(start + 1, len(rows) + 1), notes), first=True, last=True)

@@ -89,6 +89,16 @@ SAVED = {
     + "#close\t2024-05-01-10-00-00\n",
     "ARFF": f"% pumps\n@RELATION pumps\n\n{ATTRIBUTES}\n@DATA\n% from hall 3, mostly\n"
     + "\n".join(LINES).replace("full power", "'full power'"),
+    "a logger's four headings": "\n".join(
+        ['"TOA5","shed","LG9","7","LG9.1","CPU:a.prg","12","Ten"', HEADER, "degC,%,,,,B", "Avg,Avg,,,,Tot", *LINES]
+    ),
+    "names below a group": "\n".join([",".join(["Pump 5"] * 6), HEADER, "[°C],[%],,,,[B]", *LINES]),
+    "one trailing separator": "\n".join([HEADER, *LINES[:99], LINES[99] + ",,", *LINES[100:]]),
+    "one separator short": "\n".join([HEADER + ",", *(line + "," for line in LINES[:-1]), LINES[-1]]),
+    "separators alone": TEXT + ",,,,,;;\n,,,,,,,,\n",
+    "JSON array": CLEAN.to_json(orient="records", indent=1),
+    "JSON array in an object": f'{{"unit": {{"id": 5}}, "feeds": {CLEAN.to_json(orient="records")}}}',
+    "JSON Lines with a note": CLEAN.to_json(orient="records", lines=True) + '{"note": "restarted"}',
     "JSON Lines": CLEAN.to_json(orient="records", lines=True),
 }
 
@@ -281,7 +291,7 @@ def test_rows_keep_their_numbers_across_blocks(tmp_path, monkeypatch):
         (TEXT, {"features": ("loads",)}, "Did you mean 'load'"),
         (TEXT, {"features": ("state",)}, "is the target"),
         (TEXT, {"anomaly": "falt"}, "Did you mean 'fault'"),
-        (TEXT.replace("fan", "Load"), {}, "both named"),
+        (TEXT.replace("fan", "State"), {}, "both named"),
         (TEXT + '"1,2,eco,on,ok,3\n' + LINES[0], {}, "row 152: a quote is opened"),
         (TEXT + "1,2,eco\n", {}, "row 152: 3 cells"),
         (TEXT + "1,1e99,eco,on,ok,3\n", {}, "column 'load', row 152: 1e.99 is too large"),

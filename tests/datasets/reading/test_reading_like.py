@@ -34,7 +34,8 @@ def test_blocks_join_up_to_the_whole_table(tmp_path, monkeypatch):
 
 def test_only_the_features_are_needed(tmp_path):
     data = load_like(DATA.schema, FRAME[list(DATA.features)])
-    assert (np.isnan(data.y).all(), data.owners, data.moments, data.notes) == (True, None, None, [])
+    assert (np.isnan(data.y).all(), data.owners, data.moments) == (True, None, None)
+    assert "no column 'time'" in data.notes[0]
     with pytest.raises(DataError, match="no column 'load'"):
         load_like(DATA.schema, FRAME.drop(columns="load"))
     with pytest.raises(DataError, match="no rows"):
@@ -46,7 +47,7 @@ def test_no_row_of_a_frame_is_dropped_and_new_labels_are_counted():
     data = load_like(DATA.schema, frame)
     np.testing.assert_equal(data.y, [0, np.nan, np.nan, 1, np.nan])
     assert (data.new_labels, data.rows[-1], data.owners[-1]) == ({"Worn": 2}, 5, "")
-    assert (data.moments, "row 5: the time is missing" in data.time_fault) == (None, True)
+    assert np.isnat(data.times_as_written()).tolist() == [False] * 4 + [True]
 
 
 def test_a_whole_number_is_one_word_with_or_without_its_point(tmp_path):

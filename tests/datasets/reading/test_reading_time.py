@@ -82,7 +82,7 @@ def test_named_time_columns():
         ({}, None),
         ({"seen": ["01/02/2024", "02/01/2024"] * 45}, "day or its month first"),
         ({"sent": WHEN, "seen": WHEN[::-1].to_numpy()}, "name one with --time-column"),
-        ({"seen": WHEN.mask(WHEN.index == 4)}, "row 5: the time is missing"),
+        ({"seen": WHEN.mask(WHEN.index >= 4)}, "row 5: the time is missing"),
         ({"time": pd.date_range("2024", periods=90, freq="h").strftime("%H:%M")}, "passes midnight"),
     ],
 )
