@@ -61,6 +61,9 @@ class _PrivateSum:
 class Private(Wrapper):
     """Clips each update, counts all clients equally, and adds Gaussian noise to their sum.
 
+    It has to be the only algorithm that defines `zero`: any other sum would see the updates without their noise. So
+    `Bounded` can go neither inside it nor around it. Wrappers that only work on the result, such as `Stepped`, can.
+
     Args:
         noise: The noise multiplier, such as `noise_for` returns.
         clients: How many clients would answer if all were asked. The sum is divided by `chance` times this, and never
@@ -87,6 +90,13 @@ class Private(Wrapper):
             raise ValueError("Noise hides a client within a sum, and this rule looks at each update on its own.")
         self.noise, self.expected, self.chance = noise, chance * clients, chance
         self.clip, self.adaptive, self.seeded = clip, adaptive, seeded
+
+    def check_wrapper(self, outer: Wrapper) -> None:
+        name = type(outer).__name__
+        if type(outer).zero is not Wrapper.zero:
+            raise ValueError(f"{name} cannot go around Private: its own sum would see the updates without their noise.")
+        if outer.chance != self.chance:
+            raise ValueError(f"{name} cannot change Private's chance of taking part, on which the budget rests.")
 
     def zero(self, state: Weights) -> Sum:
         clip = float(self.apart(state)[0].get("clip", self.clip))

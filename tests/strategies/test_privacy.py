@@ -1,8 +1,10 @@
 """ε against a second accountant and an audit with canaries, and what a private run lets out."""
 
+import itertools
 import json
 import math
 import re
+from functools import partial, reduce
 
 import numpy as np
 import pandas as pd
@@ -14,7 +16,20 @@ from scipy import optimize, stats
 from flwr_iot import SettingsError, resume
 from flwr_iot.algorithms.catalogue import STRATEGIES
 from flwr_iot.algorithms.detectors import DETECTORS
-from flwr_iot.strategies import Algorithm, Payload, Private, Round, Update, epsilon_spent, noise_for
+from flwr_iot.strategies import (
+    Algorithm,
+    Bounded,
+    Compressed,
+    Momentum,
+    Payload,
+    Private,
+    Round,
+    Smoothed,
+    Stepped,
+    Update,
+    epsilon_spent,
+    noise_for,
+)
 from flwr_iot.strategies.changes import Layout
 from flwr_iot.strategies.intake import Intake
 
@@ -76,6 +91,61 @@ def audited(noise, rounds=10, canaries=300, size=40_000):
 def test_canaries_stay_below_the_claim_and_catch_too_little_noise():
     noise = noise_for(4, 10, DELTA)
     assert 1 < audited(noise) < 4 < audited(noise / 10)
+
+
+def private(inner):
+    return Private(inner, 0.0, 5, clip=1.0, adaptive=False)
+
+
+WRAPPERS = {
+    "private": private,
+    "bounded": Bounded,
+    "compressed": lambda inner: Compressed(inner, "fp16"),
+    "stepped": lambda inner: Stepped(inner, Momentum(momentum=0)),
+    "smoothed": lambda inner: Smoothed(inner, 0.5),
+}
+
+
+def summed(algorithm, changes):
+    class Sends:
+        rows = 10
+
+        def __init__(self, change):
+            self.weights = {"w": np.float32(change)}
+
+        def train(self, weights):
+            return self
+
+    start = {"w": np.zeros(2, np.float32)}
+    layout, intake = Layout(Payload(start)), Intake(algorithm.zero({}))
+    for client, change in enumerate(changes):
+        update, _ = algorithm.client_step(Payload(start), {}, Sends(change))
+        intake.add(intake.screen(algorithm, layout, client, update), None)
+    return 5 * intake.close(algorithm, layout, Round(1, start, {}, 5, np.random.default_rng(0)), 1)[0].weights["w"]
+
+
+def test_every_order_of_wrappers_is_refused_or_holds_a_client_to_the_clip():
+    others = [[1, 0], [2, 0], [30, 0], [30, 0]]
+    for names in itertools.chain(*(itertools.permutations(["private", *WRAPPERS], count) for count in (2, 3))):
+        if "private" not in names:
+            continue
+        build = partial(reduce, lambda inner, name: WRAPPERS[name](inner), names, Algorithm())
+        if "bounded" in names or names.count("private") > 1:
+            with pytest.raises(ValueError, match=r"on its own|around Private"):
+                build()
+        else:
+            moved = summed(build(), [*others, [0, 1000]]) - summed(build(), others)
+            assert moved.tolist() == pytest.approx([0, 1], abs=1e-5), names
+
+
+def test_the_manuals_epsilon_for_changed_rows():
+    page = (ROOT / "docs/privacy.md").read_text()
+    budgets, changed = (
+        list(map(float, re.search(rf"^\| {title}.*?\|(.*)\|$", page, re.MULTILINE)[1].split("|")))
+        for title in ("ε for adding", "ε for changing")
+    )
+    # One device's update can move from one end of the clipping ball to the other.
+    assert changed == pytest.approx([closed_form(2 / noise_for(each, 1, DELTA)) for each in budgets], abs=0.05)
 
 
 def test_a_run_spends_its_budget_and_no_more(run):

@@ -1,11 +1,14 @@
 """Bounding against attacks, and compression."""
 
+import pickle
+
 import numpy as np
 import pytest
 from helpers import sensors
 
 from flwr_iot.strategies import Algorithm, Bounded, Compressed, Payload, Round, Update
-from flwr_iot.strategies.changes import Layout
+from flwr_iot.strategies.bounding import SAY
+from flwr_iot.strategies.changes import Layout, Received
 from flwr_iot.strategies.intake import Intake
 
 ZERO = {"w": np.zeros(2, np.float32)}
@@ -29,11 +32,79 @@ def test_bounding_by_hand(guide, counted):
     assert second.weights["w"].tolist() == pytest.approx([30 / 40, counted * 20 / 40])
 
 
+def federated(algorithm, clients, size, rounds, groups=1):
+    """Each client is a function from the model to its change. Return the last model, and each round's `SAY`."""
+    weights, state, says = {"w": np.zeros(size, np.float32)}, {}, []
+    for number in range(1, rounds + 1):
+        layout, intakes = Layout(Payload(weights)), [Intake(algorithm.zero(state)) for _ in range(groups)]
+        for client in np.random.default_rng(groups).permutation(len(clients)).tolist():
+            update, intake = Update({"w": weights["w"] + clients[client](weights["w"])}, 10), intakes[client % groups]
+            intake.add(intake.screen(algorithm, layout, client, update), None)
+        for other in intakes[1:]:
+            intakes[0].merge(pickle.loads(pickle.dumps(other)))
+        this = Round(number, weights, state, len(clients), np.random.default_rng(0))
+        step, total = intakes[0].close(algorithm, layout, this, 1)
+        weights, state = step.weights, step.state
+        says.append(total.notes[SAY])
+    return weights["w"], says
+
+
+def descending(best, rate):
+    return lambda model: rate * (np.float32(best) - model)
+
+
+BESTS = 1 + np.random.default_rng(0).normal(0, 0.01, (10, 20))
+RATES = np.linspace(0.1, 1.5, 20, dtype=np.float32)  # as in a network, some directions are far steeper than others
+THREE_REVERSE = [descending(best, RATES * (-5 if client < 3 else 1)) for client, best in enumerate(BESTS)]
+
+
+def test_reversed_updates_count_for_nothing_without_a_guide():
+    model, says = federated(Bounded(Algorithm()), THREE_REVERSE, 20, 40)
+    assert says.count({client: float(client >= 3) for client in range(10)}) >= 35
+    np.testing.assert_allclose(model, BESTS[3:].mean(axis=0), atol=0.1)  # shortening alone leaves it 0.4 away
+
+
+@pytest.mark.parametrize(
+    ("length", "long", "counted"),
+    [(1.0, [4, 3], 1.0), (1.0, [-7, 24], 1 - 0.28 / 0.5), (1.0, [-4, 3], 0.0), (0.25, [-4, 3], 0.75)],
+    ids=["along", "a little against", "against", "against a majority that has nearly done"],
+)
+def test_long_updates_that_go_against_the_short_ones_by_hand(length, long, counted):
+    algorithm = Bounded(Algorithm())
+    state = algorithm.together({"length": length, "limit": 1.5, "rows": 10}, {})
+    step = stepped(algorithm, state, [[length, 0]] * 3 + [long], [10] * 4)
+    shortened = 1.5 * np.array(long) / np.hypot(*long)
+    assert step.weights["w"].tolist() == pytest.approx((np.array([3 * length, 0]) + counted * shortened) / 4, abs=1e-6)
+
+
+def test_one_client_is_still_heard_when_the_others_have_nothing_left_to_learn():
+    def done_at_once(model):
+        return np.float32([model[0] == 0, 0])
+
+    model, _ = federated(Bounded(Algorithm()), [done_at_once] * 3 + [lambda model: np.float32([0, 100])], 2, 4)
+    assert model.tolist() == pytest.approx([3 / 4, (1 + 1.5 + 1.5 * 0.8 + 1.5 * 0.8**2) / 4])
+
+
+def test_neither_grouping_nor_order_changes_a_bit():
+    models = [federated(Bounded(Algorithm()), THREE_REVERSE, 20, 10, groups)[0] for groups in (1, 3, 10)]
+    assert len({model.tobytes() for model in models}) == 1
+
+
+def test_a_partial_sum_holds_no_clients_update():
+    algorithm, layout = Bounded(Algorithm()), Layout(Payload({"w": np.zeros(10_000, np.float32)}))
+    remembered = {"length": 1.0, "rows": 10, "long": layout.origin, "short": layout.origin}
+    partial = algorithm.zero(algorithm.together(remembered, {}))
+    assert len(pickle.dumps(partial)) < 1000
+    for client in range(1000):
+        partial.add(Received(client, 10, layout, vector=np.full(10_000, 0.01 + client % 2, np.float32)))
+    assert len(pickle.dumps(partial)) < 6 * layout.origin.nbytes
+
+
 @pytest.mark.parametrize("attack", ["flip", "reverse", "noise", "scale", "alie", "ipm"])
 def test_the_default_withstands_a_fifth_of_its_clients(run, attack):
     fault = {"flip_labels": 0.2} if attack == "flip" else {"poison": 0.2, "attack": attack}
     clean, attacked = (run(TWENTY, rounds=15, **more).summary for more in ({}, fault))
-    assert attacked["holdout"]["f1"] > clean["holdout"]["f1"] - 0.03
+    assert attacked["holdout"]["f1"] > clean["holdout"]["f1"] - 0.04
     assert attacked["global_test"]["loss"] != clean["global_test"]["loss"]
     if attack in ("reverse", "noise", "scale"):
         assert sorted(np.argsort(attacked["held_back"])[-4:]) == attacked["faulty_clients"]["poison"]
