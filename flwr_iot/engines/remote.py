@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Mapping
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from functools import partial
 
 from flwr.app import Error, Message
@@ -10,7 +11,7 @@ from flwr.serverapp import Grid
 from .host import Pending, States
 from .private import NO_REPLY
 
-_POLL_SECONDS = 0.3
+_POLL_SECONDS, _PATIENCE_SECONDS, _LAST_LOOK_SECONDS = 0.3, 0.1, 1.0
 
 
 def exchange(grid: Grid, messages: list[Message], timeout: float) -> dict[int, Message]:
@@ -20,15 +21,32 @@ def exchange(grid: Grid, messages: list[Message], timeout: float) -> dict[int, M
         message.metadata.ttl = timeout  # so that a node which comes back does not work through old rounds
     sent = grid.push_messages(messages) if messages else ()
     waiting = {key: message.metadata.dst_node_id for key, message in zip(sent, messages, strict=False) if key}
-    while waiting:
-        for reply in grid.pull_messages(list(waiting)):
-            # The SuperLink answers in the place of a node that has gone.
-            if (node := waiting.pop(reply.metadata.reply_to_message_id, None)) == reply.metadata.src_node_id:
-                replies[node] = reply
-        if not waiting or time.monotonic() > deadline:
-            break
-        time.sleep(_POLL_SECONDS)
+    # Flower hands a reply over before it has all been uploaded, and then waits minutes for the rest. So each reply is
+    # pulled by itself, on a thread that can be left behind if its device has died.
+    threads, pulls = ThreadPoolExecutor(max(1, len(waiting))), dict[str, Future[list[Message]]]()
+    try:
+        while waiting:
+            is_last_look = time.monotonic() > deadline
+            for key in [key for key in waiting if key not in pulls]:
+                pulls[key] = threads.submit(_pull, grid, key)
+                wait([pulls[key]], _PATIENCE_SECONDS)  # one at a time as a rule, to spare the SuperLink
+            if is_last_look:
+                wait(pulls.values(), _LAST_LOOK_SECONDS)
+            for key in [key for key, pull in pulls.items() if pull.done()]:
+                for reply in pulls.pop(key).result():
+                    # The SuperLink answers in the place of a node that has gone.
+                    if (node := waiting.pop(reply.metadata.reply_to_message_id, None)) == reply.metadata.src_node_id:
+                        replies[node] = reply
+            if not waiting or is_last_look:
+                break
+            time.sleep(min(_POLL_SECONDS, max(0, deadline - time.monotonic())))
+    finally:
+        threads.shutdown(wait=False)
     return replies
+
+
+def _pull(grid: Grid, key: str) -> list[Message]:
+    return list(grid.pull_messages([key]))
 
 
 def is_silence(reply: Message) -> bool:
