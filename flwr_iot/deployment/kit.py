@@ -73,6 +73,8 @@ def write_kit(host: str, port: int, devices: Sequence[str], out: Path) -> str:
     host, out = host.strip().lower(), out.expanduser().absolute()
     (address, listen), server = _addresses(host, port), out / "server"
     _check_names(devices, {key.stem.casefold() for key in server.glob("keys/*.pub")})
+    for folder in (out / "devices" / name for name in devices):
+        require(not folder.exists(), f"{folder} is left from a withdrawn key. Move it away to make a new one.")
     if adding := (server / _ADDRESS_FILE).is_file():
         before = (server / _ADDRESS_FILE).read_text().strip()
         require(before == address, f"{out} is for the server {before}. Name another --out for {address}.")
@@ -93,7 +95,7 @@ def _instructions(out: Path, address: str, devices: Sequence[str], adding: bool)
     def line(program: str, *words: object) -> str:
         return "  " + shlex.join([str(out / program), *map(str, words)])
 
-    settings = f'data="/data/server.csv" target="TARGET" clients={len(list(out.glob("server/keys/*.pub")))}'
+    settings = f'target="TARGET" clients={len(list(out.glob("server/keys/*.pub")))}'
     start = [
         "On the server, leave the SuperLink and the proxy (nginx) running:",
         line("server/superlink.sh"),

@@ -24,16 +24,96 @@ exec flower-superlink --host {LINK_HOST} --port {LINK_PORT} --enable-supernode-a
 """
 
 _PROXY = """PATH="$PATH:/usr/sbin"
-exec nginx -e stderr -p "$here/" -c nginx.conf "$@"
+exec nginx -p "$here/" -c nginx.conf "$@"
 """
 
-_REGISTER = """cd "$here/keys"
-[ $# -gt 0 ] || set -- *.pub
+_START = """for program in flower-superlink nginx; do
+  PATH="$PATH:/usr/sbin" command -v $program >/dev/null || { echo "Cannot find $program on the PATH." >&2; exit 2; }
+done
+trap 'exit 0' INT TERM HUP
+trap 'kill ${link-} ${proxy-} ${register-} 2>/dev/null || :; wait' EXIT
+"$here/superlink.sh" &
+link=$!
+"$here/proxy.sh" "$@" &
+proxy=$!
+"$here/register.sh" &
+register=$!
+while kill -0 $link 2>/dev/null && kill -0 $proxy 2>/dev/null; do
+  if [ "$register" ] && ! kill -0 $register 2>/dev/null; then
+    wait $register && echo "The server is ready." || echo "Not every key is registered. Try register.sh again." >&2
+    register=
+  fi
+  sleep 1
+done
+echo "The SuperLink or the proxy has stopped, so the other stops too." >&2
+exit 1
+"""
+
+_WAIT = """unset FORCE_COLOR  # which would colour the JSON that is read here
+# Waits for the SuperLink, and leaves its list of nodes in $nodes.
+wait_for_superlink() {
+  deadline=$(($(date +%s) + 120))
+  while nodes=$(flwr supernode list --format json); do
+    case $nodes in *'"success": true'*) return ;; esac
+    [ "$(date +%s)" -lt $deadline ] || break
+    [ "${told-}" ] || echo "Waiting for the SuperLink, which start.sh starts." >&2
+    told=yes
+    sleep 1
+  done
+  echo "Cannot reach the SuperLink. $nodes" >&2
+  exit 1
+}
+"""
+
+# Flower's command does not list the nodes' names, so each node's id is kept beside its key.
+_REGISTER = r"""cd "$here/keys"
+[ $# -gt 0 ] || for key in *.pub; do [ ! -e "$key" ] || set -- "$@" "$key"; done
+for name; do
+  [ -f "${name%.pub}.pub" ] || { echo "There is no device $name in $here/keys." >&2; exit 2; }
+done
+wait_for_superlink
 status=0
 for name; do
-  flwr supernode register "${name%.pub}.pub" --name "${name%.pub}" || status=1
+  name=${name%.pub}
+  [ ! -s "$name.id" ] || case $nodes in *"\"$(cat "$name.id")\""*) continue ;; esac
+  answer=$(flwr supernode register "$name.pub" --name "$name" --format json) || :
+  id=$(printf '%s\n' "$answer" | sed -n 's/.*"node-id": \([0-9][0-9]*\).*/\1/p')
+  if [ "$id" ]; then
+    (umask 077 && echo "$id" >"$name.id")
+    echo "Registered $name as node $id."
+  else
+    printf 'Cannot register %s: %s\n' "$name" "$answer" >&2
+    status=1
+  fi
 done
 exit $status
+"""
+
+_WITHDRAW = """[ $# -gt 0 ] || { echo "Usage: $0 DEVICE..." >&2; exit 2; }
+"$here/register.sh" "$@" >/dev/null  # so that each has an id, which this SuperLink knows
+cd "$here/keys"
+for name; do
+  name=${name%.pub}
+  flwr supernode unregister "$(cat "$name.id")"
+  rm "$name.pub" "$name.id"
+  echo "Withdrew the key of $name."
+done
+"""
+
+_FLWR = r"""case " $* " in *" --help "* | *" -h "*) exec flwr "$@" ;; " run "*) ;; *) exec flwr "$@" ;; esac
+wait_for_superlink
+case " $* " in *" --stream "*) ;; *) exec flwr "$@" ;; esac
+# Flower exits with 0 even when the run that it streams fails, so ask how that ended.
+PYTHONUNBUFFERED=1 flwr "$@" | {
+  run=
+  while IFS= read -r line || [ "$line" ]; do
+    printf '%s\n' "$line"
+    case $line in *"started run "* | *'"run-id": "'*) run=${run:-$(printf %s "$line" | tr -cd 0-9)} ;; esac
+  done
+  [ "$run" ] || exit 1
+  status=$(flwr list --run-id "$run" --format json | sed -n 's/.*"status": "\([a-z:]*\)".*/\1/p')
+  [ "$status" = finished:completed ] || { echo "Run $run did not complete (${status:-no status})." >&2; exit 1; }
+}
 """
 
 _DEVICE = r"""[ -e "${1-}" ] || { echo "Usage: $0 TABLE [flags of flower-supernode], where TABLE exists" >&2; exit 2; }
@@ -102,10 +182,15 @@ http {{
 
 def server_scripts() -> dict[str, str]:
     scripts = {
+        "start.sh": ("Runs the SuperLink and the proxy, and registers the keys. Any flags go to nginx.", _START),
         "superlink.sh": ("Starts Flower's SuperLink, which listens on this machine alone.", _SUPERLINK),
         "proxy.sh": ("Starts the proxy that the devices connect to.", _PROXY),
-        "register.sh": ("Registers the keys of the named devices, or of all, with the SuperLink.", _REGISTER),
-        "flwr.sh": ("Runs Flower's command against this SuperLink.", 'exec flwr "$@"\n'),
+        "register.sh": (
+            "Registers the keys of the named devices, or of all, unless they are already.",
+            _WAIT + _REGISTER,
+        ),
+        "withdraw.sh": ("Withdraws the keys of the named devices for good.", _WITHDRAW),
+        "flwr.sh": ("Runs Flower's command against this SuperLink.", _WAIT + _FLWR),
     }
     return {name: _BEGINNING.format(purpose=purpose) + body for name, (purpose, body) in scripts.items()}
 

@@ -1,6 +1,8 @@
 """What `flwr-iot deploy` writes."""
 
+import os
 import re
+import shutil
 import stat
 import tomllib
 from pathlib import Path
@@ -8,7 +10,7 @@ from pathlib import Path
 import flwr
 import pytest
 from cryptography import x509
-from helpers import ROOT
+from helpers import ROOT, environment, isolated
 
 from flwr_iot import SettingsError
 from flwr_iot.deployment.kit import write_kit
@@ -80,6 +82,40 @@ def test_devices_are_added_and_nothing_is_replaced(tmp_path):
     for host, name, out in (("hub", "a", tmp_path), ("other", "c", tmp_path), ("hub", "c", tmp_path / "devices")):
         with pytest.raises(SettingsError):
             write_kit(host, 8443, [name], out)
+
+
+A_SERVERS_DAY = """
+server/start.sh "$@" >start.log 2>&1 &
+start=$!
+trap 'kill $start' EXIT
+server/flwr.sh run server/app --stream >run.log 2>&1 &
+run=$!
+until grep -q "is ready" start.log; do kill -0 $start || exit; sleep 0.2; done
+server/withdraw.sh a
+server/withdraw.sh a || echo "again: $?"
+server/flwr.sh supernode list --format json
+wait $run || echo "run: $?"
+trap - EXIT
+kill $start
+wait $start
+"""
+
+
+@pytest.mark.skipif(not shutil.which("nginx", path=f"{os.environ['PATH']}:/usr/sbin"), reason="needs nginx")
+def test_one_script_starts_the_server_a_failed_run_fails_and_a_key_is_withdrawn_by_name(tmp_path):
+    write_kit("localhost", 8443, ["a", "b"], out := tmp_path / "our plant's $kit")
+    as_root = ["-g", "user root;"] * (os.geteuid() != 0)  # in a user namespace, nginx has no other user to become
+    said = isolated(["sh", "-c", A_SERVERS_DAY, "sh", *as_root], out, environment())
+    assert "run: 1" in said
+    assert re.search("The run failed: .*did not complete", (out / "run.log").read_text(), re.DOTALL)
+    assert re.findall(r'"status": "(\w+)"', said) == ["unregistered", "registered"]
+    assert "again: 2" in said
+    assert [key.name for key in out.glob("server/keys/*.pub")] == ["b.pub"]
+
+    with pytest.raises(SettingsError, match="withdrawn"):
+        write_kit("localhost", 8443, ["a"], out)
+    shutil.rmtree(out / "devices/a")
+    assert "clients=2" in write_kit("localhost", 8443, ["a"], out)
 
 
 def test_the_proxy_passes_every_route_of_a_node_that_has_a_key():
