@@ -1,12 +1,14 @@
 """Installs each distribution in a new environment, outside the checkout. `make installs` runs the slow ones."""
 
+import re
 import shutil
 import subprocess
 import sys
 import tomllib
+from pathlib import Path
 
 import pytest
-from helpers import NO_TELEMETRY, ROOT, environment, small_fleet
+from helpers import NO_TELEMETRY, ROOT, environment, isolated, small_fleet
 
 SOURCES = {"flwr-iot": "", "flwr-iot-device": "installs/device", "flwr-iot-strategies": "installs/strategies"}
 CONFTEST = """
@@ -15,6 +17,12 @@ import light_app, pytest
 @pytest.fixture
 def messages():
     light_app.identify()
+"""
+NETWORK = """
+from torch import nn
+
+def small(inputs, outputs):
+    return nn.Sequential(nn.Linear(inputs, 8), nn.ReLU(), nn.Linear(8, outputs))
 """
 slow = pytest.mark.slow
 
@@ -26,10 +34,14 @@ def call(*command, cwd):
     return done.stdout
 
 
+def cloned(folder):
+    leftovers = shutil.ignore_patterns(".*", "runs", "build", "__pycache__")
+    return shutil.copytree(ROOT, folder / "clone", symlinks=True, ignore=leftovers)
+
+
 def installed(folder, name, way, *more):
     """Return the new environment's folder of commands, and the packages in it."""
-    clone, pip = folder / "clone", [folder / "env/bin/python", "-m", "pip"]
-    shutil.copytree(ROOT, clone, symlinks=True, ignore=shutil.ignore_patterns(".*", "runs", "build", "__pycache__"))
+    clone, pip = cloned(folder), [folder / "env/bin/python", "-m", "pip"]
     call(sys.executable, "-m", "venv", "env", cwd=folder)
     if way == "git":
         for words in (["init"], ["add", "."], ["-c", "user.name=a", "-c", "user.email=a@example.com", "commit", "-ma"]):
@@ -56,7 +68,7 @@ def test_a_device_has_the_whole_products_bounds():
 def test_the_strategies_alone(tmp_path, way, flower):
     commands, packages = installed(tmp_path, "flwr-iot-strategies", way, flower, "pytest")
     assert not packages & {"torch", "ray", "numba", "pandas", "scipy"}
-    for name in ("test_strategies.py", "light_app.py"):
+    for name in ("strategies/test_strategies.py", "light_app.py"):
         shutil.copy(ROOT / "tests" / name, tmp_path)
     (tmp_path / "conftest.py").write_text(CONFTEST)
     call(commands / "pytest", "test_strategies.py", "-k", "not batch_norm", cwd=tmp_path)
@@ -100,3 +112,30 @@ def test_the_whole_product(tmp_path, way, more):
         through_uv = [commands / "uv", "run", "--no-project", "--python", commands / "python", commands / "flwr-iot"]
         call(*through_uv, *line.split(), cwd=tmp_path / "project/below")
     assert all((tmp_path / "project/below" / name / "report.html").exists() for name in ("first", "study"))
+
+
+def newest_python():
+    claimed = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["requires-python"]
+    return f"3.{int(re.search(r'<3[.]([0-9]+)', claimed)[1]) - 1}"
+
+
+@slow
+def test_uv_on_the_newest_python(tmp_path):
+    """With no constraints, as a user installs it. uv fetches that Python, unless it is on the PATH."""
+    uv, clone, commands = Path(sys.executable).with_name("uv"), cloned(tmp_path), tmp_path / "env/bin"
+    call(uv, "venv", "--python", newest_python(), "env", cwd=tmp_path)
+    call(uv, "pip", "install", "--python", commands / "python", ".", cwd=clone)
+    shutil.rmtree(clone)
+    small_fleet().to_csv(tmp_path / "fleet.csv", index=False)
+    (tmp_path / "network.py").write_text(NETWORK)
+    run = "run --data fleet.csv --target label --client-column device --rounds 3"
+    for line in (
+        f"{run} --engine ray --out first",
+        "predict first fleet.csv --out alarms.csv",
+        "export first --out first.h",
+        "export first --out first.onnx",
+        f"{run} --engine local --model network:small --window 0 --out own",
+        "export own --out own.onnx",
+    ):
+        isolated([commands / "flwr-iot", *line.split()], tmp_path, environment(**NO_TELEMETRY, PYTHONPATH=""))
+    assert all((tmp_path / name).stat().st_size for name in ("first/report.html", "alarms.csv", "first.h", "own.onnx"))
