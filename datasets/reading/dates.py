@@ -3,6 +3,7 @@
 import re
 import warnings
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ..threads import mapped
 from .cells import MISSING_NUMBERS, word
 from .codes import Values
 
@@ -67,13 +69,20 @@ def is_clock_alone(cell: str) -> bool:
 
 def iso_seconds(cells: Any) -> Values | None:
     """Read a column if all of it is ISO 8601, which needs no look at its distinct cells."""
-    if pc.any(blank := pc.equal(cells, "")).as_py():
-        cells = pc.if_else(blank, None, cells)
     for zone in (None, "UTC"):
         with suppress(pa.ArrowInvalid):
-            cells[:100].cast(kind := pa.timestamp("ns", zone))  # Arrow is slow to fail
-            return np.asarray(cells.cast(kind).cast(pa.int64()).to_numpy() / 1e9)
+            _or_null(cells[:100]).cast(pa.timestamp("ns", zone))  # Arrow is slow to fail
+            return np.concatenate(list(mapped(partial(_iso_seconds, zone=zone), cells.chunks)))
     return None
+
+
+def _iso_seconds(cells: Any, zone: str | None) -> Values:
+    nanoseconds = _or_null(cells).cast(pa.timestamp("ns", zone)).cast(pa.int64())
+    return np.asarray(nanoseconds.to_numpy(zero_copy_only=False) / 1e9)
+
+
+def _or_null(cells: Any) -> Any:
+    return pc.if_else(blank, None, cells) if pc.any(blank := pc.equal(pc.binary_length(cells), 0)).as_py() else cells
 
 
 def _parts(cells: Any, pattern: str) -> Any:

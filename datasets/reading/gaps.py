@@ -70,5 +70,4 @@ class Gaps:
 
 
 def _names(devices: pd.Categorical) -> set[str]:
-    codes = np.flatnonzero(np.bincount(devices.codes.astype(np.intp) + 1)[1:])
-    return set(devices.categories[codes])
+    return set(devices.unique().dropna())

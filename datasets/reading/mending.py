@@ -6,6 +6,7 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
+from itertools import compress
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
@@ -25,7 +26,8 @@ if TYPE_CHECKING:
 Item = TypeVar("Item")
 Indices = NDArray[np.intp]
 
-_GROUPS = 64
+_ROWS_IN_CACHE = 1 << 15
+_GROUPS = 16
 """The devices of a table in blocks are mended in this many groups, one after another."""
 
 
@@ -92,16 +94,27 @@ class _Findings:
         return block.take(np.delete(np.arange(len(moments)), repeated)) if len(repeated) else block
 
 
-def _irregular_logs(devices: NDArray[Any], times: Values) -> Iterator[Indices]:
-    """Yield the rows of each device whose time does not simply go forward at an even pace."""
-    order = np.argsort(devices, kind="stable")
-    is_first, ordered = changes(devices[order]), times[order]
-    steps = np.diff(ordered, prepend=np.nan)
-    steps[is_first] = np.nan
-    odd = np.isnan(ordered) | (steps <= 0) | (np.abs(np.diff(steps, prepend=np.nan)) >= HOUR / 2)
-    starts = np.flatnonzero(is_first)
-    ends, irregular = np.append(starts[1:], len(order)), np.logical_or.reduceat(odd, starts)
-    return (order[start:end] for start, end in zip(starts[irregular], ends[irregular], strict=True))
+def _irregular_logs(devices: NDArray[Any], times: Values) -> list[Indices]:
+    """Return the rows of each device whose time does not simply go forward at an even pace."""
+    count = int(devices.max()) + 1
+    last_time, last_step, irregular = np.full(count, np.nan), np.full(count, np.nan), np.zeros(count, bool)
+    for top in range(0, len(times), _ROWS_IN_CACHE):
+        order = top + np.argsort(devices[top : top + _ROWS_IN_CACHE], kind="stable")
+        device, ordered = devices[order], times[order]
+        firsts = np.flatnonzero(changes(device))
+        present, lasts = device[firsts], np.append(firsts[1:], len(order)) - 1
+        steps = ordered - np.roll(ordered, 1)
+        steps[firsts] = ordered[firsts] - last_time[present]
+        earlier = np.roll(steps, 1)
+        earlier[firsts] = last_step[present]
+        irregular[device[np.isnan(ordered) | (steps <= 0) | (np.abs(steps - earlier) >= HOUR / 2)]] = True
+        last_time[present], last_step[present] = ordered[lasts], steps[lasts]
+        if irregular.all():
+            break
+    if not irregular.any():
+        return []
+    logs = np.split(np.argsort(devices, kind="stable"), np.cumsum(np.bincount(devices))[:-1])
+    return list(compress(logs, irregular))
 
 
 def _hashes(data: "Dataset") -> NDArray[np.uint64]:

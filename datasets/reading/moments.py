@@ -213,7 +213,8 @@ def read_time(table: Table, clock: Clock, *, settled: bool = False) -> Time:
     total, order, days, unit, dated = _part_seconds(table, parts), None, clock.days, None, True
     for name in rest:
         cells, leads = table.sample(name, _SAMPLE_CELLS), name == rest[0] and "day" not in parts
-        if cells and table.is_numeric(name) and not all(map(_COMPACT_DATE.fullmatch, cells)):
+        is_spelt = all(dates.looks_like_moment(cell) or _COMPACT_DATE.fullmatch(cell) for cell in cells)
+        if not is_spelt and table.is_numeric(name):
             if len(clock.columns) > 1:
                 raise DataError(
                     f"{table.name}, column {name!r}: numbers join other time columns only if they are named "
@@ -228,7 +229,7 @@ def read_time(table: Table, clock: Clock, *, settled: bool = False) -> Time:
             seconds = dates.clock_seconds(distinct)[codes]
         else:
             seconds, order = _read_dates(table, name, clock.order)
-        total = total + _checked(table, name, seconds)
+        total = total + _checked(table, name, seconds) if parts or name != rest[0] else _checked(table, name, seconds)
     if not settled and 2 * (blank := np.isnan(total)).sum() > table.size:
         raise DataError(f"{table.place(int(blank.argmax()), clock.columns[0])}: the time is missing, as in most rows.")
     zoned = _zoned_text(table, rest)

@@ -50,6 +50,7 @@ class Table:
         self.size = 0
         self._own_names: list[dict[str, str]] = []
         self._samples: dict[tuple[str, int], list[str]] = {}
+        self._last_coded: tuple[str | None, tuple[Any, Any]] = None, (None, None)
         headers: dict[tuple[str, ...], dict[str, str]] = {}
         for block in blocks:
             self.notes += block.notes
@@ -203,6 +204,9 @@ class Table:
     def coded(self, name: str) -> tuple[NDArray[np.int32], Any]:
         """Return each row's position among the column's distinct cells, and those as text."""
 
+        if self._last_coded[0] == name:
+            return self._last_coded[1]
+
         def encode(part: tuple[Block, str | None]) -> Any:
             block, own = part
             coded = pc.dictionary_encode(block.cells[own] if own else pa.repeat("", len(block.rows)), "encode")
@@ -210,7 +214,8 @@ class Table:
             return pa.DictionaryArray.from_arrays(coded.indices, spellings, safe=False)
 
         coded = pa.chunked_array(list(mapped(encode, self._parts(name)))).unify_dictionaries().combine_chunks()
-        return coded.indices.to_numpy(), coded.dictionary
+        self._last_coded = name, (coded.indices.to_numpy(), coded.dictionary)
+        return self._last_coded[1]
 
     def words(self, name: str, spell: Callable[[str], str] = level) -> tuple[pd.Categorical, dict[str, str]]:
         """Read a column as sorted words, missing where `spell` gives "". Also return each one's commonest spelling."""
@@ -236,7 +241,8 @@ class Table:
     def _counts(self, name: str, codes: NDArray[np.int32], spellings: list[str]) -> NDArray[np.int64]:
         if name in self.cell_counts:
             return np.array([self.cell_counts[name][spelling] for spelling in spellings])
-        return np.bincount(codes, minlength=len(spellings))
+        parts = np.array_split(codes, 1 + len(codes) // LEADING_ROWS)  # NumPy widens what it counts
+        return np.asarray(sum(np.bincount(part, minlength=len(spellings)) for part in parts))
 
     def _has_text(self, name: str) -> bool:
         return any(own and pa.types.is_string(block.cells[own].type) for block, own in self._parts(name))

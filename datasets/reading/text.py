@@ -52,7 +52,9 @@ def read_text(opener: Opener, source: str, layout: Layout) -> Iterator[Block]:
     layout.check_size(length - dialect.skip - HEAD_ROWS, len(dialect.names), source)
     parser = _Parser(source, dialect, _plain_types(dialect.rows(head), dialect.names, layout), sample.isascii())
     with opener() as file:
-        stream = pa.transcoding_input_stream(pa.PythonFile(file, "r"), encoding, "utf-8")
+        stream = (
+            file if encoding == "utf-8" else pa.transcoding_input_stream(pa.PythonFile(file, "r"), encoding, "utf-8")
+        )
         parsed = mapped(
             parser.parse, _pieces(stream, dialect.skip, 4 * sum(map(len, head[: dialect.skip + _FIRST_ROWS])))
         )

@@ -114,8 +114,8 @@ def _usual_step(times: Values) -> float:
 
 def _with_afternoons(times: Values) -> tuple[Values, Mask]:
     """Read a 12-hour clock, if that makes more of the steps usual ones. Return the times, and which have moved."""
-    day, clock = np.divmod(times, DAY)
-    unchanged = times, np.zeros(len(times), bool)
+    day, unchanged = np.floor(times / DAY), (times, np.zeros(len(times), bool))
+    clock = times - day * DAY
     if clock.min() < HOUR or clock.max() >= 13 * HOUR or (np.diff(day) < 0).any():
         return unchanged
     mornings = day * DAY + clock % (DAY / 2)
