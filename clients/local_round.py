@@ -1,6 +1,6 @@
 """One client in one round, as an algorithm sees it."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Protocol
@@ -8,6 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from .own_loss import Batch, OwnLoss
 from .rebalancing.outcomes import Outcome
 from .rebalancing.rebalancer import RawRows, Rebalancer
 from .scoring import row_losses
@@ -66,15 +67,23 @@ class LocalRound:
         frozen: Collection[str] = (),
         epochs: int | None = None,
         lr: float | None = None,
+        loss: Callable[[Batch], Any] | None = None,
+        models: Mapping[str, Weights] | None = None,
+        given: Mapping[str, Any] | None = None,
     ) -> LocalModel:
         weights = self._in_order(weights)
         if unknown := {*(correction or ()), *(anchor or ()), *frozen} - weights.keys():
             raise ValueError(f"The model has no array called {min(unknown)!r}. It has {', '.join(weights)}.")
 
-        def listed(given: Weights | None, otherwise: Callable[[NDArray[Any]], NDArray[Any]]) -> Arrays | None:
-            if given is None:
+        if loss is None and (models or given):
+            raise ValueError("Only a `loss` reads `models` and `given`, but there is none.")
+
+        def listed(some: Weights | None, otherwise: Callable[[NDArray[Any]], NDArray[Any]]) -> Arrays | None:
+            if some is None:
                 return None
-            return [given[key] if key in given else otherwise(array) for key, array in weights.items()]
+            return [some[key] if key in some else otherwise(array) for key, array in weights.items()]
+
+        others = {name: [model[key] for key in weights] for name, model in (models or {}).items()}
 
         asked: dict[str, Any] = {"proximal_mu": pull or self.pull or None, "epochs": epochs, "lr": lr}
         changes = {name: value for name, value in asked.items() if value is not None}
@@ -84,6 +93,7 @@ class LocalRound:
             correction=listed(correction, np.zeros_like),
             anchor=listed(anchor, np.asarray),
             frozen=frozenset(index for index, key in enumerate(weights) if key in frozen),
+            own_loss=OwnLoss(loss, others, _as_arrays(given or {})) if loss else None,
         )
         trained = self.run(request)
         gradient = dict(zip(weights, trained.mean_gradient or (), strict=False))
@@ -104,6 +114,16 @@ class LocalRound:
 
     def labels(self) -> NDArray[Any]:
         return np.asarray(self.client.y[self.client.rows])
+
+    def class_counts(self, weights: Weights) -> NDArray[np.int64]:
+        client = self.client
+        if client.training.loss not in ("binary", "multiclass"):
+            raise ValueError("This method needs classes, but the model learns a quantity.")
+        outputs = client.trainer.predict(list(self._in_order(weights).values()), client.x, client.rows[:0]).shape[1]
+        return np.bincount(self.labels().astype(np.int64), minlength=max(2, outputs))
+
+    def embeddings(self, weights: Weights) -> NDArray[np.float32]:
+        return self.client.trainer.embeddings(list(self._in_order(weights).values()), self.client.x, self.client.rows)
 
     def readings(self) -> NDArray[np.float64]:
         if (raw := self.client.raw) is None:
@@ -129,3 +149,12 @@ class LocalRound:
         if weights.keys() == set(numbers):
             return {number: weights[number] for number in numbers}
         raise ValueError(f"The model's arrays are {', '.join(names)}, but these weights hold {', '.join(weights)}.")
+
+
+def _as_arrays(given: Mapping[str, Any]) -> Weights:
+    """Trainers compute in float32, and index with int64."""
+    arrays = {name: np.asarray(value) for name, value in given.items()}
+    types = {"f": np.float32, "i": np.int64, "u": np.int64, "b": np.bool_}
+    if unfit := [name for name, array in arrays.items() if array.dtype.kind not in types]:
+        raise ValueError(f"What is `given` to a loss must be numbers, but {unfit[0]!r} is not.")
+    return {name: array.astype(types[array.dtype.kind], order="C") for name, array in arrays.items()}

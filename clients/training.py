@@ -7,6 +7,8 @@ from typing import Any, Literal, Protocol, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from .own_loss import OwnLoss
+
 Arrays: TypeAlias = list[NDArray[Any]]
 Rows: TypeAlias = Any  # a 2-D float32 NumPy array, or a SciPy CSR matrix when most entries are zero
 Loss: TypeAlias = Literal["binary", "multiclass", "mse", "mae"]
@@ -68,6 +70,8 @@ class TrainRequest:
     """Where `training.proximal_mu` pulls to, by default `weights`."""
     frozen: frozenset[int] = frozenset()
     """The indices of arrays that do not move. Their gradient counts as zero."""
+    own_loss: OwnLoss | None = None
+    """Takes the place of `training.loss`."""
 
     @property
     def steps(self) -> int:
@@ -93,6 +97,9 @@ class Trainer(Protocol):
     def predict(self, weights: Arrays, x: Rows, rows: NDArray[Any] | None = None) -> NDArray[np.float32]:
         """Return the raw outputs of `x[rows]`, or of all of `x`."""
 
+    def embeddings(self, weights: Arrays, x: Rows, rows: NDArray[Any]) -> NDArray[np.float32]:
+        """Return what enters the last linear layer for `x[rows]`."""
+
 
 def shuffled(position: Any, count: Any, seed: Any, epoch: Any) -> Any:
     """Return which of `count` rows comes at `position` in an epoch, by the swap-or-not shuffle.
@@ -104,6 +111,17 @@ def shuffled(position: Any, count: Any, seed: Any, epoch: Any) -> Any:
     for turn in range(SHUFFLE_TURNS):
         position = swapped(position, count, key, turn)
     return position
+
+
+def batches(step: Any, slot: Any, count: Any, seed: Any, size: int, fewest: int) -> tuple[Any, Any]:
+    """Return which of `count` rows fills each `slot` of the batch at each `step`, and whether it counts.
+
+    A short batch is filled with its last row, which counts until `fewest` rows do. This runs on NumPy and on torch.
+    """
+    an_epoch = (count + size - 1) // size
+    first = step % an_epoch * size
+    drawn = (count - first).clip(max=size)
+    return shuffled(first + slot.clip(max=drawn - 1), count, seed, step // an_epoch), slot < drawn.clip(min=fewest)
 
 
 def epoch_key(seed: Any, epoch: Any) -> Any:

@@ -60,11 +60,17 @@ class Learner(Protocol):
         frozen: Collection[str] = (),
         epochs: int | None = None,
         lr: float | None = None,
+        loss: Callable[[Any], Any] | None = None,
+        models: dict[str, Weights] | None = None,
+        given: dict[str, Any] | None = None,
     ) -> LocalModel:
         """Train from `weights`, by default with the run's epochs and rate.
 
         `correction` is added to every step's gradient, and so is `pull` times the distance from `anchor`, which is
         `weights` by default. The arrays named in `frozen` do not move.
+
+        `loss` takes the place of the task's. It maps a `Batch` of torch tensors to a loss for each row. It sees what
+        other `models` make of those rows, and any arrays that are `given`.
         """
 
     def training_losses(self, *models: Weights) -> NDArray[Any]:
@@ -78,6 +84,12 @@ class Learner(Protocol):
 
     def labels(self) -> NDArray[Any]:
         """Return the targets of those rows: class indices from 0, or the scaled values that a regression learns."""
+
+    def class_counts(self, weights: Weights) -> NDArray[np.int64]:
+        """Return how many of those rows it has of each class that this model tells apart."""
+
+    def embeddings(self, weights: Weights) -> NDArray[np.float32]:
+        """Return what enters the model's last linear layer for each of those rows."""
 
     def readings(self) -> NDArray[np.float64]:
         """Return its training rows before encoding, with 0 for a word, if the algorithm sets `needs_readings`."""

@@ -1,6 +1,7 @@
-"""The one place that picks a trainer."""
+"""The one place that picks a trainer. It loads torch only for a trainer that needs it."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from ..network import mlp
@@ -15,23 +16,35 @@ def trainer_for(
     """Return a trainer of the module `factory(widths[0], widths[-1])`, or without a factory of `mlp(widths)`.
 
     Args:
-        name: One of `TRAINERS`.
+        name: One of `TRAINERS`. On a CPU, "auto" is the fused trainer for a stack of linear layers and ReLUs. For any
+            other module it is the cohort's compiled step, or eager torch if the run is too short to repay compiling.
         expected_steps: The optimiser's steps over all clients and rounds. Trainers round differently, so it must not
             depend on how the clients are shared out.
     """
     if name not in TRAINERS:
         raise ValueError(f"There is no trainer called {name!r}. Choose from {', '.join(TRAINERS)}.")
-    if name == "fused" and (factory or device != "cpu"):
-        raise ValueError("The fused trainer runs the built-in network alone, and only on the CPU.")
-    if name in ("auto", "fused") and not factory and device == "cpu":
+    may_fuse = name in ("auto", "fused") and device == "cpu"
+    if may_fuse and not factory:
         from .fused import FusedTrainer
 
-        return FusedTrainer(widths)
+        return FusedTrainer(widths, lambda: trainer_for(None, widths, "cohort", device, expected_steps))
 
     from .cohort import CohortTrainer
+    from .compiled import FEWEST_STEPS_TO_COMPILE, CompiledTrainer
+    from .stacks import linear_stack
     from .torch_trainer import TorchTrainer, reproducible
 
     with reproducible(0):
         module = factory(widths[0], widths[-1]) if factory else mlp(widths)
-    together = name == "cohort" or (name == "auto" and device != "cpu")
-    return CohortTrainer(module, device) if together else TorchTrainer(module, device)
+    if may_fuse and (stack := linear_stack(module)):
+        from .fused import FusedTrainer
+
+        return FusedTrainer(stack.widths, partial(CompiledTrainer, module, expected_steps), stack.flattens)
+    if name == "fused":
+        raise ValueError("The fused trainer runs only on the CPU, and only linear layers with a ReLU between each two.")
+    if name == "torch":
+        return TorchTrainer(module, device)
+    if device != "cpu":
+        return CohortTrainer(module, device)
+    too_short = name == "auto" and expected_steps < FEWEST_STEPS_TO_COMPILE
+    return TorchTrainer(module) if too_short else CompiledTrainer(module, expected_steps)

@@ -2,7 +2,6 @@
 
 import logging
 import math
-import warnings
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any
@@ -10,13 +9,13 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch.func import functional_call, vmap
 
 from ..training import Arrays, Rows, Trained, TrainRequest, dense, existing_rows
+from .cohort_network import MaskedNetwork, Plan
 from .cohort_program import Program, capacity_for
-from .cohort_step import MaskedNetwork, Plan
+from .cohort_state import fetched
 from .cohort_table import DeviceTable, inputs_of
-from .torch_trainer import TorchTrainer, first_indices, movable, reproducible, tensor
+from .torch_trainer import TorchTrainer, reason_of, reproducible, tensor
 
 _log = logging.getLogger(__name__)
 
@@ -33,19 +32,12 @@ class CohortTrainer:
     """
 
     def __init__(self, module: torch.nn.Module, device: str = "cpu") -> None:
-        self._single = TorchTrainer(module, device)
-        self.module, self.device = self._single.module, device
+        self._single, self.device = TorchTrainer(module, device), device
         self._table = DeviceTable(device, MOST_FLOATS)
-        state = self.module.state_dict()
-        self._names = list(state)
-        # Tied arrays share the tensor of the first among them.
-        self._owners = [self._names[index] for index in first_indices(self.module)]
-        self._like = {name: state[name] for name in self._owners}
-        self._state_floats = _COPIES_OF_WEIGHTS * sum(value.numel() for value in self._like.values())
+        self._state_floats = _COPIES_OF_WEIGHTS * sum(value.numel() for value in module.state_dict().values())
         self.at_once = max(1, min(_MOST_CLIENTS, MOST_FLOATS // max(1, self._state_floats)))
-        self._programs: dict[tuple[Plan, int], Program] = {}
-        self._moving: dict[frozenset[int], tuple[str, ...]] = {}
-        self._vectorises: dict[tuple[int, ...], bool] = {}
+        self._programs: dict[Plan, Program] = {}
+        self._vectorises: dict[Plan, bool] = {}
         self._floats_a_row: dict[tuple[int, ...], int] = {}
 
     def weights(self) -> Arrays:
@@ -54,12 +46,13 @@ class CohortTrainer:
     def predict(self, weights: Arrays, x: Rows, rows: NDArray[Any] | None = None) -> NDArray[np.float32]:
         return self._single.predict(weights, x, rows)
 
+    def embeddings(self, weights: Arrays, x: Rows, rows: NDArray[Any]) -> NDArray[np.float32]:
+        return self._single.embeddings(weights, x, rows)
+
     def train(self, requests: Sequence[TrainRequest]) -> list[Trained]:
-        results = {}
-        for indices, weights, mean_gradient in self._train(requests):
-            fetched = [[value.cpu().numpy() for value in stack] for stack in (weights, mean_gradient) if stack]
-            for place, index in enumerate(indices):
-                results[index] = Trained(*([array[place, ...].copy() for array in stack] for stack in fetched))
+        results: dict[int, Trained] = {}
+        for indices, weights, mean_gradients in self._train(requests):
+            results.update(zip(indices, fetched(weights, mean_gradients), strict=True))
         return [results[index] for index in range(len(requests))]
 
     def train_stack(self, requests: Sequence[TrainRequest]) -> "Stack":
@@ -68,7 +61,7 @@ class CohortTrainer:
         for request in requests:
             if not all(a is b or np.array_equal(a, b) for a, b in zip(request.weights, start, strict=True)):
                 raise ValueError("The requests of a stack must share their starting weights.")
-        like = [self._like[name] for name in self._owners]
+        like = [self._network.like[name] for name in self._network.owners]
         models = [value.new_empty(len(requests), *value.shape) for value in like]
         for indices, weights, _ in self._train(requests):
             places = torch.tensor(indices, device=self.device)
@@ -79,24 +72,23 @@ class CohortTrainer:
     def outputs(self, stack: "Stack", x: Rows, rows: NDArray[Any] | None) -> NDArray[np.float32]:
         """See `Stack.outputs`."""
         rows, shape = existing_rows(x, rows), tuple(x.shape[1:])
-        if not len(rows) or not self._vectorises.get(shape):
+        if not len(rows) or not any(self._vectorises.values()):
             return np.stack([self.predict(stack.weights(index), x, rows) for index in range(len(stack))])
-        state, parts = dict(zip(self._owners, stack.models, strict=True)), []
-        run = vmap(lambda state, inputs: functional_call(self.module, state, (inputs,)), (0, None), randomness="same")
+        state, parts = dict(zip(self._network.owners, stack.models, strict=True)), []
         at_once = max(1, MOST_FLOATS // (_COPIES_OF_ACTIVATIONS * len(stack) * self._activations(shape)))
-        self.module.eval()
         with reproducible(0), torch.no_grad():
             for block in np.split(rows, range(at_once, len(rows), at_once)):
                 if self._table.holds(x):
                     inputs = inputs_of(self._table.tensors, tensor(block).to(self.device), shape)
                 else:
                     inputs = tensor(dense(x[block])).to(self.device)
-                parts.append(run(state, inputs).reshape(len(stack), len(block), -1).float().cpu().numpy())
+                outputs = self._network.outputs(state, inputs)
+                parts.append(outputs.reshape(len(stack), len(block), -1).float().cpu().numpy())
         return np.concatenate(parts, axis=1)
 
     @cached_property
     def _network(self) -> MaskedNetwork:
-        return MaskedNetwork(self.module)
+        return MaskedNetwork(self._single.module)
 
     def _train(self, requests: Sequence[TrainRequest]) -> Iterator[tuple[list[int], list[Any], list[Any]]]:
         """Yield the indices of some requests, with their weights and any mean gradients as tensors, clients first.
@@ -105,31 +97,20 @@ class CohortTrainer:
         """
         groups: dict[Plan, list[int]] = {}
         for index in sorted(range(len(requests)), key=lambda index: -requests[index].steps):
-            groups.setdefault(self._plan(requests[index]), []).append(index)
+            groups.setdefault(Plan.of(requests[index]), []).append(index)
         for plan, group in groups.items():
             for indices in self._cohorts(plan, requests, group):
                 cohort = [requests[index] for index in indices]
                 too_large = len(cohort) == 1 and self._floats_to_send(cohort)[0] > MOST_FLOATS
-                if too_large or not self._can_vectorise(plan, cohort[0]):
+                if too_large or not self._can_vectorise(plan):
                     yield indices, *self._train_singly(cohort)
                 else:
                     yield indices, *self._train_together(plan, cohort)
 
-    def _plan(self, request: TrainRequest) -> Plan:
-        training, frozen = request.training, request.frozen
-        if frozen not in self._moving:
-            self._moving[frozen] = tuple(self._names[index] for index in movable(self.module, frozen))
-        return Plan(
-            training.loss, training.optimizer, training.batch_size,
-            pulls=bool(training.proximal_mu), clips=bool(training.clip_norm), corrects=bool(request.correction),
-            has_momentum=bool(training.momentum), decays=bool(training.weight_decay),
-            moving=self._moving[frozen], frozen=frozenset(self._owners[index] for index in frozen),
-            row_shape=tuple(request.x.shape[1:]),
-        )  # fmt: skip
-
     def _cohorts(self, plan: Plan, requests: Sequence[TrainRequest], group: list[int]) -> Iterator[list[int]]:
         """Split a group where its state or its rows would take too much memory."""
-        floats = self._state_floats + _COPIES_OF_ACTIVATIONS * plan.batch_size * self._activations(plan.row_shape)
+        activations = _COPIES_OF_ACTIVATIONS * plan.batch_size * self._activations(plan.row_shape)
+        floats = (1 + len(plan.models)) * (self._state_floats + activations)
         most_clients = min(_MOST_CLIENTS, MOST_FLOATS // floats)
         cohort, sent = list[int](), 0
         for index, more in zip(group, self._floats_to_send([requests[index] for index in group]), strict=True):
@@ -153,20 +134,12 @@ class CohortTrainer:
 
     def _train_together(self, plan: Plan, cohort: list[TrainRequest]) -> tuple[list[Any], list[Any]]:
         rows = self._table.load(cohort)
-        key = (plan, capacity_for(len(cohort)))
-        program = self._programs.pop(key, None)
-        if program is None or not program.reads(self._table.tensors):
-            program = Program(self._network, plan, key[1], self._like, self._table.tensors)
-        self._programs = dict([*self._programs.items(), (key, program)][-_PROGRAMS_KEPT:])
-        program.run(cohort, rows, self._names)
-        weights = [program.state["weights"][name][: len(cohort)] for name in self._owners]
-        if not plan.corrects:
-            return weights, []
-        steps, totals = program.state["clients"]["steps"].clamp(min=1), program.state["total"]
-        means = {name: (total.movedim(0, -1) / steps).movedim(-1, 0)[: len(cohort)] for name, total in totals.items()}
-        return weights, [
-            means.get(name, torch.zeros_like(like)) for name, like in zip(self._owners, weights, strict=True)
-        ]
+        program = self._programs.pop(plan, None)
+        if program is None or not program.serves(len(cohort), self._table.tensors):
+            program = Program(self._network, plan, capacity_for(len(cohort)), self._table.tensors)
+        self._programs = dict([*self._programs.items(), (plan, program)][-_PROGRAMS_KEPT:])
+        program.run(cohort, rows)
+        return program.state.results(len(cohort))
 
     def _activations(self, shape: tuple[int, ...]) -> int:
         """Count the floats that one row and its forward pass take."""
@@ -180,7 +153,8 @@ class CohortTrainer:
                     if torch.is_tensor(part)
                 )
 
-            hooks = [part.register_forward_hook(count) for part in self.module.modules() if not any(part.children())]
+            layers = [part for part in self._single.module.modules() if not any(part.children())]
+            hooks = [layer.register_forward_hook(count) for layer in layers]
             try:
                 self.predict(self.weights(), np.zeros((2, *shape), np.float32))
             finally:
@@ -189,30 +163,15 @@ class CohortTrainer:
             self._floats_a_row[shape] = sum(sizes) // 2
         return self._floats_a_row[shape]
 
-    def _can_vectorise(self, plan: Plan, request: TrainRequest) -> bool:
-        if plan.row_shape not in self._vectorises:
+    def _can_vectorise(self, plan: Plan) -> bool:
+        if plan not in self._vectorises:
             try:
-                self._probe(plan, math.prod(request.y.shape[1:]))
-                self._vectorises[plan.row_shape] = True
+                self._network.check(plan, clients=2)
+                self._vectorises[plan] = True
             except Exception as error:  # vmap has no one way of refusing
-                reason = str(error).strip().partition("\n")[0]
-                _log.warning("This model cannot train all clients at once, so they take turns: %s", reason)
-                self._vectorises[plan.row_shape] = False
-        return self._vectorises[plan.row_shape]
-
-    def _probe(self, plan: Plan, targets: int) -> None:
-        """Raise unless vmap can take the gradient, and a masked row changes nothing."""
-        state = {name: torch.stack([value, value]) for name, value in self._like.items()}
-        moving = {name: state.pop(name) for name in plan.moving}
-        y, mask = torch.zeros(2, 4, targets), torch.tensor([[1.0, 1.0, 1.0, 0.0]] * 2)
-        results = []
-        for filler in (0, 1):
-            with reproducible(0), warnings.catch_warnings():
-                warnings.filterwarnings("error", "There is a performance drop")  # vmap would loop over the clients
-                inputs = torch.rand(2, 4, *plan.row_shape).index_fill(1, torch.tensor(3), filler)
-                batch = (value.to(self.device) for value in (inputs, y, mask))
-                results.append(self._network.gradients(plan.loss, moving, state, *batch))
-        torch.testing.assert_close(*results, equal_nan=True, msg="the rows of a batch affect each other.")
+                _log.warning("This model cannot train all clients at once, so they take turns: %s", reason_of(error))
+                self._vectorises[plan] = False
+        return self._vectorises[plan]
 
 
 class Stack:

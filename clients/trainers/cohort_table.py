@@ -9,9 +9,8 @@ import torch
 from numpy.typing import NDArray
 
 from ..training import Rows, TrainRequest, dense, existing_rows
+from .losses import Tensors
 from .torch_trainer import rows_at_once, tensor
-
-Tensors = dict[str, torch.Tensor]
 
 
 def inputs_of(table: Tensors, rows: torch.Tensor, shape: tuple[int, ...]) -> torch.Tensor:

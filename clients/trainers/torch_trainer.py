@@ -1,20 +1,21 @@
 """The torch trainer: any `nn.Module`, on any device."""
 
+import copy
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch.nn import functional
 
 from ..training import (
     ADAM_BETAS,
     EPSILON,
     RMSPROP_DECAY,
     Arrays,
-    Loss,
     Rows,
     Trained,
     Training,
@@ -23,43 +24,56 @@ from ..training import (
     existing_rows,
     shuffled,
 )
+from .losses import forward, loss_of, own_losses
 
-_LOSSES: dict[str, Callable[..., torch.Tensor]] = {
-    "binary": functional.binary_cross_entropy_with_logits,
-    "multiclass": functional.cross_entropy,
-    "mse": functional.mse_loss,
-    "mae": functional.l1_loss,
-}
 _MOST_FLOATS_AT_ONCE, _SHUFFLED_AT_ONCE = 1 << 22, 1 << 14
+_TURN = threading.RLock()  # torch's generator and settings belong to the whole process
 
 
 @contextmanager
 def reproducible(seed: int) -> Iterator[None]:
     """Seed torch, and hold it to full float32 and to sums in one order, so to one thread. All is put back."""
-    threads, precision = torch.get_num_threads(), torch.get_float32_matmul_precision()
-    torch.set_num_threads(1)
-    torch.set_float32_matmul_precision("highest")
-    try:
-        with (
-            torch.random.fork_rng(devices=[]),
-            torch.backends.cudnn.flags(enabled=True, benchmark=False, deterministic=True, allow_tf32=False),
-        ):
-            torch.default_generator.manual_seed(seed)
-            if torch.cuda.is_initialized():
-                torch.cuda.manual_seed_all(seed)
+    with _TURN, _full_precision(), torch.random.fork_rng(devices=[]):
+        cudnn = torch.backends.cudnn
+        threads, benchmark, deterministic = torch.get_num_threads(), cudnn.benchmark, cudnn.deterministic
+        torch.set_num_threads(1)
+        cudnn.benchmark, cudnn.deterministic = False, True
+        torch.default_generator.manual_seed(seed)
+        if torch.cuda.is_initialized():
+            torch.cuda.manual_seed_all(seed)
+        try:
             yield
+        finally:
+            torch.set_num_threads(threads)
+            cudnn.benchmark, cudnn.deterministic = benchmark, deterministic
+
+
+@contextmanager
+def _full_precision() -> Iterator[None]:
+    """Torch has an older and a newer switch for TF32, and refuses to read the older while the two disagree."""
+    backends: Any = torch.backends
+    cudnn, mkldnn, newer = backends.cudnn, backends.mkldnn, []
+    for level in (backends, cudnn, backends.cuda.matmul, cudnn.conv, cudnn.rnn, mkldnn.matmul, mkldnn.conv, mkldnn.rnn):
+        newer.append((level, level.fp32_precision))
+        level.fp32_precision = "none"
+    older = torch.get_float32_matmul_precision()
+    torch.set_float32_matmul_precision("highest")
+    cudnn.allow_tf32 = False
+    try:
+        yield
     finally:
-        torch.set_num_threads(threads)
-        torch.set_float32_matmul_precision(precision)
+        torch.set_float32_matmul_precision(older)
+        cudnn.allow_tf32 = (cudnn.conv, "tf32") in newer
+        for level, precision in newer:
+            level.fp32_precision = precision
+
+
+def reason_of(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0]
 
 
 def tensor(array: NDArray[Any]) -> torch.Tensor:
     return torch.from_numpy(np.require(array, requirements="W"))
-
-
-def loss_of(outputs: torch.Tensor, targets: torch.Tensor, loss: Loss, reduction: str = "mean") -> torch.Tensor:
-    targets = targets.long().flatten() if loss == "multiclass" else targets.view_as(outputs)
-    return _LOSSES[loss](outputs, targets, reduction=reduction)
 
 
 def _optimizer(parameters: list[torch.Tensor], training: Training) -> torch.optim.Optimizer:
@@ -99,26 +113,39 @@ class TorchTrainer:
     at_once = 1
 
     def __init__(self, module: torch.nn.Module, device: str = "cpu") -> None:
-        self.module = module.to(device)
-        self.device = device
+        self._given, self.device = module, device
         self._normalises_batches = any("BatchNorm" in type(part).__name__ for part in module.modules())
 
+    @cached_property
+    def module(self) -> torch.nn.Module:
+        """It moves to the device on first use, since a cluster's driver may lack the GPU that its workers have."""
+        return self._given.to(self.device)
+
     def weights(self) -> Arrays:
-        return [_array(each) for each in self.module.state_dict().values()]
+        return [_array(each) for each in self._given.state_dict().values()]
 
     def train(self, requests: Sequence[TrainRequest]) -> list[Trained]:
-        return [self._train(request) for request in requests]
+        with _TURN:
+            return [self._train(request) for request in requests]
 
     def predict(self, weights: Arrays, x: Rows, rows: NDArray[Any] | None = None) -> NDArray[np.float32]:
-        self._load(weights)
-        self.module.eval()
+        return self._read(self.module, weights, x, rows)
+
+    def embeddings(self, weights: Arrays, x: Rows, rows: NDArray[Any]) -> NDArray[np.float32]:
+        return self._read(lambda inputs: forward(self.module, inputs).embeddings, weights, x, rows)
+
+    def _read(
+        self, run: Callable[[torch.Tensor], torch.Tensor], weights: Arrays, x: Rows, rows: NDArray[Any] | None
+    ) -> NDArray[np.float32]:
         rows = existing_rows(x, rows)
         at_once = min(4096, rows_at_once(x))
         blocks = (dense(x[rows[top : top + at_once]]) for top in range(0, len(rows), at_once))
         with reproducible(0), torch.no_grad():
-            parts = [self.module(self._tensor(block)) for block in blocks]
+            self._load(weights)
+            self.module.eval()
+            parts = [run(self._tensor(block)) for block in blocks]
             # With no rows, one of zeros shows how many outputs there are.
-            outputs = torch.cat(parts or [self.module(torch.zeros(1, *x.shape[1:], device=self.device))])
+            outputs = torch.cat(parts or [run(torch.zeros(1, *x.shape[1:], device=self.device))])
         flat: NDArray[np.float32] = outputs.reshape(len(outputs), -1)[: len(rows)].float().cpu().numpy()
         return flat
 
@@ -132,11 +159,12 @@ class TorchTrainer:
         correction = [self._tensor(request.correction[index]) for index in indices] if request.correction else []
         totals = {index: torch.zeros_like(tensors[index]) for index in indices}
         optimizer = _optimizer(parameters, training)
+        batch_loss = self._batch_loss(request)
         with reproducible(request.seed):
             for inputs, targets in self._batches(request):
                 if self._normalises_batches and len(inputs) == 1:  # one row has no variance: train on it twice over
                     inputs, targets = torch.cat([inputs, inputs]), torch.cat([targets, targets])
-                loss = loss_of(self.module(inputs), targets, training.loss)
+                loss = batch_loss(inputs, targets)
                 if not parameters:
                     continue
                 if training.proximal_mu:
@@ -164,6 +192,22 @@ class TorchTrainer:
             [_array(means.get(index, torch.zeros_like(tensors[index]))) for index in first_indices(self.module)],
         )
 
+    def _batch_loss(self, request: TrainRequest) -> Callable[[torch.Tensor, torch.Tensor], torch.Tensor]:
+        loss, own = request.training.loss, request.own_loss
+        if own is None:
+            return lambda inputs, targets: loss_of(self.module(inputs), targets, loss)
+        weights = self.module.state_dict(keep_vars=True)
+        given = {name: self._tensor(array) for name, array in own.given.items()}
+        others = {name: copy.deepcopy(self.module).eval().requires_grad_(False) for name in own.models}
+        for name, other in others.items():
+            self._load(own.models[name], other)
+
+        def mean(inputs: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
+            seen, models = forward(self.module, inputs), {name: forward(each, inputs) for name, each in others.items()}
+            return own_losses(own.function, loss, seen, inputs, targets, weights, models, given).mean()
+
+        return mean
+
     def _batches(self, request: TrainRequest) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
         x, count, size = request.x, len(request.rows), request.training.batch_size
         listed, at_once = existing_rows(x, request.rows), size * max(1, rows_at_once(x) // size)
@@ -180,5 +224,6 @@ class TorchTrainer:
     def _tensor(self, array: NDArray[Any]) -> torch.Tensor:
         return tensor(array).to(self.device)
 
-    def _load(self, weights: Arrays) -> None:
-        self.module.load_state_dict(dict(zip(self.module.state_dict(), map(self._tensor, weights), strict=True)))
+    def _load(self, weights: Arrays, module: torch.nn.Module | None = None) -> None:
+        module = self.module if module is None else module
+        module.load_state_dict(dict(zip(module.state_dict(), map(self._tensor, weights), strict=True)))

@@ -3,20 +3,21 @@
 import math
 import threading
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ...training import Arrays, Rows, Trained, TrainRequest, existing_rows
+from ...training import Arrays, Rows, Trained, Trainer, TrainRequest, dense, existing_rows
 from .forward import LOSSES
 from .kernels import ANCHOR, CORRECTION, WEIGHTS, load_kernels
 from .layout import Layout
 from .optimizer import OPTIMIZERS
 
 _PREDICT_BATCH = 144
+_MOST_FLOATS_FLATTENED = 1 << 26
 _NO_INDICES = np.zeros(0, np.int32)
 
 
@@ -24,12 +25,18 @@ class FusedTrainer:
     """Trains the ReLU network with these layer widths, inputs first, on one CPU core.
 
     The arrays of a result are consecutive views of one flat array.
+
+    Args:
+        general: Makes a torch trainer of the same network, for an algorithm's own loss and other work beyond this one.
+        flattens: Whether rows of more dimensions, such as windows, are laid out flat.
     """
 
     at_once = 1
 
-    def __init__(self, widths: Sequence[int]) -> None:
-        self.widths = tuple(widths)
+    def __init__(
+        self, widths: Sequence[int], general: Callable[[], Trainer] | None = None, flattens: bool = False
+    ) -> None:
+        self.widths, self._make_general, self._flattens = tuple(widths), general, flattens
         self._shapes = [shape for fan_in, fan_out in pairwise(widths) for shape in ((fan_out, fan_in), (fan_out,))]
         self._parts = [slice(*ends) for ends in pairwise(accumulate(map(math.prod, self._shapes), initial=0))]
 
@@ -38,20 +45,36 @@ class FusedTrainer:
 
     def predict(self, weights: Arrays, x: Rows, rows: NDArray[Any] | None = None) -> NDArray[np.float32]:
         rows = existing_rows(x, rows)
+        if not self._reads(x, rows):
+            return self._general.predict(weights, x, rows)
         if _needs_converting(x):
-            x, rows = x[rows], np.arange(len(rows))
+            x, rows = _picked(x, rows), np.arange(len(rows))
         layout = _layout(self.widths, _PREDICT_BATCH, threading.get_ident())
         self._pack(layout, WEIGHTS, weights)
         outputs = np.empty((len(rows), self.widths[-1]), np.float32)
         load_kernels().predict(layout.record, *self._table(x), rows, _PREDICT_BATCH, outputs)
         return outputs
 
+    def embeddings(self, weights: Arrays, x: Rows, rows: NDArray[Any]) -> NDArray[np.float32]:
+        return self._general.embeddings(weights, x, rows)
+
+    @cached_property
+    def _general(self) -> Trainer:
+        if self._make_general is None:
+            raise ValueError("This trainer takes only flat rows and the usual losses. Get one from `trainer_for`.")
+        return self._make_general()
+
+    def _reads(self, x: Rows, rows: NDArray[Any]) -> bool:
+        return len(x.shape) == 2 or (self._flattens and len(rows) * self.widths[0] <= _MOST_FLOATS_FLATTENED)
+
     def _train(self, request: TrainRequest) -> Trained:
+        if request.own_loss or not self._reads(request.x, request.rows):
+            return self._general.train([request])[0]
         x, y, rows, training = request.x, request.y, existing_rows(request.x, request.rows), request.training
         if y.size != x.shape[0] * (1 if training.loss == "multiclass" else self.widths[-1]):
             raise ValueError(f"Targets of shape {y.shape} do not fit {x.shape[0]} rows and {self.widths[-1]} outputs.")
         if _needs_converting(x):
-            x, y, rows = x[rows], y[rows], np.arange(len(rows))
+            x, y, rows = _picked(x, rows), y[rows], np.arange(len(rows))
         # Rounding up lets clients smaller than a batch share memory.
         batch_size = min(training.batch_size, max(128, 1 << len(rows).bit_length()))
         layout = _layout(self.widths, batch_size, threading.get_ident())
@@ -111,8 +134,14 @@ def _flat(array: NDArray[Any], dtype: Any = np.float32) -> NDArray[Any]:
     return np.asarray(array, dtype).ravel()
 
 
+def _picked(x: Rows, rows: NDArray[Any]) -> Rows:
+    return x[rows] if len(x.shape) == 2 else dense(x[rows]).reshape(len(rows), math.prod(x.shape[1:]))
+
+
 def _needs_converting(x: Rows) -> bool:
     """Then only the rows in use are converted, since the table may be far larger."""
+    if len(x.shape) > 2:
+        return True
     if isinstance(x, np.ndarray):
         return x.dtype != np.float32 or not x.flags.c_contiguous
     return bool(x.format == "csr" and (x.data.dtype != np.float32 or x.indptr.dtype != np.int32))

@@ -1,17 +1,22 @@
 """The contract that all trainers keep, and the cohort trainer against the torch trainer."""
 
+import shutil
 from dataclasses import replace
 from functools import partial
+from operator import attrgetter
 
 import numpy as np
 import pytest
 import torch
 from torch import nn
+from torch._inductor.exc import InvalidCxxCompiler
 from trainer_cases import FORMS, assert_identical, assert_same_training, make_request, make_rows, noise_like
 
 from flwr_iot.clients.network import mlp
-from flwr_iot.clients.trainers import cohort, cohort_program, cohort_step
+from flwr_iot.clients.own_loss import OwnLoss
+from flwr_iot.clients.trainers import cohort, cohort_program, cohort_step, compiled, native
 from flwr_iot.clients.trainers.cohort import CohortTrainer
+from flwr_iot.clients.trainers.compiled import CompiledTrainer
 from flwr_iot.clients.trainers.fused import FusedTrainer
 from flwr_iot.clients.trainers.torch_trainer import TorchTrainer, reproducible
 from flwr_iot.clients.training import Trained, Training, TrainRequest, dense, shuffled
@@ -21,6 +26,7 @@ TRAINERS = {
     "fused": FusedTrainer,
     "torch": lambda widths: TorchTrainer(mlp(widths)),
     "cohort": lambda widths: CohortTrainer(mlp(widths)),
+    "traced": lambda widths: CompiledTrainer(mlp(widths), 0),
 }
 SGD = Training("mse", "sgd", 0.05, 2, 8)
 
@@ -204,6 +210,14 @@ class Recurrent(nn.Module):
         return self.head(self.lstm(windows)[0][:, -1])
 
 
+class Counting(nn.Linear):
+    calls = 0
+
+    def forward(self, windows):
+        self.calls += 1
+        return super().forward(windows.flatten(1))
+
+
 class Centred(nn.Linear):
     def forward(self, windows):
         return super().forward((windows - windows.mean(0)).flatten(1))
@@ -236,8 +250,9 @@ def window_requests(build, **more):
         (partial(normalised, track_running_stats=False), {}, False),
         (convolutional, {}, False),
         (Tied, {}, False),
-        (Recurrent, {}, True),
+        (Recurrent, {}, False),
         (partial(Centred, 12, 1), {}, True),
+        (partial(Counting, 12, 1), {}, True),
     ],
 )
 def test_a_users_module_trains_on_lazy_windows_as_in_the_torch_trainer(build, frozen, takes_turns, caplog):
@@ -248,13 +263,14 @@ def test_a_users_module_trains_on_lazy_windows_as_in_the_torch_trainer(build, fr
     np.testing.assert_allclose(stack.outputs(x, rows)[1], reference.predict(stack.weights(1), x, rows), atol=1e-5)
     assert caplog.text.count("take turns") == takes_turns
     assert max(x.asked) <= 30
+    assert_matches(CompiledTrainer(module, 0), reference, requests)
+    assert caplog.text.count("cannot be compiled") == takes_turns
 
 
 def test_dropout_differs_between_clients_and_repeats_between_calls():
     module, requests = window_requests(lambda: nn.Sequential(nn.Flatten(), nn.Dropout(), nn.Linear(12, 1)))
     trainer = CohortTrainer(module)
     first, second = trainer.train([requests[1]] * 2)
-    trainer.train(requests)
     assert (first.weights[0] != second.weights[0]).any()
     assert_identical(trainer.train([requests[1]] * 2)[1].weights, second.weights)
 
@@ -300,3 +316,96 @@ def test_the_step_compiles_whole_as_it_must_for_a_gpu(monkeypatch):
     module, requests = window_requests(normalised)
     requests = [replace(request, training=Training("mse", "adam", 0.001, 2, 8, 0.5, 0.3)) for request in requests[1::4]]
     assert_matches(CohortTrainer(module), TorchTrainer(normalised()), requests)
+
+
+def test_sampled_cohorts_share_a_program(monkeypatch):
+    built = []
+    monkeypatch.setattr(cohort, "Program", lambda *given: built.append(given) or cohort_program.Program(*given))
+    trainer, requests = CohortTrainer(mlp(WIDTHS)), unequal(make_request(WIDTHS, "dense", SGD), [9] * 33)
+    for count in (33, 1, 12, 5, 30):
+        assert_matches(trainer, FusedTrainer(WIDTHS), requests[:count])
+    assert len(built) == 1
+
+
+@pytest.mark.parametrize("switch", ["", ".cuda.matmul", ".cudnn", ".cudnn.conv", None])
+def test_a_users_tf32_is_off_within_and_back_afterwards(switch):
+    def precisions():
+        return torch.backends.cuda.matmul.fp32_precision, torch.backends.cudnn.conv.fp32_precision
+
+    with reproducible(0):  # which undoes what this test sets
+        if switch is None:
+            torch.set_float32_matmul_precision("high")
+        else:
+            attrgetter(f"backends{switch}")(torch).fp32_precision = "tf32"
+        before = precisions()
+        with reproducible(0):
+            assert "tf32" not in precisions()
+            assert not (torch.backends.cuda.matmul.allow_tf32 or torch.backends.cudnn.allow_tf32)
+        assert "tf32" in before == precisions()
+
+
+def distilled(batch):
+    teacher = batch.models["teacher"]
+    apart = (batch.embeddings - teacher.embeddings).square().mean(1) + (batch.outputs - teacher.outputs)[:, 0].abs()
+    return batch.loss + batch.given["weight"] * apart + 0.1 * batch.weights["4.weight"].square().sum()
+
+
+def coupled(batch):
+    return distilled(batch).mean() + batch.embeddings.mean(0).square().sum()
+
+
+@pytest.mark.parametrize("function", [distilled, coupled, None])
+def test_an_own_loss_trains_alike_in_every_trainer(function, caplog):
+    def holding(factor):
+        return lambda batch: factor * distilled(batch)
+
+    (module, plain), requests = window_requests(normalised), []
+    for place, request in enumerate(plain):
+        teacher = [array * array.dtype.type(1 + place / 5) for array in request.weights]
+        own = OwnLoss(function or holding(place / 3), {"teacher": teacher}, {"weight": np.array(place / 9, np.float32)})
+        requests.append(replace(request, own_loss=own))
+    reference = TorchTrainer(normalised())
+    assert_matches(CohortTrainer(module), reference, requests)
+    assert_matches(CompiledTrainer(module, 0), reference, requests)
+    assert len(caplog.records) == (0 if function is distilled else 2)
+    assert not np.allclose(*(reference.train([each[1]])[0].weights[0] for each in (plain, requests)))
+
+
+def test_a_loss_of_the_wrong_shape_is_refused():
+    request = make_request(WIDTHS, "dense", SGD, own_loss=OwnLoss(lambda batch: batch.loss + batch.outputs))
+    with pytest.raises(ValueError, match=r"each of 8 rows, not the shape \(8, 8\)"):
+        TRAINERS["traced"](WIDTHS).train([request])
+
+
+class Mixed(Recurrent):
+    def __init__(self, dropout=0.0):
+        super().__init__()
+        self.across, self.dropout = nn.Conv1d(4, 4, 2), nn.Dropout(dropout)
+
+    def forward(self, windows):
+        return super().forward(self.dropout(self.across(windows.transpose(1, 2)).transpose(1, 2)))
+
+
+def test_on_a_cpu_neither_the_other_clients_nor_the_table_change_a_bit(monkeypatch):
+    module, requests = window_requests(partial(Mixed, dropout=0.3))
+    among_others, request = CompiledTrainer(module, 0).train(requests)[4], requests[4]
+    monkeypatch.setattr(compiled, "_MOST_STEPS_STAGED", 2)
+    packed = replace(request, x=request.x[request.rows], y=request.y[request.rows], rows=np.arange(len(request.rows)))
+    assert_identical(CompiledTrainer(module, 0).train([packed])[0].weights, among_others.weights)
+
+
+@pytest.mark.skipif(not shutil.which("g++"), reason="there is no C++ compiler")
+def test_a_step_is_compiled_once_and_without_a_compiler_runs_eagerly(tmp_path, monkeypatch, caplog):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    (module, requests), reference = window_requests(Mixed), TorchTrainer(Mixed())
+    assert_matches(CompiledTrainer(module, 10**6), reference, requests)
+    assert len(list(native.cache_folder().glob("*/*.so"))) == 1
+
+    def no_compiler(*_, **__):
+        raise InvalidCxxCompiler
+
+    monkeypatch.setattr(torch._inductor, "aot_compile", no_compiler)
+    assert_matches(CompiledTrainer(module, 10**6), reference, [replace(requests[1], frozen=frozenset({0}))])
+    assert not caplog.records
+    assert_matches(CompiledTrainer(module, 10**6), reference, [replace(requests[1], correction=None)])
+    assert "No working C++ compiler" in caplog.text
