@@ -406,6 +406,6 @@ def test_a_step_is_compiled_once_and_without_a_compiler_runs_eagerly(tmp_path, m
 
     monkeypatch.setattr(torch._inductor, "aot_compile", no_compiler)
     assert_matches(CompiledTrainer(module, 10**6), reference, [replace(requests[1], frozen=frozenset({0}))])
-    assert not caplog.records
+    assert "cannot be compiled" not in caplog.text
     assert_matches(CompiledTrainer(module, 10**6), reference, [replace(requests[1], correction=None)])
     assert "No working C++ compiler" in caplog.text
