@@ -24,6 +24,7 @@ from .reading.columns import (
     TIMESTAMP,
     Column,
     Features,
+    Logs,
     read_features,
     refuse_featureless,
     time_columns,
@@ -246,8 +247,9 @@ def survey(table: Table, opening: Opening) -> Survey:
     roles |= {each: role for each, role in ((client, CLIENT), (name, TARGET)) if each}
     if reading.incidents is not None and (own := table.lookup(LABEL_COLUMN)):
         roles[own] = "replaced by --incidents"
-    known, devices = known_table(reading.task) if reading.task else None, (files if owners is None else owners).codes
-    features = read_features(table, reading, known, roles, time_columns(table, stamps, time), devices)
+    known = known_table(reading.task) if reading.task else None
+    logs = Logs((files if owners is None else owners).codes, owners is not None, time.moments, table.leading_rows)
+    features = read_features(table, reading, known, roles, time_columns(table, stamps, time), logs)
     numbered = sum(name == str(number) for number, name in enumerate(table.columns, 1))
     return Survey(reading, name, owners, time, (*stamps, *named), features, numbered)
 

@@ -16,6 +16,7 @@ from .errors import MOST_CLASSES, MOST_COLUMNS, DataError, refuse_above
 from .reading.blocks import Block, Layout
 from .reading.cells import common_names, match_names
 from .reading.codes import Codes, find_codes, given_codes
+from .reading.columns import SWITCH_STATES
 from .reading.incidents import incidents_of
 from .reading.moments import Clock
 from .reading.numbers import Notation
@@ -130,7 +131,7 @@ def agreed_schema(outlines: Sequence[Outline], reading: Reading) -> Schema:
         for own, column in {column.name: column for column in each.columns}.items():
             by_name.setdefault(ours.get(own) or renamed.get(own, own), []).append(column)
     shared = {name: held for name, held in by_name.items() if len(held) > 1 or len(alike) < 3}
-    columns = list(filter(None, (_agreed_column(name, held, len(alike)) for name, held in shared.items())))
+    columns = list(filter(None, (_agreed_column(name, held, len(alike), reading) for name, held in shared.items())))
     if not columns:
         raise DataError("The devices' tables have no column to learn from in common. Name some with --features.")
     return Schema(
@@ -165,11 +166,15 @@ def _agreed_notation(written: Sequence[Written], name: str) -> Written:
     )
 
 
-def _agreed_column(name: str, held: list[ColumnOutline], devices: int) -> Column | None:
+def _agreed_column(name: str, held: list[ColumnOutline], devices: int, reading: Reading) -> Column | None:
     filled = [each for each in held if each.checksum != ""]
     varying = [each for each in filled if each.checksum is None]
-    if not varying and len({each.checksum for each in filled}) < 2 and len(filled) in (0, devices):
-        return None
+    constants = {each.checksum for each in filled}
+    is_switch = constants <= set(map(_checksum, SWITCH_STATES))
+    if not varying and not (reading.labels_optional and is_switch):
+        is_constant = len(constants) < 2 and len(filled) == devices
+        if is_constant or (reading.labels_optional and len(constants) > 1):
+            return None
     features = [each.feature for each in filled if each.feature]
     voters = [each.feature for each in varying or filled if each.feature]
     if 2 * len(features) <= len(filled) or not voters:
@@ -177,7 +182,10 @@ def _agreed_column(name: str, held: list[ColumnOutline], devices: int) -> Column
     kind = _majority(("numbers" if each.numeric else "words" for each in voters), f"what {name!r} holds")
     features = [each for each in features if each.numeric == (kind == "numbers")]
     worded = any(each.worded for each in features)
-    return replace(_agreed_notation(features, name), name=name, worded=worded, optional=len(filled) < devices)
+    total = 2 * sum(each.total for each in voters) > len(voters)
+    return replace(
+        _agreed_notation(features, name), name=name, worded=worded, optional=len(filled) < devices, total=total
+    )
 
 
 def _agreed_clock(clocks: list[Clock], names: Iterable[str]) -> Clock:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -22,12 +23,15 @@ from .table import Table
 
 TARGET, CLIENT, TIMESTAMP = "the target", "names the client", "a timestamp"
 CONSTANT, EMPTY = "constant", "empty"
+SWITCH_STATES = (0.0, 1.0)
 
 _GIVEAWAY = "gives the label away"
 _IDENTIFIER_NAME = re.compile(
     r"(?i:(^|[\W_])(id|uuid|guid)$|(device|sensor|node|mote|client|user)id$"
     r"|^(index|serial|unnamed: \d+|__index_level_\d+__)$)|[a-z](Id|ID)$"
 )
+_FEWEST_RISES = 50
+_ROWS_THAT_CLEAR_MOST = 1000
 _LABEL_NAMES = {"label", "labels", "class", "anomaly", "isanomaly", "attack", "changepoint"}
 _CYCLE_NAMES = {*CLOCK_PARTS, "hr", "hourofday", "day", "dayofyear", "week", "month"}
 _CYCLE_LENGTHS = {12, 24, 31, 48, 52, 53, 60, 96, 144, 288, 365, 366, 1440}
@@ -43,6 +47,28 @@ class Column(Notation):
     """Whether it is a boolean that is spelt as words."""
     optional: bool = False
     """Whether some device has no such sensor, so that a later table may lack the column."""
+    total: bool = False
+    """Whether it is a running total, whose steps tell more than its values. Marked only in a run without labels."""
+
+
+@dataclass(frozen=True)
+class Logs:
+    """Whose each row of a table is, and when it was logged."""
+
+    devices: NDArray[Any]
+    named: bool
+    """Whether `devices` numbers clients, and not just files."""
+    moments: Values | None
+    leading_rows: int
+
+    @cached_property
+    def leading_order(self) -> NDArray[np.intp]:
+        """The leading rows by device, and then by time, unless the table has them nearly so."""
+        devices = self.devices[: self.leading_rows]
+        order = np.argsort(devices, kind="stable")
+        if self.moments is None or np.sum(np.diff(self.moments[order]) < 0) < 0.1 * len(order):
+            return order
+        return np.lexsort((self.moments[: self.leading_rows], devices))
 
 
 @dataclass
@@ -52,7 +78,7 @@ class Features:
     left_out: dict[str, str]
     codes: Codes
     unvarying: dict[str, tuple[Column, Any]] = field(default_factory=dict)
-    """The columns that were left out only because they never change here, with their values."""
+    """The columns that never change here, with their values."""
 
 
 def timestamps(table: Table, others: Collection[str | None]) -> list[str]:
@@ -64,11 +90,11 @@ def timestamps(table: Table, others: Collection[str | None]) -> list[str]:
 
 
 def read_features(
-    table: Table, reading: Reading, known: KnownTable | None, roles: dict[str, str], unfit: dict[str, str], devices: Any
+    table: Table, reading: Reading, known: KnownTable | None, roles: dict[str, str], unfit: dict[str, str], logs: Logs
 ) -> Features:
     """Read the columns that --features or a known table names, or else all that hold readings.
 
-    Columns with `roles` are never features, and `unfit` ones only when named. `devices` numbers each row's device.
+    Columns with `roles` are never features, and `unfit` ones only when named.
     """
     like_ton_iot = "label" in table and "type" in table and any(name in table for name in STAMPS)
     giveaways = (*(known.giveaways if known else ()), *(GIVEAWAYS if like_ton_iot else ()))
@@ -110,10 +136,17 @@ def read_features(
             missing = () if feature.worded else features.codes.of(column, own.get(name, ()))
             table.readings(name, column, missing)
             feature = replace(feature, **vars(replace(table.spelling.known[name], missing=missing)))
-        if not (reading.features or known) and (why := _not_a_reading(name, column, devices[: table.leading_rows])):
+        why = None if reading.features or known else _not_a_reading(name, column, logs.devices[: table.leading_rows])
+        if why in (CONSTANT, EMPTY):
+            features.unvarying[name] = feature, column
+        if reading.labels_optional and not known:
+            if _is_switch(column):  # that it has never changed is why a change matters
+                why = None
+            elif not (why or reading.features) and _describes_devices(column, logs):
+                why = "describes the device"
+            feature = replace(feature, total=numeric[name] and _is_total(name, column, logs))
+        if why:
             reasons[name] = why
-            if why in (CONSTANT, EMPTY):
-                features.unvarying[name] = feature, column
         else:
             features.values[feature.name] = column
             features.columns.append(feature)
@@ -174,6 +207,35 @@ def _not_a_reading(name: str, values: Any, devices: NDArray[Any]) -> str | None:
     if low == high and not np.isnan(values).any():
         return CONSTANT
     return "a row counter" if _counts_rows(name, values[: len(devices)], devices) else None
+
+
+def _is_switch(values: Any) -> bool:
+    if isinstance(values, pd.Categorical) or np.fmax.reduce(values) not in SWITCH_STATES:
+        return False
+    return bool((np.isin(values, SWITCH_STATES) | np.isnan(values)).all())
+
+
+def _describes_devices(values: Any, logs: Logs) -> bool:
+    """Tell whether a column differs between devices and never changes within one, as a latitude does."""
+    if not logs.named or len(values) < 2 * (logs.devices.max() + 1.0):
+        return False
+    numbers = np.where(values.codes < 0, np.nan, values.codes) if isinstance(values, pd.Categorical) else values
+    for rows in (slice(_ROWS_THAT_CLEAR_MOST), slice(None)):
+        ends = pd.Series(numbers[rows]).groupby(logs.devices[rows]).agg(["min", "max"]).dropna()
+        if (ends["min"] < ends["max"]).any():
+            return False
+    return bool(ends["min"].nunique() > 1)
+
+
+def _is_total(name: str, values: Values, logs: Logs) -> bool:
+    """Tell whether a column keeps rising within each device, but for one reset at most."""
+    if name_key(name) in _CYCLE_NAMES:
+        return False
+    rows = logs.leading_order
+    rows = rows[~np.isnan(values[rows])]
+    steps = np.diff(values[rows])[np.diff(logs.devices[rows]) == 0]
+    rises, falls = np.sum(steps > 0), np.sum(steps < 0)
+    return bool(rises >= _FEWEST_RISES * max(falls, 1) and falls <= len(rows) - len(steps))
 
 
 def _counts_rows(name: str, values: Values, devices: NDArray[Any]) -> bool:

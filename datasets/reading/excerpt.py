@@ -11,9 +11,10 @@ from numpy.typing import NDArray
 
 from ..errors import MOST_CLASSES, DataError
 from .blocks import Block
-from .cells import match_names
+from .cells import MISSING_NUMBERS, level, match_names
 from .codes import MOST_AT_AN_END, Values
 from .opening import Opening
+from .owners import client_key
 from .table import LEADING_ROWS, Table
 
 _LEADING_CELLS = 1 << 20
@@ -28,6 +29,22 @@ class _Seen:
     cells: Counter[str] | None = field(default_factory=Counter)
     """How often the table has each cell, or None once it has too many different ones."""
     extremes: Values = field(default_factory=lambda: np.empty(0))
+    by_device: dict[str, str] | None = field(default_factory=dict)
+    """Each device's one cell, or None once some device has had two."""
+
+    def first_changes(self, table: Table, name: str, devices: pd.Categorical) -> NDArray[np.intp]:
+        """Return the rows in which a device first fills the column, and the first in which a device's value changes."""
+        if self.by_device is None:
+            return np.arange(0)
+        codes, distinct = table.coded(name)
+        rows, found = np.flatnonzero(~pd.Series(codes.astype(np.int64) << 32 | devices.codes).duplicated()), []
+        for row in rows:
+            if value := level(distinct[codes[row]].as_py(), MISSING_NUMBERS):
+                found += [row] * (self.by_device.get(devices[row]) != value)
+                if self.by_device.setdefault(devices[row], value) != value:
+                    self.by_device = None
+                    break
+        return np.array(found, np.intp)
 
     def new_cells(self, table: Table, name: str, limited: bool) -> NDArray[np.intp]:
         """Return the first and the last row of each cell that was not met twice before."""
@@ -66,9 +83,11 @@ def excerpt(tables: Iterable[Table], opening: Opening) -> Table:
         keep = np.arange(done, done + table.size) < leading
         ours = {own: name for name, own in match_names(seen, table.columns).items()}
         client = table.lookup(opening.reading.owner_column or "")
+        devices = table.words(client, client_key)[0].add_categories(" ").fillna(" ") if client else table.files()
         for name in table.columns:
             column = seen.setdefault(ours.get(name, name), _Seen())
             keep[column.new_cells(table, name, limited=name != client)] = True
+            keep[column.first_changes(table, name, devices)] = True
             with suppress(DataError):  # the column may never be read
                 if column.cells is None and table.is_numeric(name):
                     keep[column.new_extremes(table.numbers(name))] = True

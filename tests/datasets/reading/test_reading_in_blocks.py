@@ -1,5 +1,6 @@
 """A table that is read in blocks is the table that is read whole."""
 
+from dataclasses import replace
 from functools import reduce
 
 import numpy as np
@@ -58,6 +59,13 @@ def assert_as_whole(source, reading):
 def test_nothing_that_comes_late_is_missed(csv, tmp_path):
     whole = assert_as_whole(saved(tmp_path, FLEET.to_csv(index=False, **csv)), BY_SITE)
     assert (list(whole.features), whole.schema.columns[0].missing) == (["heat", "mode", "valve"], (-999,))
+
+
+def test_one_devices_late_change_makes_a_description_a_reading(tmp_path):
+    floor = np.where(FLEET["site"] == "ash", 3, 7)
+    frame = FLEET.assign(floor=floor, gear=np.where(ROWS == 4002, 7, floor), kwh=FLEET["heat"].abs().cumsum().round(2))
+    whole = assert_as_whole(saved(tmp_path, frame.to_csv(index=False)), replace(BY_SITE, labels_optional=True))
+    assert (whole.left_out["floor"], "gear" in whole.features) == ("describes the device", True)
 
 
 def test_the_rarer_label_is_the_whole_tables(tmp_path):

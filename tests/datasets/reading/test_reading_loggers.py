@@ -176,3 +176,18 @@ def test_incidents_become_the_label(tmp_path):
 def test_incidents_that_cannot_be_placed_are_refused(incidents, flags, message):
     with pytest.raises(DataError, match=message):
         read(METERS, incidents=incidents, **{"client_per_column": True, **flags})
+
+
+def test_without_labels_a_devices_description_goes_and_an_untripped_switch_and_a_total_stay():
+    fleet = LOG.assign(site=["ash", "birch"] * 30, lat=[50.1, 51.2] * 30, make=["x", "y"] * 30, leak="off", volts=230)
+    fleet = pd.concat([fleet] * 2).assign(time=np.repeat(WHEN, 2), kwh=np.cumsum(np.tile(HEAT, 2)) % 2000)
+    for frame in (fleet, fleet.sample(frac=1, random_state=0)):
+        data = read(frame, client_column="site", labels_optional=True)
+        assert [(each.name, each.total) for each in data.schema.columns] == [
+            ("heat", False),
+            ("y", False),
+            ("leak", False),
+            ("kwh", True),
+        ]
+        assert [data.left_out[name] for name in ("lat", "make", "volts")] == ["describes the device"] * 2 + ["constant"]
+    assert list(read(fleet, client_column="site", target="y").features) == ["heat", "lat", "make", "kwh"]

@@ -70,6 +70,15 @@ def test_one_odd_device_is_outvoted(change, tmp_path):
     assert agreed_schema(outlines(tmp_path, [first.assign(**change), *others], STATE), STATE) == usual
 
 
+def test_without_labels_they_agree_on_switches_totals_and_descriptions(tmp_path):
+    reading = Reading(client_per_file=True, labels_optional=True)
+    frames = [
+        frame.assign(floor=number, leak=0, kwh=frame["load"].abs().cumsum()) for number, frame in enumerate(devices())
+    ]
+    schema = agreed_schema(outlines(tmp_path, frames, reading), reading)
+    assert (schema, schema.columns[-2].name, schema.columns[-1].total) == (load(tmp_path, reading).schema, "leak", True)
+
+
 def test_a_tie_is_refused(tmp_path):
     one, other = devices(2)
     with pytest.raises(DataError, match="do not agree on what 'heat' holds"):
