@@ -54,6 +54,7 @@ class RebalancingClient(NumPyClient):
     ) -> None:
         self.trainer = _as_trainer(model)
         self.training = training or Training()
+        self.names: list[str] | None = list(model.state_dict()) if hasattr(model, "state_dict") else None
         self.seed, self.client_id, self.raw = seed, client_id, raw
         if hasattr(x, "tocsr"):
             self.x = x.tocsr().astype(np.float32, copy=False)
@@ -87,8 +88,13 @@ class RebalancingClient(NumPyClient):
         # Classic strategies send no round number, but their weights differ from round to round.
         moment = config.get("server-round") or zlib.crc32(b"".join(array.tobytes() for array in parameters))
         local = LocalRound(self, int(moment), pull_in(config))
-        trained = local.train({str(index): array for index, array in enumerate(parameters)})
-        return list(trained.weights.values()), local.rows, {"steps": local.steps, "rebalancing": int(local.outcome)}
+        arrays, rows, metrics = self.local_step(parameters, config, local)
+        return arrays, rows, {**metrics, "steps": local.steps, "rebalancing": int(local.outcome)}
+
+    def local_step(self, parameters: Arrays, config: dict[str, Scalar], local: LocalRound) -> tuple[Arrays, int, Any]:
+        """What `fit` does with the round's rows. A subclass may run an algorithm's step in its place."""
+        trained = local.train(dict(zip(self.names or map(str, range(len(parameters))), parameters, strict=True)))
+        return list(trained.weights.values()), local.rows, {}
 
     def evaluate(self, parameters: Arrays, config: dict[str, Scalar]) -> tuple[float, int, dict[str, Scalar]]:
         """Score the client's own rows. A detector returns counts, which pool across clients where F1 does not."""

@@ -48,9 +48,7 @@ class Audit:
 
 
 def seen_in_training(data: Dataset, train: Indices, rows: Indices) -> NDArray[np.bool_]:
-    known = np.sort(data.row_hashes[train])
-    wanted = data.row_hashes[rows]
-    return np.asarray(known[np.minimum(np.searchsorted(known, wanted), len(known) - 1)] == wanted)
+    return np.isin(data.row_hashes[rows], data.row_hashes[train])
 
 
 def _classes(data: Dataset) -> int:
@@ -157,10 +155,13 @@ def _thin_evidence(data: Dataset, streams: Streams, parts: dict[str, Indices], i
     return findings
 
 
-def audit(data: Dataset, streams: Streams, splits: list[Split], in_order: bool) -> Audit:
-    """The cheap part, which every run does. With several `splits`, devices were held out in turn."""
+def audit(data: Dataset, streams: Streams, splits: list[Split], in_order: bool, whole: bool = True) -> Audit:
+    """The cheap part, which every run does. With several `splits`, devices were held out in turn.
+
+    Unless `data` is the `whole` table, its counts of rows say nothing.
+    """
     first, labelled = splits[0], ~np.isnan(data.y)
-    scored = np.concatenate([first.global_test, first.holdout])
+    scored = np.concatenate([first.validation, first.holdout])
     result = Audit(float(seen_in_training(data, first.train, scored).mean()), None, {})
     findings, classes = result.findings, _classes(data)
     if result.seen_share >= _MOSTLY_SEEN:
@@ -170,7 +171,7 @@ def audit(data: Dataset, streams: Streams, splits: list[Split], in_order: bool) 
         )
     holdout = np.concatenate([split.holdout for split in splits])
     train, validation, holdout, scored = (
-        rows[labelled[rows]] for rows in (first.train, first.global_test, holdout, scored)
+        rows[labelled[rows]] for rows in (first.train, first.validation, holdout, scored)
     )
     if not len(train) or not len(scored) or data.target is None:
         return result
@@ -212,8 +213,8 @@ def audit(data: Dataset, streams: Streams, splits: list[Split], in_order: bool) 
             f"Neighbouring rows give the target away: copying the nearest training row goes "
             f"{result.neighbours['split']:.0%} of the way from chance to a perfect score. {advice}."
         )
-    if classes:
-        parts = {"training set": train, "global test set": validation} | ({"hold-out": holdout} if len(holdout) else {})
+    if classes and whole:
+        parts = {"training set": train, "validation set": validation} | ({"hold-out": holdout} if len(holdout) else {})
         findings += _thin_evidence(data, streams, parts, in_order)
     return result
 
@@ -233,7 +234,7 @@ def _forest_score(data: Dataset, method: str, rng: np.random.Generator) -> float
         rows = SPLITS[method](Request(data, streams, everything, data.y, classes, 0.2, 0, 0, rng))
     except DataError:  # too few distinct rows to keep apart
         return None
-    train, test = rows.train, rows.global_test
+    train, test = rows.train, rows.validation
     if not len(test) or not np.ptp(data.y[test]):
         return None
     x = np.clip(fit_encoder(describe(data.features, train)).compact(data.features), -1e30, 1e30)

@@ -169,12 +169,6 @@ def clusters(request: Request) -> Indices:
         return np.asarray(means.fit(x[sample]).predict(x), np.intp)
 
 
-def by_column(request: Request) -> Indices:
-    if request.data.owners is None:
-        raise DataError("--partition column needs a table that names its clients, as with --client-column.")
-    return np.asarray(request.data.owners.codes[request.rows], np.intp)
-
-
 PARTITIONS: dict[str, Callable[[Request], Indices]] = {
     "iid": iid,
     "hetero": hetero,
@@ -184,15 +178,12 @@ PARTITIONS: dict[str, Callable[[Request], Indices]] = {
     "shards": shards,
     "sorted": sorted_by,
     "clusters": clusters,
-    "column": by_column,
 }
 
 
 def _like_training_rows(request: Request, method: str, owner: Indices, rows: Indices) -> Indices:
     """Give each of `rows` to the client of a training row like it, so that a client is tested on what it would see."""
     others = replace(request, rows=rows)
-    if method == "column":
-        return by_column(others)
     if method == "clusters":
         from sklearn.metrics import pairwise_distances_argmin
 
@@ -213,7 +204,7 @@ def _like_training_rows(request: Request, method: str, owner: Indices, rows: Ind
 
 def share_out(request: Request, method: str, split: Split, streams: Streams) -> list[ClientData]:
     """Give each row of the split to exactly one client. `request.rows` are its training rows."""
-    if request.clients > len(request.rows) and method != "column":
+    if request.clients > len(request.rows):
         raise DataError(f"{len(request.rows):,} training rows cannot be shared among {request.clients:,} clients.")
     owner = PARTITIONS[method](request)
 
@@ -224,8 +215,6 @@ def share_out(request: Request, method: str, split: Split, streams: Streams) -> 
 
     held = [
         grouped(rows, _like_training_rows(request, method, owner, rows) if len(rows) else rows)
-        for rows in (split.global_test, split.holdout)
+        for rows in (split.validation, split.holdout)
     ]
-    owners = request.data.owners
-    names = owners.categories if method == "column" and owners is not None else range(request.clients)
-    return list(map(ClientData, map(str, names), grouped(request.rows, owner), *held))
+    return list(map(ClientData, grouped(request.rows, owner), *held))

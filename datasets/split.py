@@ -1,4 +1,4 @@
-"""Splits rows into training rows, the server's global test set, and a hold-out on which nothing is chosen."""
+"""Splits rows into training rows, validation rows, and a hold-out on which nothing is chosen."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -14,10 +14,16 @@ from .streams import Indices, Streams, memory
 
 Parts = NDArray[np.int8]
 TRAIN, VALIDATION, TEST, UNUSED = range(4)
+SOME_BLOCKS = 4
+"""A whole device's role, beside the parts: it trains, but for some blocks that validate."""
+SERVERS, RESTARTS = 5, 8
+"""The part of a row that the server both plans from and validates on; and a mark that can be added to any part."""
+SHUFFLED = ("random", "grouped")
+"""The splits that keep no rows together."""
 MOST_FOLDS = 5
 
 _GAP_SHARE, _WIDEST_GAP_SHARE = 0.02, 0.15  # of a device's rows
-_BLOCK_ROWS, _FEWEST_BLOCKS, _MOST_BLOCKS = 300, 10, 50
+_BLOCK_ROWS, _FEWEST_BLOCKS, MOST_BLOCKS = 300, 10, 50
 _DRAWS = 200
 _DEVICES_TO_SPARE = 10
 
@@ -25,7 +31,7 @@ _DEVICES_TO_SPARE = 10
 @dataclass(frozen=True)
 class Split:
     train: Indices
-    global_test: Indices
+    validation: Indices
     holdout: Indices
     restarts: Indices = field(default_factory=lambda: np.zeros(0, np.intp))
     """Rows at which history starts afresh, so that none reaches from a held-out row to a training row."""
@@ -34,6 +40,21 @@ class Split:
     def of(cls, parts: Parts, restarts: Any = ()) -> "Split":
         train, validation, test = (np.flatnonzero(parts == part) for part in (TRAIN, VALIDATION, TEST))
         return cls(train, validation, test, np.asarray(restarts, np.intp))
+
+    def parts(self, rows: int) -> Parts:
+        """Return each row's part, with `RESTARTS` added where history does."""
+        parts = np.full(rows, UNUSED, np.int8)
+        parts[self.train], parts[self.holdout] = TRAIN, TEST
+        parts[self.validation] = SERVERS if self.validation is self.train else VALIDATION
+        parts[np.unique(self.restarts)] += RESTARTS
+        return parts
+
+    @classmethod
+    def preset(cls, parts: Parts) -> "Split":
+        """Undo `parts`."""
+        split = cls.of(parts % RESTARTS, np.flatnonzero(parts >= RESTARTS))
+        servers = np.flatnonzero(parts % RESTARTS == SERVERS)
+        return replace(split, train=servers, validation=servers) if len(servers) else split
 
 
 @dataclass(frozen=True)
@@ -45,24 +66,32 @@ class Request:
     y: NDArray[Any] | None
     """The targets, where the split may look at them."""
     classes: int
-    global_test: float
+    validation: float
     holdout: float
     gap: int
     """The fewest rows between two parts, where a device has enough."""
     rng: np.random.Generator
+    lasting: float = 0.0
+    """For how many rows a label lasts. A shorter gap would leak it."""
+    blocks: tuple[int, ...] = ()
+    """The part of each of one device's blocks, where the server has dealt them."""
 
     def unused(self) -> Parts:
         return np.full(len(self.data.y), UNUSED, np.int8)
 
     def deal(self, parts: Parts, items: Indices, gap: int = 0) -> None:
-        """Give the last `items` to the hold-out and those before to the test set: one each at least, given three."""
-        sizes = [max(round(share * len(items)), len(items) > 2) for share in (self.global_test, self.holdout) if share]
-        gap = min(gap, max(0, len(items) - sum(sizes)) // 4)
-        end = max(1, len(items) - sum(sizes) - gap * len(sizes))
-        parts[items[:end]] = TRAIN
-        for part, size in zip((VALIDATION, TEST), sizes, strict=False):
-            parts[items[end + gap : end + gap + size]] = part
-            end += gap + size
+        deal(parts, items, (self.validation, self.holdout), gap)
+
+
+def deal(parts: Parts, items: Indices, shares: tuple[float, float], gap: int = 0) -> None:
+    """Give the last `items` to the hold-out and those before to the validation set: one each at least, given three."""
+    sizes = [max(round(share * len(items)), len(items) > 2) for share in shares if share]
+    gap = min(gap, max(0, len(items) - sum(sizes)) // 4)
+    end = max(1, len(items) - sum(sizes) - gap * len(sizes))
+    parts[items[:end]] = TRAIN
+    for part, size in zip((VALIDATION, TEST), sizes, strict=False):
+        parts[items[end + gap : end + gap + size]] = part
+        end += gap + size
 
 
 def _random(request: Request) -> Split:
@@ -86,28 +115,34 @@ def by_group(request: Request, groups: NDArray[Any], what: str) -> Split:
     return Split.of(parts)
 
 
-def _lasting(request: Request, devices: list[Indices]) -> float:
-    """Return for how many rows a label lasts, going by rows that are never tested. A shorter gap would leak it."""
-    if request.y is None or not request.classes:
-        return 0.0
-    share = 1 - request.global_test - request.holdout
-    earlier = [request.y[rows[: int(share * len(rows))]] for rows in devices]
+def by_hash(request: Request, salt: int) -> Split:
+    """Equal rows go to the same part on every device, with no word between them."""
+    draws = pd.util.hash_array(request.data.row_hashes[request.rows] ^ np.uint64(salt)) / 2.0**64
+    parts = request.unused()
+    parts[request.rows] = np.searchsorted(1 - np.cumsum([request.holdout, request.validation])[::-1], draws)
+    return Split.of(parts)
+
+
+def lasting_of(request: Request) -> tuple[float, float]:
+    """Return for how many rows a label lasts, going by rows that are never tested, and how much the labels vary."""
+    if request.y is None or not request.classes or not len(request.rows):
+        return 0.0, 0.0
+    share = 1 - request.validation - request.holdout
+    earlier = [request.y[rows[: int(share * len(rows))]] for rows in request.streams.by_device(request.rows)]
     commonest = np.bincount(np.concatenate(earlier).astype(np.intp), minlength=1).argmax()
-    return memory(
-        np.concatenate([np.zeros(1), *((y == commonest) - np.mean(y == commonest) for y in earlier if len(y))])
-    )
+    centred = np.concatenate([np.zeros(1), *((y == commonest) - np.mean(y == commonest) for y in earlier if len(y))])
+    return memory(centred), float(np.square(centred).sum())
 
 
 def _by_time(request: Request) -> Split:
-    parts, devices = request.unused(), request.streams.by_device(request.rows)
-    lasting = _lasting(request, devices)
-    for rows in devices:
-        gap = np.clip(lasting, _GAP_SHARE * len(rows), _WIDEST_GAP_SHARE * len(rows))
+    parts = request.unused()
+    for rows in request.streams.by_device(request.rows):
+        gap = np.clip(request.lasting, _GAP_SHARE * len(rows), _WIDEST_GAP_SHARE * len(rows))
         request.deal(parts, rows, max(request.gap, 1, round(gap)))
     return Split.of(parts)
 
 
-def _class_counts(request: Request, groups: list[Indices]) -> NDArray[Any]:
+def class_counts(request: Request, groups: list[Indices]) -> NDArray[Any]:
     if request.y is None or not request.classes:
         return np.array([[len(rows)] for rows in groups])
     return np.array([np.bincount(request.y[rows].astype(np.intp), None, request.classes) for rows in groups])
@@ -128,23 +163,39 @@ def _fairest(counts: NDArray[Any], draw: Callable[[], Parts]) -> Parts:
     return best[1]
 
 
-def _by_blocks(request: Request) -> Split:
-    devices = [
-        np.array_split(rows, min(len(rows), int(np.clip(len(rows) // _BLOCK_ROWS, _FEWEST_BLOCKS, _MOST_BLOCKS))))
-        for rows in request.streams.by_device(request.rows)
-    ]
-    firsts = np.cumsum([0, *map(len, devices)])
+def _cut(rows: Indices, count: int = 0) -> list[Indices]:
+    return np.array_split(
+        rows, count or min(len(rows), int(np.clip(len(rows) // _BLOCK_ROWS, _FEWEST_BLOCKS, MOST_BLOCKS)))
+    )
+
+
+def block_counts(request: Request) -> list[NDArray[Any]]:
+    """Return, for each device, the rows by class of each of its blocks."""
+    return [class_counts(request, _cut(rows)) for rows in request.streams.by_device(request.rows)]
+
+
+def deal_blocks(counts: list[NDArray[Any]], shares: tuple[float, float], rng: np.random.Generator) -> list[Parts]:
+    """Give each device's blocks their parts. It is one draw for the fleet, so that a rare class reaches every part."""
+    firsts = np.cumsum([0, *map(len, counts)])
 
     def draw() -> Parts:
         dealt = np.zeros(firsts[-1], np.int8)
-        for first, blocks in zip(firsts, devices, strict=False):
-            request.deal(dealt, first + request.rng.permutation(len(blocks)))
+        for first, blocks in zip(firsts, counts, strict=False):
+            deal(dealt, first + rng.permutation(len(blocks)), shares)
         return dealt
 
-    dealt = _fairest(_class_counts(request, [block for blocks in devices for block in blocks]), draw)
-    parts, restarts = request.unused(), []
-    for first, blocks in zip(firsts, devices, strict=False):
-        own = dealt[first : first + len(blocks)]
+    return np.split(_fairest(np.concatenate(counts), draw), firsts[1:-1])
+
+
+def _by_blocks(request: Request) -> Split:
+    shares, parts, restarts = (request.validation, request.holdout), request.unused(), []
+    dealt = (
+        [np.array(request.blocks, np.int8)]
+        if request.blocks
+        else deal_blocks(block_counts(request), shares, request.rng)
+    )
+    for rows, own in zip(request.streams.by_device(request.rows), dealt, strict=True):
+        blocks = _cut(rows, len(own))
         for block, part in zip(blocks, own, strict=True):
             parts[block] = part
         for index in np.flatnonzero(own[1:] != own[:-1]):
@@ -157,60 +208,41 @@ def _by_blocks(request: Request) -> Split:
     return Split.of(parts, restarts)
 
 
-def _devices(request: Request) -> list[Indices]:
-    if request.data.owners is None:
-        raise DataError("--split client holds whole clients out, so the table must name them, as with --client-column.")
-    return request.streams.by_device(request.rows)
-
-
-def _validating(request: Request, devices: list[Indices], holdout: Indices) -> Split:
-    """Take the global test set from whole devices if there are enough to spare, and otherwise from blocks of each."""
-    rows = np.sort(np.concatenate(devices))
-    rest = replace(request, rows=rows, holdout=0.0)
-    if len(devices) < _DEVICES_TO_SPARE:
-        blocks = _by_blocks(rest)
-        return Split(blocks.train, blocks.global_test, holdout, blocks.restarts)
+def roles_of(counts: NDArray[Any], validation: float, rng: np.random.Generator, held: Any = ()) -> Parts:
+    """Give each whole device a part, from its rows by class. With too few to spare, each validates on `SOME_BLOCKS`."""
+    roles, devices = np.full(len(counts), SOME_BLOCKS, np.int8), np.setdiff1d(np.flatnonzero(counts.any(axis=1)), held)
+    roles[list(held)] = TEST
 
     def draw() -> Parts:
         dealt = np.zeros(len(devices), np.int8)
-        rest.deal(dealt, request.rng.permutation(len(devices)))
+        deal(dealt, rng.permutation(len(devices)), (validation, 0.0))
         return dealt
 
-    parts = request.unused()
-    for device, part in zip(devices, _fairest(_class_counts(request, devices), draw), strict=True):
-        parts[device] = part
-    parts[holdout] = TEST
-    return Split.of(parts)
+    if len(devices) >= _DEVICES_TO_SPARE:
+        roles[devices] = _fairest(counts[devices], draw)
+    return roles
 
 
-def _by_client(request: Request) -> Split:
-    """The model that a run ends with holds no device out. Its scores come from `rotation`."""
-    return _validating(request, _devices(request), np.zeros(0, np.intp))
-
-
-def rotation(request: Request) -> list[Split]:
+def rotation(counts: NDArray[Any], validation: float, rng: np.random.Generator) -> list[Parts]:
     """Hold each device out once. Those that have the rarest class are spread evenly over the turns."""
-    devices = _devices(request)
+    devices, totals = rng.permutation(np.flatnonzero(counts.any(axis=1))), counts.sum(axis=0)
     if len(devices) < 3:
         raise DataError(f"--split client needs three clients or more, and the table has {len(devices)}.")
-    counts, order = _class_counts(request, devices), request.rng.permutation(len(devices))
-    totals = counts.sum(axis=0)
-    order = order[np.argsort(counts[order, np.argmin(np.where(totals, totals, np.inf))] == 0, kind="stable")]
+    devices = devices[np.argsort(counts[devices, np.argmin(np.where(totals, totals, np.inf))] == 0, kind="stable")]
     folds = min(MOST_FOLDS, len(devices))
-    turns = [set(order[fold::folds].tolist()) for fold in range(folds)]
-    return [
-        _validating(
-            request,
-            [rows for device, rows in enumerate(devices) if device not in held],
-            np.sort(np.concatenate([devices[device] for device in held])),
-        )
-        for held in turns
-    ]
+    return [roles_of(counts, validation, rng, devices[fold::folds]) for fold in range(folds)]
+
+
+def by_role(request: Request, role: int) -> Split:
+    if role == SOME_BLOCKS:
+        return _by_blocks(replace(request, holdout=0.0))
+    parts = request.unused()
+    parts[request.rows] = role
+    return Split.of(parts)
 
 
 SPLITS: dict[str, Callable[[Request], Split]] = {
     "time": _by_time,
-    "client": _by_client,
     "blocks": _by_blocks,
     "random": _random,
     "grouped": lambda request: by_group(request, request.data.row_hashes, "distinct rows"),

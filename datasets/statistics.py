@@ -1,5 +1,6 @@
 """What a client can share about its columns without sharing rows, and how such summaries add up."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any, Literal
@@ -15,8 +16,9 @@ from .threads import mapped
 FEWEST_ROWS = 5
 """Nothing that is shared stands for fewer rows, so that none of it is a single reading."""
 
-_GROUPS = 129
+GROUPS = 129
 _MOST_SKETCHED_ROWS = 200_000
+_FEWEST_BOUNDED, _WILD = 3, 10.0
 
 
 class Numbers(BaseModel):
@@ -31,14 +33,14 @@ class Numbers(BaseModel):
     """The means of equal groups of the sorted readings."""
 
     @classmethod
-    def of(cls, values: NDArray[Any]) -> "Numbers":
+    def of(cls, values: NDArray[Any], groups: int = GROUPS, fewest: int = FEWEST_ROWS) -> "Numbers":
         absent = np.isnan(values)
         present = values[~absent] if absent.any() else values
         missing = len(values) - len(present)
-        if len(present) < FEWEST_ROWS:
+        if len(present) < fewest:
             return cls(missing=missing)
         sample, low, high = np.sort(present[:: 1 + len(present) // _MOST_SKETCHED_ROWS]), present.min(), present.max()
-        edges = np.linspace(0, len(sample), min(_GROUPS, len(sample) // FEWEST_ROWS) + 1).astype(int)
+        edges = np.linspace(0, len(sample), min(groups, len(sample) // fewest) + 1).astype(int)
         # Summed from each group's first reading, so that a group of equal readings has just their value.
         above_first = sample - np.repeat(sample[edges[:-1]], np.diff(edges))
         means = sample[edges[:-1]] + np.add.reduceat(above_first, edges[:-1]) / np.diff(edges)
@@ -53,18 +55,24 @@ class Numbers(BaseModel):
     @classmethod
     def merge(cls, parts: Sequence["Numbers"]) -> "Numbers":
         missing, parts = sum(part.missing for part in parts), [part for part in parts if part.count]
-        if not parts:
-            return cls(missing=missing)
+        if len(parts) < 2:
+            return (parts[0] if parts else cls()).model_copy(update={"missing": missing})
         counts = [part.count for part in parts]
         mean = parts[0].mean + np.average([part.mean - parts[0].mean for part in parts], weights=counts)
         variance = np.average([part.variance + (part.mean - mean) ** 2 for part in parts], weights=counts)
         points = np.concatenate([part.quantiles for part in parts])
         weights = np.concatenate([np.full(len(part.quantiles), part.count / len(part.quantiles)) for part in parts])
-        quantiles = np.quantile(points, np.linspace(0, 1, _GROUPS), weights=weights, method="inverted_cdf")
+        quantiles = np.quantile(points, np.linspace(0, 1, GROUPS), weights=weights, method="inverted_cdf")
         return cls(
             count=sum(counts), missing=missing, mean=mean, variance=variance, quantiles=quantiles.tolist(),
             beyond_registers=sum(part.beyond_registers for part in parts),
         )  # fmt: skip
+
+    def standardised(self, otherwise: float) -> "Numbers":
+        """Return the statistics of these readings in deviations from their own mean, or in units of `otherwise`."""
+        deviation = self.variance**0.5 or otherwise
+        quantiles = [(each - self.mean) / deviation for each in self.quantiles]
+        return self.model_copy(update={"mean": 0.0, "variance": float(self.variance > 0), "quantiles": quantiles})
 
 
 class Words(BaseModel):
@@ -73,30 +81,73 @@ class Words(BaseModel):
     missing: int = 0
 
     @classmethod
-    def of(cls, column: pd.Series) -> "Words":
+    def of(cls, column: pd.Series, fewest: int = FEWEST_ROWS) -> "Words":
         counts = column.value_counts(sort=False)
-        return cls(counts=counts[counts >= FEWEST_ROWS].to_dict(), missing=len(column) - counts.sum())
+        return cls(counts=counts[counts >= fewest].to_dict(), missing=len(column) - counts.sum())
 
     @classmethod
     def merge(cls, parts: Sequence["Words"]) -> "Words":
-        counts: Counter[str] = sum((Counter(part.counts) for part in parts), Counter())
+        counts = Counter[str]()
+        for part in parts:
+            counts.update(part.counts)
         return cls(counts=counts, missing=sum(part.missing for part in parts))
 
 
 Statistics = dict[str, Numbers | Words]
 
 
-def describe(features: pd.DataFrame, rows: NDArray[Any] | slice = slice(None)) -> Statistics:
+def describe(
+    features: pd.DataFrame, rows: NDArray[Any] | slice = slice(None), groups: int = GROUPS, fewest: int = FEWEST_ROWS
+) -> Statistics:
     def summarise(column: pd.Series) -> Numbers | Words:
-        return Words.of(column.iloc[rows]) if column.dtype == "category" else Numbers.of(column.to_numpy()[rows])
+        if column.dtype == "category":
+            return Words.of(column.iloc[rows], fewest)
+        return Numbers.of(column.to_numpy()[rows], groups, fewest)
 
-    return dict(zip(features, mapped(summarise, [column for _, column in features.items()]), strict=True))
+    spread: Any = mapped if len(features) > _MOST_SKETCHED_ROWS else map
+    return dict(zip(features, spread(summarise, [column for _, column in features.items()]), strict=True))
+
+
+def wild(parts: Sequence[Numbers]) -> list[int]:
+    """Return the places of those whose readings lie very much further from the median device's than is usual."""
+    places = [place for place, part in enumerate(parts) if part.count]
+    if len(places) < _FEWEST_BOUNDED:
+        return []
+    means, variances = np.array([(parts[place].mean, parts[place].variance) for place in places]).T
+    ends = np.array([(parts[place].quantiles[0], parts[place].quantiles[-1]) for place in places])
+    centre = np.median(means)
+    reach = np.maximum(np.hypot(means - centre, np.sqrt(variances)), np.abs(ends - centre).max(axis=1) / _WILD)
+    usual = _upper_quartile(reach)
+    return [place for place, own in zip(places, reach, strict=True) if 0 < _WILD * usual < own]
+
+
+def _upper_quartile(figures: Any) -> Any:
+    """It is an honest device's figure, where up to a quarter of them are made up."""
+    return np.sort(figures)[(len(figures) - 1) * 3 // 4]
+
+
+def _with_share(part: Any, share: float) -> Any:
+    if share >= 1:
+        return part
+    if isinstance(part, Words):
+        return Words(counts={word: math.ceil(rows * share) for word, rows in part.counts.items()}, missing=part.missing)
+    return part.model_copy(update={"count": math.ceil(part.count * share)})
+
+
+def merge_bounded(parts: Sequence[Any]) -> Any:
+    """Merge one column's statistics, without the wild ones, and with no device's rows far outweighing the others'."""
+    rows = [sum(part.counts.values()) if isinstance(part, Words) else part.count for part in parts]
+    holders = [count for count in rows if count]
+    most = _WILD * _upper_quartile(holders) if len(holders) >= _FEWEST_BOUNDED else math.inf
+    left_out = set() if isinstance(parts[0], Words) else set(wild(parts))
+    return parts[0].merge(
+        [
+            Numbers(missing=part.missing) if place in left_out else _with_share(part, most / max(rows[place], 1))
+            for place, part in enumerate(parts)
+        ]
+    )
 
 
 def merge(parts: Sequence[Statistics]) -> Statistics:
     """Return the statistics of several clients' rows together."""
-    merged: Statistics = {}
-    for name, first in parts[0].items():
-        alike: list[Any] = [part[name] for part in parts]
-        merged[name] = first.merge(alike)
-    return merged
+    return {name: merge_bounded([part[name] for part in parts]) for name in parts[0]}

@@ -1,16 +1,23 @@
-"""Finds the strictest split that a table can bear, and says why."""
+"""Finds the strictest split that a fleet can bear, from sums that each device works out, and says why."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from pydantic import Field
 
-from .split import SPLITS, Request
+from .notes import Array, Count, Note, Size
+from .split import SPLITS, Request, class_counts, lasting_of
+from .statistics import Numbers
 from .streams import Indices, Streams, changes
+from .target import Target
 
-_MOST_ROWS, _STRETCH, _MOST_COLUMNS, _LONGEST_LAG = 60_000, 3000, 60, 200
+MOST_ROWS = 60_000
+"""Of a whole fleet, in which to look for dependence."""
+_STRETCH, _MOST_COLUMNS, _LONGEST_LAG = 3000, 60, 200
 _NOISE_DEVIATIONS = 4.75  # chance exceeds this once in a million lags
 _FAINT_CORRELATION = 0.05
 _LEAST_SHARE = 1 / 3  # of a class's share in the whole table
@@ -18,88 +25,161 @@ _COMMON_CLASS_ROWS = 10
 _MOST_OUTSIDE = 0.2
 _FEWEST_DEVICES, _FEWEST_WITH_A_CLASS = 5, 3
 _MANY_TWINS = 0.2
+_WHEN = ("earliest", "later", "latest")
 
 
-def _correlation(values: NDArray[Any], device: NDArray[Any]) -> float:
-    """Return the strongest correlation, at any lag, of a row's rank with later ones', less what chance would give."""
-    ranks = pd.Series(values).rank().fillna(len(values) / 2).to_numpy()
-    ranks = ranks - (np.bincount(device, ranks) / np.bincount(device))[device]
-    if len(ranks) < 8 or not (power := ranks @ ranks) > 1e-6:
-        return 0.0
-    spectrum = np.abs(np.fft.rfft(ranks, 1 << (len(ranks) + _LONGEST_LAG).bit_length())) ** 2
-    lags = np.fft.irfft(spectrum)[1 : 1 + min(_LONGEST_LAG, len(ranks) // 4)] / power
-    # Where a few rows hold all the variance, as a rare class does, any two of them would look like a pattern.
-    rarity = 4 * np.max(ranks**2) / power
-    chance = _NOISE_DEVIATIONS / len(ranks) ** 0.5 + rarity + (device[-1] + 1) / len(ranks)
-    return float(np.abs(lags).max()) if np.abs(lags).max() > max(chance, _FAINT_CORRELATION) else 0.0
+class Dependence(Note):
+    """How alike a device's neighbouring rows are, by the ranks of their readings."""
+
+    products: dict[str, Array] = Field(default_factory=dict)
+    """For each column: the largest square of a centred rank, and then the sums of products at each lag from 0."""
+    rows: Count = 0
+    streams: Count = 0
+
+    @classmethod
+    def of(cls, columns: Mapping[str, Any], streams: Streams, rows: Indices, most: int) -> "Dependence":
+        if not most or not len(rows):
+            return cls()
+        rows = streams.in_order(rows)
+        rows = rows[np.arange(len(rows)) // min(_STRETCH, most) % -(-len(rows) // most) == 0]
+        stream, products = np.cumsum(changes(streams.device[rows])) - 1, {}
+        for name, column in list(columns.items())[:: -(-len(columns) // _MOST_COLUMNS)]:
+            values = np.asarray(column.cat.codes if column.dtype == "category" else column)[rows]
+            ranks = np.nan_to_num(pd.Series(values).rank().to_numpy() / len(rows), nan=0.5)
+            ranks = ranks - (np.bincount(stream, ranks) / np.bincount(stream))[stream]
+            spectrum = np.abs(np.fft.rfft(ranks, 1 << (len(rows) + _LONGEST_LAG).bit_length())) ** 2
+            products[name] = np.append(np.max(ranks**2), np.fft.irfft(spectrum)[: 1 + _LONGEST_LAG])
+        return cls(products=products, rows=len(rows), streams=int(stream[-1]) + 1)
+
+    @property
+    def is_sound(self) -> bool:
+        return all(a.shape == (2 + _LONGEST_LAG,) and (np.abs(a) <= self.rows).all() for a in self.products.values())
 
 
-def dependence(columns: Mapping[str, Any], streams: Streams, rows: Indices) -> tuple[str, float]:
-    """Return a column in which a device's neighbouring rows are alike, and that correlation; 0 if there is none."""
-    rows = streams.in_order(rows)
-    rows = rows[np.arange(len(rows)) // _STRETCH % -(-len(rows) // _MOST_ROWS) == 0]
-    device, found = np.cumsum(changes(streams.device[rows])) - 1, ("", 0.0)
-    for name, column in list(columns.items())[:: -(-len(columns) // _MOST_COLUMNS)]:
-        values = np.asarray(column.cat.codes if column.dtype == "category" else column)[rows]
-        if (found := max(found, (name, _correlation(values, device)), key=lambda each: each[1]))[1] > 0.5:
-            break
+def strongest(parts: Sequence[Dependence]) -> tuple[str, float]:
+    """Return the column whose rows go most with later ones, and that correlation; 0 if chance could give it."""
+    rows, streams, found = sum(part.rows for part in parts), sum(part.streams for part in parts), ("", 0.0)
+    for name in dict.fromkeys(name for part in parts for name in part.products):
+        sums = np.array([part.products[name] for part in parts if name in part.products])
+        largest, (power, *lags) = sums[:, 0].max(), sums[:, 1:].sum(axis=0)
+        if rows < 8 or not power > 1e-12:
+            continue
+        correlation = float(np.abs(lags[: rows // 4]).max() / power)
+        # Where a few rows hold all the variance, as a rare class does, any two of them would look like a pattern.
+        chance = _NOISE_DEVIATIONS / rows**0.5 + 4 * largest / power + streams / rows
+        if correlation > max(chance, _FAINT_CORRELATION, found[1]):
+            found = name, correlation
     return found
 
 
-def follows_on(features: pd.DataFrame, streams: Streams, rows: Indices) -> bool:
-    return dependence(dict(features.items()), streams, rows)[1] > 0
+class Evidence(Note):
+    """What one device says about the ways in which its rows could be split. It reads no test row's readings."""
+
+    counts: Array
+    """Its rows by class: all that could be dealt out, and then those of each part of a split by time."""
+    held: Count
+    """Rows that test whatever the split."""
+    earliest: Numbers = Numbers()
+    latest: Numbers = Numbers()
+    """A regression's targets."""
+    lasting: Size = 0.0
+    variety: Size = 0.0
+    """As `lasting_of` gives them."""
+    dependence: Dependence = Dependence()
+    twins: Size = 0.0
+    """The rows of `dependence` that repeat another, beyond those that would if the columns were unrelated."""
+
+    @classmethod
+    def of(cls, request: Request, held: int, most: int) -> "Evidence":
+        """`most` rows are looked at for dependence."""
+        data, y, (lasting, variety) = request.data, request.y, lasting_of(request)
+        split = SPLITS["time"](replace(request, lasting=lasting))
+        latest = split.holdout if request.holdout else split.validation
+        counts = class_counts(request, [request.rows, split.train, split.validation, latest])
+        evidence = cls(counts=counts, held=held, lasting=lasting, variety=variety)
+        if y is not None and not request.classes:
+            evidence.earliest, evidence.latest = Numbers.of(y[split.train]), Numbers.of(y[latest], 20)
+            evidence.earliest.quantiles[1:-1] = []
+        if most:
+            earlier = np.setdiff1d(request.rows, split.holdout, assume_unique=True)
+            columns = ({data.target.name: y} if data.target and y is not None else {}) | dict(data.features.items())
+            evidence.dependence = Dependence.of(columns, request.streams, earlier, most)
+            evidence.twins = evidence.dependence.rows * _twins_beyond_chance(request, earlier[:most])
+        return evidence
+
+    @property
+    def rows(self) -> int:
+        return int(self.counts[0].sum())
 
 
-def _twins_beyond_chance(request: Request) -> float:
-    """Return the share of rows that repeat another, less the share that would if the columns were unrelated."""
-    rows = request.rows[:_MOST_ROWS]
+def _twins_beyond_chance(request: Request, rows: Indices) -> float:
     sample, rng = request.data.features.iloc[rows], np.random.default_rng(0)
-    if (twins := pd.Series(request.data.row_hashes[rows]).duplicated().mean()) < _MANY_TWINS:
+    if not len(rows) or (twins := pd.Series(request.data.row_hashes[rows]).duplicated().mean()) < _MANY_TWINS:
         return 0.0
     mixed = pd.DataFrame({name: column.array[rng.permutation(len(rows))] for name, column in sample.items()})
-    return float(twins - mixed.duplicated().mean())
+    return max(0.0, float(twins - mixed.duplicated().mean()))
 
 
-def _against_the_latest_rows(request: Request) -> str | None:
-    split, y = SPLITS["time"](request), request.y
-    parts = {"earliest": split.train, "latest": split.holdout if request.holdout else split.global_test}
-    if not len(parts["latest"]):
+def fleets_lasting(fleet: Sequence[Evidence]) -> float:
+    variety = [each.variety for each in fleet]
+    return float(np.average([each.lasting for each in fleet], weights=variety)) if any(variety) else 0.0
+
+
+def _share_outside(fleet: Sequence[Evidence]) -> float:
+    ends = [end for each in fleet for end in each.earliest.quantiles]
+    tested = [each.latest for each in fleet if each.latest.count]
+    if not ends or not tested:
+        return 0.0
+    shares = [
+        np.mean(~((min(ends) <= np.array(each.quantiles)) & (np.array(each.quantiles) <= max(ends)))) for each in tested
+    ]
+    return float(np.average(shares, weights=[each.count for each in tested]))
+
+
+def _against_the_latest_rows(fleet: Sequence[Evidence], target: Target | None) -> str | None:
+    everywhere, *parts = np.sum([each.counts for each in fleet], axis=0)
+    if not parts[-1].any():
         return "no device has enough rows to give up its latest"
-    if y is None or request.data.target is None:
+    if target is None:
         return None
-    if not request.classes:
-        outside = np.mean((y[parts["latest"]] < y[split.train].min()) | (y[parts["latest"]] > y[split.train].max()))
+    if not target.classes:
+        outside = _share_outside(fleet)
         return f"{outside:.0%} of the latest targets lie outside the earlier ones" if outside > _MOST_OUTSIDE else None
-    everywhere = np.bincount(y[request.rows].astype(np.intp), None, request.classes)
-    for when, rows in (parts | {"later": split.global_test}).items():
-        held = np.bincount(y[rows].astype(np.intp), None, request.classes)
-        short = (held < _LEAST_SHARE * len(rows) * everywhere / everywhere.sum()) & (everywhere >= _COMMON_CLASS_ROWS)
+    for when in (0, 2, 1):
+        held = parts[when]
+        short = (held < _LEAST_SHARE * held.sum() * everywhere / everywhere.sum()) & (everywhere >= _COMMON_CLASS_ROWS)
         if short.any():
             label = int(np.argmax(short))
             amount = "too few rows" if held[label] else "no row"
-            return f"the {when} rows hold {amount} of the class {request.data.target.classes[label]!r}"
+            return f"the {_WHEN[when]} rows hold {amount} of the class {target.classes[label]!r}"
     return None
 
 
-def _bears_holding_out_devices(request: Request) -> bool:
-    devices = request.streams.by_device(request.rows) if request.data.owners is not None else []
-    if len(devices) < _FEWEST_DEVICES or request.y is None or not request.classes:
-        return len(devices) >= _FEWEST_DEVICES
-    holders = sum(np.bincount(request.y[rows].astype(np.intp), None, request.classes) > 0 for rows in devices)
-    return bool(np.all((np.asarray(holders) >= _FEWEST_WITH_A_CLASS) | (np.asarray(holders) == 0)))
+def _bears_holding_out_devices(counts: NDArray[Any]) -> bool:
+    holders = np.count_nonzero(counts, axis=0)
+    spread = np.all((holders >= _FEWEST_WITH_A_CLASS) | (holders == 0))
+    return bool(spread and np.count_nonzero(counts.any(axis=1)) >= _FEWEST_DEVICES)
 
 
-def strictest(request: Request, in_order: bool = False) -> tuple[str, str]:
-    """Return a method of `SPLITS`, and the reason for it. `in_order` says that the rows' order is known to matter."""
-    data = request.data
-    target = {data.target.name: request.y} if data.target and request.y is not None else {}
-    column, correlation = dependence(target | dict(data.features.items()), request.streams, request.rows)
+def strictest(fleet: Sequence[Evidence], target: Target | None, in_order: bool = False) -> tuple[str, str]:
+    """Return a `--split`, and the reason for it.
+
+    Args:
+        target: None where the split may not look at it.
+        in_order: Whether the rows' order is known to matter.
+    """
+    trains = [each for each in fleet if each.rows]
+    if len(trains) >= 3 and any(each.held for each in fleet) and not any(each.held for each in trains):
+        return "client", "the test rows are from new devices"
+    column, correlation = strongest([each.dependence for each in fleet])
     if not correlation and not in_order:
-        if (twins := _twins_beyond_chance(request)) >= _MANY_TWINS:
+        twins = sum(each.twins for each in fleet) / max(1, sum(each.dependence.rows for each in fleet))
+        if twins >= _MANY_TWINS:
             return "grouped", f"neighbouring rows are independent, but {twins:.0%} of the rows are copies of others"
         return "random", "neighbouring rows are independent, in every column"
     why = f"neighbouring rows are alike ({column!r} has a correlation of {correlation:.2f})"
     why = why if correlation else "rows have a history"
-    if (against := _against_the_latest_rows(request)) is None:
+    if (against := _against_the_latest_rows(fleet, target)) is None:
         return "time", why
-    return "client" if _bears_holding_out_devices(request) else "blocks", f"{why}, but {against}"
+    by_device = _bears_holding_out_devices(np.array([each.counts[0] for each in fleet]))
+    return "client" if by_device else "blocks", f"{why}, but {against}"

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from .errors import DataError, RunFailedError, SettingsError
     from .exports import export
+    from .fitting import fit
     from .inspection import inspect
     from .prediction import predict
     from .settings.config import Config
@@ -17,14 +18,14 @@ if TYPE_CHECKING:
     from .studies import study
 
 __all__ = [
-    "Config", "DataError", "Results", "RunFailedError", "SettingsError", "export", "inspect", "predict", "resume",
-    "simulate", "study",
+    "Config", "DataError", "Results", "RunFailedError", "SettingsError", "export", "fit", "inspect", "predict",
+    "resume", "simulate", "study",
 ]  # fmt: skip
 
 _MODULES = {
     "Config": "settings.config", "DataError": "errors", "Results": "store.results", "RunFailedError": "errors",
     "SettingsError": "errors", "export": "exports", "inspect": "inspection", "predict": "prediction",
-    "resume": "simulation", "simulate": "simulation", "study": "studies",
+    "resume": "simulation", "simulate": "simulation", "study": "studies", "fit": "fitting",
 }  # fmt: skip
 
 

@@ -16,7 +16,7 @@ import typer
 
 from .errors import LOG, DataError, RunFailedError, SettingsError
 from .settings.config import FEDERATION, PATHS, READING, RUNNING, SPLITTING, Config, described, flag, kind_of
-from .settings.files import read_settings
+from .store.settings_file import read_settings
 
 BAD_INPUT, FAILED, INTERRUPTED = 2, 1, 130
 

@@ -7,8 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from .datasets.audit import add_quick_model
+from .datasets.audit import add_quick_model, audit
 from .datasets.dataset import Dataset
+from .evaluation.sample import sample_of
+from .evaluation.summary import describe_clients, describe_plan
 from .reports import facts
 from .reports.data_figures import draw_client_rows, draw_client_targets, draw_features
 from .reports.devices import client_data_table
@@ -16,10 +18,9 @@ from .reports.drawing import Gallery
 from .reports.page import Section, page_files
 from .reports.scores import Summary, client_word
 from .reports.tables import NO_FIGURE, TextTable, counted, number
-from .run.setup import Setup, prepare
-from .run.summary import audit_of, describe_data
-from .run.table import read
 from .seeds import generator
+from .server.setup import Setup, prepare
+from .server.table import read
 from .settings.config import Config
 from .store.folder import new_folder, owned, refuse_used, write_files
 
@@ -59,7 +60,7 @@ def _prepared(config: Config) -> Setup:
     """Make none of the choices that need training. A table with no target is seen as --unsupervised would see it."""
     untargeted = config.data is not None and not (config.target or config.label_from_file or config.autoencoder)
     loaded = read(config.but(unsupervised=True) if untargeted else config)
-    config = config.but(unsupervised=True) if loaded.data.target is None else config
+    config = config.but(unsupervised=True) if loaded.head.target is None else config
     return prepare(config.but(quantiles=bool(config.quantiles), window=config.window or 0, personal="none"), loaded)
 
 
@@ -68,27 +69,31 @@ def inspect(config: Config) -> Inspection:
     if config.out:
         refuse_used(config.out)
     setup = _prepared(config)
-    add_quick_model(audit := audit_of(setup), setup.data, generator(config.seed, "audit"))
-    summary: dict[str, Any] = describe_data(setup) | {"audit": asdict(audit), "findings": audit.findings}
-    shown, clients = [_feature_table(setup.data), _class_table(summary)], client_data_table(summary)
-    checks, gallery = facts.audit_table(summary), Gallery(setup.data.synthetic)
+    data, streams, splits, _ = sample_of(setup, np.inf)
+    add_quick_model(
+        audited := audit(data, streams, splits, setup.division.in_order), data, generator(config.seed, "audit")
+    )
+    summary: dict[str, Any] = {**describe_plan(setup), **describe_clients(setup)}
+    summary |= {"audit": asdict(audited), "findings": audited.findings}
+    shown, clients = [_feature_table(data), _class_table(summary)], client_data_table(summary)
+    checks, gallery = facts.audit_table(summary), Gallery(data.synthetic)
 
     lines = [facts.audit_line(summary), summary["split_explanation"]]
-    sections = [Section(checks.title, lines=lines, tables=[checks], warnings=audit.findings)]
-    draw_features(gallery, setup.data, _MOST_DRAWN_FEATURES)
+    sections = [Section(checks.title, lines=lines, tables=[checks], warnings=audited.findings)]
+    draw_features(gallery, data, _MOST_DRAWN_FEATURES)
     sections.append(Section("Data", lines=facts.data_lines(summary), tables=shown, drawings=gallery.take()))
     draw_client_rows(gallery, summary)
     draw_client_targets(gallery, summary)
-    title = f"{counted(len(setup.clients), client_word(summary))} ({setup.settings.config.partition})"
+    title = f"{counted(len(setup.names), client_word(summary))} ({setup.settings.config.partition})"
     sections.append(Section(title, drawings=gallery.take(), folded=[clients]))
     files = page_files(
         f"A look at {facts.data_name(config, summary)}",
         "Inspected before any training",
         [summary["synthetic_notice"]],
-        [replace(section, synthetic=setup.data.synthetic) for section in sections],
+        [replace(section, synthetic=data.synthetic) for section in sections],
     )
 
-    folder = config.out or new_folder(f"inspect-{setup.data.task or 'table'}")
+    folder = config.out or new_folder(f"inspect-{data.task or 'table'}")
     with owned(folder):
         refuse_used(folder)
         write_files(folder, files | {"inspection.json": json.dumps(summary, indent=1).encode()})

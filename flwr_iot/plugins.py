@@ -1,7 +1,13 @@
-"""Loads a user's own strategy, model or mod from `pkg.module:name`."""
+"""Loads a user's own strategy, model or mod from `pkg.module:name`, and gives such a name to one that is an object."""
 
+import copy
+import hashlib
+import pickle
 import pkgutil
 import sys
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,8 +15,57 @@ from .errors import SettingsError
 
 _packages: set[str] = set()
 
+_objects: dict[str, bytes] = {}
+"""What no other process could import, such as a class from a notebook's cell, pickled and by name."""
+
+
+def _copy_of(module: Any, _inputs: int, _outputs: int) -> Any:
+    return copy.deepcopy(module)
+
+
+def name_of(given: Any) -> str:
+    """Return a name by which `load` finds a class, a function or an instance, here and on this run's workers."""
+    from ray import cloudpickle
+
+    kind = given if hasattr(given, "__qualname__") else type(given)
+    name = f"{kind.__module__}:{kind.__qualname__}"
+    with suppress(ImportError, AttributeError, ValueError):
+        if kind.__module__ != "__main__" and pkgutil.resolve_name(name) is given:
+            return name
+    try:
+        is_module = kind is not given and hasattr(given, "named_parameters")
+        pickled: bytes = cloudpickle.dumps(partial(_copy_of, given) if is_module else given)
+    except Exception as error:  # pickling runs the user's code
+        raise ValueError(f"cannot be sent to workers: {error}") from None
+    name += f"{'()' * (kind is not given)}#{hashlib.sha256(pickled).hexdigest()[:8]}"
+    _objects[name] = pickled
+    return name
+
+
+def objects() -> dict[str, bytes]:
+    return dict(_objects)
+
+
+def with_objects(given: dict[str, bytes], then: Callable[[], Any] = tuple) -> Any:
+    """Take over another process's `objects`."""
+    _objects.update(given)
+    return then()
+
+
+def is_object(reference: str) -> bool:
+    return reference in _objects
+
 
 def load(reference: str) -> Any:
+    if reference in _objects:
+        return pickle.loads(_objects[reference])
+    if "#" in reference:  # a later process may have run the same cell
+        with suppress(ImportError, AttributeError, ValueError):
+            return pkgutil.resolve_name(reference.partition("#")[0])
+        raise SettingsError(
+            f"{reference.partition('#')[0]} was passed as an object, which is not stored with a run. Define it again "
+            "first, or put a class or a function in a module and pass that."
+        )
     # The `flwr-iot` script, unlike `python`, does not look in the working folder.
     if (here := str(Path.cwd())) not in sys.path:
         sys.path.append(here)

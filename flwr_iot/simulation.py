@@ -1,40 +1,43 @@
-"""Runs a federation from its first round to its report."""
+"""Runs a simulation from its first round to its report."""
 
-import errno
-import json
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack
-from dataclasses import replace
+from dataclasses import asdict, replace
+from functools import partial
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
+from .device.scoring import Models
 from .engines import open_pool
+from .engines.pool import Pool
 from .engines.private import flower_session
-from .errors import LOG, RunFailedError, SettingsError
+from .errors import LOG, SettingsError
+from .evaluation.assessment import Assessment
+from .evaluation.comparison import Comparison, OnPiece, exam_of, pooled_share
+from .evaluation.sample import audit_of
+from .evaluation.summary import describe_clients, describe_plan, describe_rounds, summed_up
+from .evaluation.verdict import Tested
 from .models.model import Model
-from .run.answers import Exam
-from .run.cohort import Cohort
-from .run.comparison import Comparison, OnPiece
-from .run.participation import Participation
-from .run.recorder import FREE_ON_RESUME, Recorder
-from .run.server import Server
-from .run.setup import Setup, prepare
-from .run.summary import Assessment
-from .run.training import Engaged, Fitted
+from .server.couriers import simulated_devices
+from .server.loop import Server
+from .server.participation import Participation
+from .server.recorder import FREE_ON_RESUME, Recorder
+from .server.setup import Setup, prepare
+from .server.table import FleetTable, read
 from .settings.config import Config, flag
-from .settings.files import read_settings
-from .store import format1
-from .store.folder import new_folder, owned, refuse_used, write_files
-from .store.layout import COMPARISON_FILE, CONFIG_FILE, HOLDOUT_FILE, SUMMARY_FILE
+from .settings.resolved import Running
+from .store import migration
+from .store.checkpoint import Checkpoint
+from .store.folder import new_folder, owned, refuse_used
+from .store.layout import CHECKPOINT_FILE, COMPARISON_FILE, CONFIG_FILE, HOLDOUT_FILE
 from .store.model_files import model_files
 from .store.results import Results
+from .store.settings_file import read_settings
+from .store.writing import disk_errors_explained, write_results
 
 OnRound = Callable[[dict[str, Any]], object]
-
-_DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EIO)
 
 
 def simulate(config: Config | None = None, on_round: OnRound | None = None) -> Results:
@@ -64,32 +67,51 @@ def _preload_reports() -> None:
 
 
 class Run(AbstractContextManager["Run"]):
-    """A checked setup, and the folder that it owns until the `with` block ends."""
+    """A simulation that is ready to train. It owns its workers and its folder until the `with` block ends."""
 
-    def __init__(self, setup: Setup, folder: Path | None, resuming: bool = False) -> None:
-        self.setup, config, data = setup, setup.settings.config, setup.data
-        with flower_session(quiet=True):
-            self.here = Cohort(setup.federation)
-            self.server = Server(self.here)
-        self.folder = folder or new_folder(f"{config.task or 'table'}-{config.strategy}")
-        choices = {"split": setup.division.explanation}
-        self.recorder = Recorder(self.folder, config, self.server, data.fingerprint(), choices)
+    def __init__(self, config: Config, table: FleetTable | None = None, resumes: Path | None = None) -> None:
         with ExitStack() as stack:
-            stack.enter_context(owned(self.folder))
-            if resuming:
-                self.recorder.restore(lambda: format1.fingerprints(data, timed=config.split == "time"))
+            self._background = stack.enter_context(ThreadPoolExecutor(1))
+            saved, choices, arrays = None, None, {}
+            if resumes:
+                stack.enter_context(owned(resumes))
+                if (resumes / CHECKPOINT_FILE).exists():
+                    config, saved = migration.with_split_and_encoding(
+                        resumes, config, Checkpoint.load(resumes / CHECKPOINT_FILE)
+                    )
+                    arrays = saved.groups["table"]
+                    table = replace(read(config), parts=arrays["parts"]) if arrays else None
+                choices = saved.values["choices"] if saved else {}
+            changed = partial(migration.data_has_changed, resumes or Path())
+            self.setup = setup = prepare(config, table, partial(self._open_pool, stack, config), choices, changed)
+            with flower_session(quiet=True):
+                self.server = Server(setup.federation, setup.servers)
+            resolved = setup.settings.config
+            self.folder = resumes or config.out or new_folder(f"{resolved.task or 'table'}-{resolved.strategy}")
+            blueprint = setup.plan.blueprint.model_dump(mode="json")
+            choices = {"split": setup.division.explanation, "data": setup.fingerprint, "blueprint": blueprint}
+            self.recorder = Recorder(self.folder, resolved, self.server, choices, arrays)
+            if resumes:
+                self.recorder.restore(saved)
             else:
+                stack.enter_context(owned(self.folder))
                 refuse_used(self.folder)
             self._held = stack.pop_all()
 
     def __exit__(self, *_error: object) -> None:
         self._held.close()
 
+    def _open_pool(self, stack: ExitStack, config: Config, running: Running, most: int) -> Pool:
+        # The compiled code loads while Ray starts. Workers that need it wait for this process to compile it.
+        self._loading = self._background.submit(bool if config.model else load_kernels)
+        gpu, modules = running.device != "cpu", [Setup.__module__]
+        return stack.enter_context(open_pool(running.engine, running.workers, most, running.ray_address, gpu, modules))
+
     @classmethod
     def new(cls, config: Config) -> "Run":
         if config.out:
             refuse_used(config.out)
-        return cls(prepare(config), config.out)
+        return cls(config)
 
     @classmethod
     def resumed(cls, folder: Path, changes: dict[str, Any]) -> "Run":
@@ -98,86 +120,73 @@ class Run(AbstractContextManager["Run"]):
         before = Config(**read_settings(folder / CONFIG_FILE))
         config = before.but(**changes)
         for name in (name.replace("-", "_") for name in changes):
-            if name not in FREE_ON_RESUME and getattr(config, name) != (
-                folder if name == "out" else getattr(before, name)
-            ):
+            kept = folder if name == "out" else getattr(before, name)
+            if name not in (*FREE_ON_RESUME, "derived") and getattr(config, name) != kept:
                 free = ", ".join(map(flag, FREE_ON_RESUME))
                 raise SettingsError(
                     f"--resume keeps the run's own settings, so {flag(name)} cannot change. These can: {free}."
                 )
-        if config.began_in_format == 1 and not (config.features or config.task):
-            config = config.but(features=format1.stored_features(folder))
-        return cls(prepare(config if config.engine == "ray" else config.but(ray_address=None)), folder, resuming=True)
+        return cls(config if config.engine == "ray" else config.but(ray_address=None), resumes=folder)
 
     def finish(self, on_round: OnRound | None = None, report: bool = True, on_piece: OnPiece | None = None) -> Results:
-        try:
+        with disk_errors_explained(self.folder):
             self.recorder.begin()
-            self._write_results(self._train(on_round, on_piece or (lambda done, total: None), report), report)
-        except OSError as error:
-            if error.errno not in _DISK_ERRORS:
-                raise
-            raise RunFailedError(
-                f"Cannot write: {error.strerror}. Make room, then carry on with --resume {self.folder}"
-            ) from None
+            self._loading.result()
+            self._background.submit(_preload_reports if report else bool)
+            self._write_results(self._assess(self._train(on_round), on_piece or (lambda done, total: None)), report)
         return Results(self.folder)
 
-    def _train(self, on_round: OnRound | None, on_piece: OnPiece, report: bool) -> Assessment:
+    def _train(self, on_round: OnRound | None) -> Models:
         def listener(row: dict[str, Any], participation: Participation) -> None:
             self.recorder.record(row, participation)
             if on_round:
                 on_round(row)
 
-        setup, server, settings = self.setup, self.server, self.setup.settings
-        rotates = bool(setup.division.folds)
-        arms = ["federated"] * rotates + ["alone", "pooled"] * settings.compare
-        comparison, running = Comparison(setup, arms, self.folder / COMPARISON_FILE), settings.running
-        if server.state.is_over(settings.schedule) and comparison.is_over:
-            running = replace(running, engine="local")
-        most = max(len(server.clients), len(comparison.pieces))
-        with ThreadPoolExecutor(1) as background, ExitStack() as stack:
-            # The compiled code loads while Ray starts. Workers that need it wait for this process to compile it.
-            loading = background.submit(bool if setup.blueprint.module else load_kernels)
-            gpu, modules = running.device != "cpu", [Cohort.__module__]
-            pool = stack.enter_context(
-                open_pool(running.engine, running.workers, most, running.ray_address, gpu, modules)
-            )
-            loading.result()
-            background.submit(_preload_reports if report else bool)
-            engaged = Engaged(self.here, pool, running)
-            with engaged.courier() as courier:
-                courier.restore(self.recorder.client_states())
-                self.recorder.client_states = courier.states
-                server.run(courier, listener)
-                fitted = engaged.fitted(server.state.final, server.state.threshold, courier)
-            answers = comparison.run(pool, engaged.resident, on_piece) if arms else {}
-        model, ours = self._model(fitted, comparison.exams[0] if arms and not rotates else Exam.of(setup))
-        return Assessment(setup, model, {"federated": ours} | answers)
+        with simulated_devices(self.server, self.setup.fleet, self.setup.settings.running) as devices:
+            devices.restore(self.recorder.client_states())
+            self.recorder.client_states = devices.states
+            self.server.run(devices, listener)
+            return self.server.finish(devices)
 
-    def _model(self, fitted: Fitted, exam: Exam) -> tuple[Model, Any]:
-        setup, questions = self.setup, exam.questions
-        scores = chosen_on = fitted.scores(self.here, questions.rows, questions.owners)
-        if fitted.personal and setup.settings.method.privacy.dp_clip:  # personal models are outside the budget
-            chosen_on = self.here.evaluator.scores(self.here.evaluator.served(fitted.weights), questions.rows)
-        rule = exam.debounce(chosen_on, fitted.threshold)
-        personal = {setup.clients[client].name: weights for client, weights in fitted.personal.items()}
-        named, own_scales = setup.data.owners is not None, setup.plan.scales
-        trained = {
-            setup.division.devices[each]: each for each in np.unique(setup.plan.streams.device[setup.split.train])
-        }
-        scales = {} if own_scales is None else {name: own_scales[device] for name, device in trained.items()}
+    def _assess(self, models: Models, on_piece: OnPiece) -> Assessment:
+        setup, rotates = self.setup, bool(self.setup.division.folds)
+        exam = None if rotates else exam_of(setup)
+        arms = {"federated": exam.answers(exam.scored(models))} if exam else {}
+        if wanted := ["federated"] * rotates + ["alone", "pooled"] * setup.settings.compare:
+            arms |= Comparison(setup, wanted, self.folder / COMPARISON_FILE).run(on_piece, exam)
+        owners = setup.head.owners
+        devices = setup.logs.shelves[0].log(0).stream_names if owners is None else list(map(str, owners.categories))
+        new_devices = rotates or not any(size.train and size.test + size.validation for size in self._tested_sizes())
+        tested = Tested(setup.division.in_order, new_devices)
+        return Assessment(setup, setup.logs, devices, setup.names, self._model(models, devices), arms, tested)
+
+    def _tested_sizes(self) -> list[Any]:
+        sizes = list(self.setup.fleet.sizes.values())
+        return [size for size in sizes if size.test] or sizes
+
+    def _model(self, models: Models, devices: list[str]) -> Model:
+        setup = self.setup
+        personal = {setup.names[client]: own for client, own in models.personal.items()}
+        trained = [device for device, each in setup.described.items() if each.train]
+        own = {device: scale for part in setup.fleet.on_streams(attrgetter("scales")) for device, scale in part.items()}
+        scales = {devices[device]: own[device] for device in trained if device in own}
+        names = setup.names if setup.head.owners is None else [devices[device] for device in trained]
         # Only a model that tells devices apart has any use for their names.
-        devices = (list(trained) if named else [each.name for each in setup.clients]) if personal or scales else []
-        blueprint = setup.blueprint.model_copy(update={"devices": tuple(devices)})
-        model = Model(blueprint, self.here.evaluator.served(fitted.weights), fitted.threshold, rule, personal, scales)
-        return model, exam.answers(scores, np.full(len(scores), fitted.threshold), rule)
+        blueprint = setup.plan.blueprint.model_copy(update={"devices": tuple(names) if personal or scales else ()})
+        return Model(blueprint, models.shared, models.threshold, models.debounce, personal, scales)
 
     def _write_results(self, assessment: Assessment, report: bool) -> None:
-        results = Results(self.folder)
-        summary = assessment.summary(self.server.state, results.rounds, self.recorder.choices["split"])
-        write_files(self.folder, model_files(assessment.model) | {HOLDOUT_FILE: assessment.holdout_file()})
+        setup, results, choices = self.setup, Results(self.folder), self.recorder.choices
+        plan, clients = describe_plan(setup), describe_clients(setup)
+        plan["split_explanation"] = choices["split"]
+        if setup.settings.compare and (every := pooled_share(setup)) > 1:
+            plan["notes"].append(f"The pooled baseline was trained on one in {every} of the training rows.")
+        rounds = describe_rounds(setup, self.server.state, results.rounds, choices.get("accounted", True))
+        parts = plan, clients, rounds, assessment.scores(bool(clients["rows"]["holdout"])), assessment.verdict()
+        summary = summed_up(setup, parts, asdict(audit_of(setup)), results.rounds)
+        files = model_files(assessment.model) | {HOLDOUT_FILE: assessment.holdout_file()}
         if report:
             from .reports.run import run_report
 
-            write_files(self.folder, run_report(summary, results, assessment))
-        # Last, because a summary marks a run as finished.
-        write_files(self.folder, {SUMMARY_FILE: json.dumps(summary, indent=1, allow_nan=False).encode()})
+            files |= run_report(summary, results, assessment)
+        write_results(self.folder, files, summary)

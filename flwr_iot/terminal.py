@@ -20,7 +20,7 @@ from .tasks import metrics
 if TYPE_CHECKING:
     from .inspection import Inspection
     from .prediction import Prediction
-    from .run.setup import Setup
+    from .server.setup import Setup
     from .settings.resolved import Settings
     from .store.results import Results
     from .studies.analysis import StudyResult
@@ -67,10 +67,11 @@ def _show_data(summary: dict[str, Any]) -> None:
 
 
 def show_setup(setup: "Setup") -> None:
-    from .run.summary import describe_data
+    from .evaluation.summary import describe_clients, describe_plan
 
-    config, sizes = setup.settings.config, [len(client.train) for client in setup.clients]
-    _show_data(describe_data(setup))
+    config, summary = setup.settings.config, {**describe_plan(setup), **describe_clients(setup)}
+    sizes = [size.train for size in setup.fleet.sizes.values()]
+    _show_data(summary)
     rows = f"{min(sizes):,} to {max(sizes):,}" if min(sizes) < max(sizes) else f"{sizes[0]:,}"
     method = f"Method: {facts.method_name(config)}."
     if not config.detector:
@@ -105,7 +106,7 @@ def _bar(unit: str, done: int, total: int | None) -> Iterator[Callable[[str, int
 @contextmanager
 def run_bar(settings: "Settings", done: int) -> Iterator[tuple[Callable[..., None], Callable[..., None]]]:
     """Yield what to call after each round, and after each piece of the comparison."""
-    name, total = settings.task.headline if settings.task.supervised else "loss", settings.schedule.rounds
+    name, total = settings.task.watched, settings.schedule.rounds
     with _bar("Round", done, total) as update:
         yield (
             lambda row: update("Round", row["round"], total, f"{metrics.LABELS[name]} {number(row[name])}"),
@@ -144,7 +145,7 @@ def show_results(results: "Results") -> None:
     _say([scores.alarm_line(summary)])
     _say([verdict.text], "bold")
     took = f"{counted(summary['rounds'], 'round')} took {summary['seconds']:.1f} s"
-    _say([verdict.detail, f"{took}. Report: {results.folder / REPORT_FILE}"])
+    _say([verdict.detail, verdict.meaning, f"{took}. Report: {results.folder / REPORT_FILE}"])
 
 
 def show_inspection(inspection: "Inspection") -> None:
@@ -163,6 +164,7 @@ def show_study(result: "StudyResult") -> None:
     for comparison in result.comparisons:
         title = comparison.experiment.title + " (SYNTHETIC data)" * comparison.synthetic
         _show(replace(comparison.headline_table(), title=title))
+        _say(comparison.best_lines(), "bold")
         _show(comparison.sweep_table())
     _say((f"! {name} failed: {cause}" for name, cause in result.failures.items()), "red")
     _say([f"Report: {result.folder / REPORT_FILE}"])

@@ -9,7 +9,7 @@ from flwr.server.client_proxy import ClientProxy
 from flwr.server.strategy import FedAvg as FlowerFedAvg
 
 from .algorithm import Algorithm, ScoreFn, overrides
-from .common import ServerHalf, valid_evaluation
+from .common import AlgorithmHolder, valid_evaluation
 from .optimizers import ServerOptimizer, stepped
 from .records import decode
 from .rules import Best, Rule, Ruled
@@ -35,7 +35,7 @@ def _in_client_order(results: list[tuple[ClientProxy, Any]]) -> list[tuple[Clien
     return sorted(results, key=lambda result: client_order(result[0].cid))
 
 
-class AlgorithmStrategy(ServerHalf, FlowerFedAvg):
+class AlgorithmStrategy(AlgorithmHolder, FlowerFedAvg):
     """Runs an `Algorithm` whose clients just train. With fewer valid replies than `min_updates`, the model stays.
 
     Other arguments are those of Flower's `FedAvg`. The round timeout is `ServerConfig.round_timeout`.
@@ -53,7 +53,7 @@ class AlgorithmStrategy(ServerHalf, FlowerFedAvg):
     def configure_fit(
         self, server_round: int, parameters: Parameters, client_manager: ClientManager
     ) -> list[tuple[ClientProxy, FitIns]]:
-        self.begin(_to_weights(parameters), client_manager.num_available())
+        self.current, self.clients = _to_weights(parameters), client_manager.num_available()
         return self.sampled(super().configure_fit(server_round, parameters, client_manager))
 
     def aggregate_fit(
@@ -73,7 +73,8 @@ class AlgorithmStrategy(ServerHalf, FlowerFedAvg):
                 failed[failure[0].cid] = f"it reported an error: {failure[1].status.message}"
         accepted, own = self.conclude(server_round, replies, failed, needed)
         valid = [(result.num_examples, result.metrics) for proxy, result in results if proxy.cid in accepted]
-        pooled = self.fit_metrics_aggregation_fn(valid) if self.fit_metrics_aggregation_fn and valid else {}
+        pool = self.fit_metrics_aggregation_fn if self.shows_clients_metrics else None
+        pooled = pool(valid) if pool and valid else {}
         report, metrics = self.report, dict(pooled) | own
         if report.winners:
             metrics |= {

@@ -3,46 +3,50 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from .algorithm import Algorithm, Round
+from .algorithm import Algorithm, Wrapper
 from .changes import Layout
 from .intake import Intake
-from .privacy import SystemRandom
+from .privacy import Private, SystemRandom
 from .rules import RoundReport
-from .updates import LOG, BadReplyError, ClientId, Payload, Update, Weights, checked_count
+from .server_half import ServerHalf
+from .updates import LOG, BadReplyError, ClientId, Update, Weights, checked_count
 
 Replies = Iterable[tuple[ClientId, Callable[[], Update]]]
 """Each client, with a function that decodes its reply or raises `BadReplyError`."""
 
 
-class ServerHalf:
+_USED = "used-rounds"
+
+
+class AlgorithmHolder:
     """Runs the server's half of an algorithm within one of Flower's strategies."""
 
     def hold(self, algorithm: Algorithm, min_updates: int, fraction: float) -> None:
         if algorithm.chance is not None and (fraction < 1 or min_updates > 1):
             raise ValueError("Privacy does its own sampling, by its chance, and cannot wait for min_updates.")
-        self.algorithm, self.min_updates = algorithm, min_updates
+        self.algorithm, self.min_updates, self.half = algorithm, min_updates, ServerHalf(algorithm)
         self.current: Weights = {}
         self.clients = 0
         self.report = RoundReport()
         """The latest round's winners, scores and rejected replies."""
-        self._state: Weights | None = None
 
     def state_dict(self) -> Weights:
-        return dict(self._state or {})
+        used = {_USED: np.array(list(self.half.used.items()), np.uint64)} if self.half.used else {}
+        return (self.half.state or {}) | used
 
     def load_state_dict(self, state: Weights) -> None:
-        self._state = dict(state) or None
+        self.half.state = {key: array for key, array in state.items() if key != _USED} or None
+        self.half.used = {int(client): int(number) for client, number in state.get(_USED, ())}
 
-    def _server_state(self) -> Weights:
-        return self.algorithm.init(self.current) if self._state is None else self._state
-
-    def begin(self, weights: Weights, clients: int) -> Payload:
-        self.current, self.clients = weights, clients
-        return self.algorithm.broadcast(weights, self._server_state())
+    @property
+    def shows_clients_metrics(self) -> bool:
+        """A privacy budget does not cover them."""
+        return not any(isinstance(each, Private) for each in _layers(self.algorithm))
 
     def sampled(self, instructions: list[Any]) -> list[Any]:
         if self.algorithm.chance is None:
@@ -54,8 +58,7 @@ class ServerHalf:
         self, number: int, replies: Replies, failures: dict[ClientId, str], needed: int
     ) -> tuple[set[ClientId], dict[str, Any]]:
         """Take the server's step, and set `report`. Return the clients whose updates counted, and the metrics."""
-        algorithm, state = self.algorithm, self._server_state()
-        intake, updates = Intake(algorithm.zero(state), rejected=failures), dict[ClientId, Update]()
+        updates: dict[ClientId, Update] = {}
         for client, decode in replies:
             try:
                 if client in updates:
@@ -63,26 +66,30 @@ class ServerHalf:
                 else:
                     updates[client] = decode()
             except BadReplyError as error:
-                intake.rejected[client] = str(error)
-        layout = Layout(algorithm.blank(self.current or _commonest_blank(list(updates.values()))))
+                failures[client] = str(error)
+        algorithm, call = self.algorithm, self.half.open(number, self.current)
+        call = replace(call, weights=self.current or _commonest_blank(list(updates.values())))
+        intake, layout = Intake(call.zero, rejected=failures), Layout(algorithm.blank(call.weights))
         for client, update in updates.items():
             if received := intake.screen(algorithm, layout, client, update):
                 intake.add(received, algorithm.score_fn)
         # Drawn from NumPy's global generator, so that seeding that repeats a run.
         rng = np.random.default_rng(np.random.randint(1 << 31))
-        step, total = intake.close(algorithm, layout, Round(number, self.current, state, self.clients, rng), needed)
+        step, total = self.half.close(call, intake, self.clients, rng, needed)
         for client, cause in intake.rejected.items():
             LOG.warning("Left out client %s: %s", client, cause)
         if total is None:
             message = "Round %s leaves the model as it was: %s valid updates arrived, and %s are needed."
-            LOG.warning(message, number, intake.accepted, max(1, needed))
-        else:
-            self._state = step.state
+            LOG.warning(message, number, len(intake.accepted), max(1, needed))
         self.report = RoundReport.of(step, intake.scores, intake.rejected)
         # Flower pools the clients' own metrics, by the user's function.
         own = {name: value for name, value in step.metrics.items() if total and name not in total.metrics}
-        counts = {"accepted": intake.accepted, "rejected": len(intake.rejected)}
-        return updates.keys() - intake.rejected.keys(), own | counts
+        counts = {"accepted": len(intake.accepted), "rejected": len(intake.rejected)}
+        return set(intake.accepted), own | counts
+
+
+def _layers(algorithm: Algorithm) -> list[Algorithm]:
+    return [algorithm, *(_layers(algorithm.inner) if isinstance(algorithm, Wrapper) else ())]
 
 
 def _commonest_blank(updates: list[Update]) -> Weights:

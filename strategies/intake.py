@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from .algorithm import Algorithm, Round, ScoreFn, Step
+from .algorithm import Algorithm, ScoreFn
 from .changes import Layout, Received
-from .sums import Sum, Total
+from .sums import Sum
 from .updates import BadReplyError, ClientId, Update, Weights, checked_count
 
 
@@ -17,7 +17,7 @@ class Intake:
     """What some of a round's clients have sent. Intakes of other clients merge into it."""
 
     sum: Sum
-    accepted: int = 0
+    accepted: list[ClientId] = field(default_factory=list)
     rejected: dict[ClientId, str] = field(default_factory=dict)
     scores: dict[ClientId, tuple[float, ...]] = field(default_factory=dict)
 
@@ -38,20 +38,13 @@ class Intake:
             self.rejected[update.client] = str(error)
             return
         self.sum.add(update)
-        self.accepted += 1
+        self.accepted.append(update.client)
 
     def merge(self, other: "Intake") -> None:
         self.sum.merge(other.sum)
         self.accepted += other.accepted
         self.rejected |= other.rejected
         self.scores |= other.scores
-
-    def close(self, algorithm: Algorithm, layout: Layout, round: Round, min_updates: int) -> tuple[Step, Total | None]:
-        """Take the server's step. With too few updates, the model and the state stay as they were."""
-        if algorithm.chance is None and self.accepted < max(1, min_updates):
-            return Step(None, round.state), None
-        total = self.sum.finish(layout, round.rng)
-        return algorithm.server_step(round, total), total
 
 
 def _check_finite(update: Received) -> None:

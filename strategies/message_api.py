@@ -10,14 +10,15 @@ from flwr.serverapp.strategy import FedAvg as FlowerFedAvg
 from flwr.serverapp.strategy import Result
 
 from .algorithm import Algorithm, ScoreFn
-from .common import ServerHalf, valid_evaluation
+from .client_state import USED_ROUND
+from .common import AlgorithmHolder, valid_evaluation
 from .optimizers import ServerOptimizer, stepped
 from .records import in_client_order, only_record, to_record, to_update, to_weights
 from .rules import Best, Rule, Ruled
 from .updates import LOG, BadReplyError, ClientId
 
 
-class AlgorithmStrategy(ServerHalf, FlowerFedAvg):
+class AlgorithmStrategy(AlgorithmHolder, FlowerFedAvg):
     """Runs the server's half of any `Algorithm`. Other arguments are those of Flower's `FedAvg`.
 
     Args:
@@ -49,10 +50,16 @@ class AlgorithmStrategy(ServerHalf, FlowerFedAvg):
     def configure_train(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
-        payload = self.begin(to_weights(arrays), 0)
+        self.current = to_weights(arrays)
+        payload = self.half.open(server_round, self.current).payload
         messages = self.sampled(list(super().configure_train(server_round, to_record(payload.arrays), config, grid)))
         self.clients = len(list(grid.get_node_ids()))  # Flower has waited for them by now
         self._asked = {message.metadata.dst_node_id for message in messages}
+        if self.half.clients_have_state:
+            for message in messages:
+                used = self.half.used.get(message.metadata.dst_node_id, 0)
+                told = ConfigRecord({**config, USED_ROUND: used})
+                message.content = RecordDict({**message.content, self.configrecord_key: told})
         return messages
 
     def aggregate_train(
@@ -64,6 +71,7 @@ class AlgorithmStrategy(ServerHalf, FlowerFedAvg):
         decoders = zip(nodes, (partial(to_update, reply, self.weighted_by_key) for reply in replies), strict=True)
         accepted, own = self.conclude(server_round, decoders, silent, self.min_updates)
         valid = [reply.content for reply in replies if reply.has_content() and reply.metadata.src_node_id in accepted]
+        valid = valid if self.shows_clients_metrics else []
         report, metrics = self.report, self._pooled(self.train_metrics_aggr_fn, valid) or MetricRecord()
         metrics.update(own)
         if report.winners:

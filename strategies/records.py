@@ -11,9 +11,10 @@ from numpy.lib import format as npy
 from numpy.typing import NDArray
 
 from .algorithm import Algorithm, Learner
+from .client_state import Versions, state_that_counts, with_state
 from .updates import BadReplyError, Payload, Update, Weights
 
-ROWS_KEY, STATE_KEY = "num-examples", "flwr-iot"
+ROWS_KEY, STATE_KEY = "num-examples", "flwr-iot/"
 
 _NPY_VERSION_1 = b"\x93NUMPY\x01\x00"
 
@@ -70,14 +71,29 @@ def in_client_order(replies: Iterable[Message]) -> list[Message]:
     return sorted(replies, key=lambda reply: reply.metadata.src_node_id)
 
 
-def client_state(node_state: RecordDict | None) -> Weights:
-    return to_weights(node_state.array_records[STATE_KEY]) if node_state and STATE_KEY in node_state else {}
+def config_of(message: Message) -> dict[str, Any]:
+    return {key: value for part in message.content.config_records.values() for key, value in part.items()}
+
+
+def versions_in(node_state: RecordDict) -> Versions:
+    records = node_state.array_records
+    return {int(key.removeprefix(STATE_KEY)): to_weights(records[key]) for key in records if key.startswith(STATE_KEY)}
+
+
+def keep_versions(node_state: RecordDict, versions: Versions) -> RecordDict:
+    for key in [key for key in node_state if key.startswith(STATE_KEY)]:
+        del node_state[key]
+    node_state.update({f"{STATE_KEY}{number}": to_record(state) for number, state in versions.items()})
+    return node_state
 
 
 def answer(algorithm: Algorithm, client: Learner, message: Message, context: Context) -> Message:
-    """Answer a train message with `algorithm`'s client step. The client's state is kept in `context.state`."""
+    """Answer a train message with `algorithm`'s client step. The client's state is kept in `context.state`.
+
+    Under `AlgorithmStrategy`, a new state counts only once the server has used the update that came with it.
+    """
     (key, arrays), *_ = message.content.array_records.items()
-    update, state = algorithm.client_step(Payload.of(to_weights(arrays)), client_state(context.state), client)
-    if state or STATE_KEY in context.state:
-        context.state[STATE_KEY] = to_record(state)
+    config, versions = config_of(message), versions_in(context.state)
+    update, state = algorithm.client_step(Payload.of(to_weights(arrays)), state_that_counts(versions, config), client)
+    keep_versions(context.state, with_state(versions, state, config))
     return Message(to_content(update, key), reply_to=message)

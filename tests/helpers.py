@@ -126,3 +126,19 @@ FLEET = {"target": "label", "client_column": "device", "rounds": 3, "compare": F
 
 def flat(weights):
     return np.concatenate(list(weights.values()), axis=None)
+
+
+def prepared(config):
+    """A run's setup, with its encoded `rows` in one piece, and its `clients` and `split` as rows of the table."""
+    from flwr_iot.server.setup import prepare
+
+    return with_rows(prepare(config))
+
+
+def with_rows(setup):
+    from flwr_iot.datasets.fleet import ClientData
+
+    setup.rows = rows = setup.fleet.in_one_piece()
+    setup.clients = [ClientData(*(rows.places[part] for part in own)) for own in rows.clients.values()]
+    setup.split = ClientData(*(np.sort(np.concatenate(part)) for part in zip(*setup.clients, strict=True)))
+    return setup

@@ -7,14 +7,14 @@ import random
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import SMALL, model_bytes, real, sensors
+from helpers import SMALL, model_bytes, prepared, real, sensors, small_fleet
 
 from flwr_iot import Config, DataError, RunFailedError, SettingsError, simulate
 from flwr_iot.algorithms.catalogue import STRATEGIES
 from flwr_iot.clients import REBALANCERS
-from flwr_iot.run.cohort import Cohort
-from flwr_iot.run.setup import prepare
+from flwr_iot.device.cohort import Cohort
 from flwr_iot.seeds import generator
+from flwr_iot.strategies import Payload
 
 LOCAL = {"engine": "local"}
 
@@ -41,9 +41,13 @@ def test_the_folder_is_as_documented_and_its_settings_repeat_the_run(table, tmp_
 
 def test_a_round_of_fedavg_is_the_mean_of_the_local_models_by_rows(run):
     results = run(strategy="fedavg", partition="hetero", rounds=1)
-    cohort = Cohort(prepare(results.config.but(trainer="torch")).federation)
-    start = list(cohort.federation.network.initial_weights(generator(0, "weights")).values())
-    models = [np.concatenate(cohort.client(each).fit(start, {"server-round": 1})[0], axis=None) for each in range(4)]
+    setup = prepared(results.config.but(trainer="torch"))
+    cohort, start = (
+        Cohort(setup.federation, setup.rows),
+        setup.federation.family.initial_weights(generator(0, "weights")),
+    )
+    turns = [cohort.device(each).take_turn(Payload(start), {"server-round": 1}, {}) for each in range(4)]
+    models = [np.concatenate(list(turn.update.weights.values()), axis=None) for turn in turns]
     np.testing.assert_allclose(
         flat(results), np.average(models, axis=0, weights=results.summary["client_rows"]), atol=2e-3
     )
@@ -65,28 +69,48 @@ def test_best_local_sends_the_winners_model(run, target, metric, best):
     assert results.rounds[metric].tolist() == [scores.loc[row.round, row.winner] for row in results.rounds.itertuples()]
 
 
+BY_DEVICE = {
+    "data": small_fleet(4, 1000),
+    "target": "label",
+    "features": None,
+    "clients": None,
+    "client_column": "device",
+}
+
+
 @pytest.mark.parametrize(
     "changes",
-    [{"target": "watts"}, {}, {"target": "level"}, {"autoencoder": True}, {"strategy": "best-local"}, {"patience": 1}],
-    ids=range(6),
-)
+    [
+        {"target": "watts"}, {}, {"target": "level"}, {"autoencoder": True}, {"strategy": "best-local"},
+        {"patience": 1}, {"split": "time", "window": 0}, BY_DEVICE | {"compare": False},
+    ],
+    ids=range(8),
+)  # fmt: skip
 def test_the_hold_out_decides_nothing(run, changes):
-    frame, changes = sensors(), changes | {"split": "time", "window": 0}
-    first, target = run(data=frame, **changes), changes.get("target", "state")
-    held = pd.read_csv(first.folder / "holdout.csv")["row"]
-    frame.loc[held, "heat"] += 9
-    frame.loc[held, target] = frame.loc[held, target].to_numpy()[::-1]
-    second = run(data=frame, **changes)
+    """Of its labels, a split reads only how many there are of each, so that the test is a fair one."""
+    frame, target = changes.get("data", sensors()).copy(), changes.get("target", "state")
+    first = run(**changes | {"data": frame})
+    held = pd.read_csv(first.folder / "holdout.csv")
+    frame.loc[held["row"], "heat" if "heat" in frame else "flow"] += 9
+    if first.summary["split"] != "random" or target == "watts":  # a random split deals each class out by itself
+        for _, own in held.groupby("client" if "device" in frame else 0 * held["row"]):
+            frame.loc[own["row"], target] = frame.loc[own["row"], target].to_numpy()[::-1]
+    second = run(**changes | {"data": frame})
     for name in ("model.safetensors", "model.json"):  # which holds the threshold and the encoding
         assert (second.folder / name).read_bytes() == (first.folder / name).read_bytes()
     assert second.holdout != first.holdout
 
 
-def test_the_servers_rows_are_never_trained_on(run):
-    frame = sensors()
-    first = run(data=frame, target="watts", keep_best=False)
-    frame.loc[prepare(Config(**SMALL | {"target": "watts"}, data=frame)).split.global_test, ["watts", "heat"]] += 50
-    assert model_bytes(run(data=frame, target="watts", keep_best=False).folder) == model_bytes(first.folder)
+def test_validation_rows_are_never_trained_on(run):
+    """The clients are unlike, so that bounding has long updates to judge."""
+    frame, settings = (
+        sensors(),
+        {"target": "watts", "keep_best": False, "partition": "quantity", "clients": 8, "rounds": 6},
+    )
+    first = run(data=frame, **settings, split="random")
+    assert max(first.summary["held_back"]) > 0.1
+    frame.loc[prepared(first.config.but(data=frame)).split.validation, ["watts", "heat"]] += 50
+    assert model_bytes(run(data=frame, **settings, split="random").folder) == model_bytes(first.folder)
 
 
 @pytest.mark.parametrize(
@@ -124,7 +148,7 @@ def test_a_run_follows_its_seed_and_leaves_the_global_generators_alone(run):
 def test_differential_privacy_clips_and_adds_noise(run, side):
     clipped, noisy = (run(strategy="fedavg", rounds=1, dp_noise=noise, dp_clip=0.01, dp_side=side) for noise in (0, 2))
     start = np.concatenate(
-        list(prepare(clipped.config).blueprint.family.initial_weights(generator(0, "weights")).values()), axis=None
+        list(prepared(clipped.config).federation.family.initial_weights(generator(0, "weights")).values()), axis=None
     )
     assert 0.001 < np.linalg.norm(flat(clipped) - start) <= 0.01001
     assert np.std(flat(noisy) - flat(clipped)) == pytest.approx(2 * 0.01 / 4, rel=0.05)
@@ -156,7 +180,7 @@ def test_an_autoencoder_never_sees_an_anomaly_and_finds_them(run):
         base + rng.normal(size=(1500, 4)) * np.where(odd, 1.5, 0.05)[:, None], columns=list("abcd")
     ).assign(y=odd)
     changes = {"data": frame, "target": "y", "features": None, "autoencoder": True}
-    assert not any(odd[client.train].any() for client in prepare(Config(**SMALL | changes)).federation.clients)
+    assert not any(odd[rows].any() for rows in prepared(Config(**SMALL | changes)).rows.trained.values())
     assert run(**changes, rounds=30).holdout["f1"] > 0.85
 
 

@@ -23,7 +23,6 @@ from ..strategies import (
     Yogi,
 )
 from ..strategies.algorithm import ScoreFn, innermost, overrides
-from ..strategies.bounding import Guide
 from ..strategies.optimizers import Stepped
 from ..strategies.privacy import ClippedOnClients
 from . import flowers
@@ -187,7 +186,7 @@ def _private(algorithm: Algorithm, method: Method, clients: int) -> Algorithm:
         raise SettingsError(f"--strategy {method.strategy} cannot be made private. {error}") from None
 
 
-def build(method: Method, clients: int, score_fn: ScoreFn, shape: Shape, guide: Guide | None = None) -> Algorithm:
+def build(method: Method, clients: int, score_fn: ScoreFn, shape: Shape) -> Algorithm:
     make, algorithm = _Maker(method), Algorithm()
     if method.detector:
         algorithm = DETECTORS[method.detector](shape)
@@ -213,8 +212,7 @@ def build(method: Method, clients: int, score_fn: ScoreFn, shape: Shape, guide: 
         algorithm = Stepped(algorithm, method.optimizer)
     if method.smoothing:
         algorithm = Smoothed(algorithm, method.smoothing)
-    # Outermost, so that its guide starts from the very model that clients are sent next.
-    return Bounded(algorithm, None if method.detector else guide) if method.bound else algorithm
+    return Bounded(algorithm) if method.bound else algorithm
 
 
 def client_half(method: Method, algorithm: Algorithm) -> Method:

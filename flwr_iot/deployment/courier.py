@@ -2,19 +2,28 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
+import numpy as np
 from flwr.app import Error, Message
+from numpy.typing import NDArray
 
 from ..clients import Outcome
+from ..device.cohort import Counted
+from ..device.device import REBALANCING, STEPS
+from ..device.reception import Collected
+from ..device.scoring import Models
 from ..engines.grid import VirtualGrid
 from ..engines.private import CLIENT_RAISED
 from ..engines.remote import RemoteTransport, is_silence
-from ..run.client_app import REBALANCING, STEPS
-from ..run.cohort import Cohort
-from ..run.couriers import MessageCourier
-from ..run.reception import Call, Collected
+from ..models.predictor import Predictor
+from ..server.couriers import Messages, Receiver
+from ..strategies.records import to_record
+from ..strategies.server_half import Call
 from ..strategies.updates import LOG
-from .roster import Roster, plain
+from ..tasks.sums import ScoreSums
+from .exchange import AlarmCounts, Ending, Scores, record
+from .roster import Answer, Roster, answer_in, plain
 from .ticket import PLAN_LOST, Ticket
 
 _GRACE_SECONDS = 60.0  # so long it can take Flower to let a node back in
@@ -56,12 +65,13 @@ def _fault(reply: Message) -> str | None:
     return None
 
 
-class PatientCourier(MessageCourier):
+class RealDevices(Messages):
     """A silent device drops out of its round. A round that cannot be held waits, and does not count."""
 
-    def __init__(self, here: Cohort, roster: Roster, transport: RemoteTransport) -> None:
-        super().__init__(here, VirtualGrid(transport, range(roster.places)), roster.timeout)
-        self.roster, self.least = roster, here.federation.schedule.min_updates
+    def __init__(self, server: Receiver, roster: Roster, transport: RemoteTransport) -> None:
+        super().__init__(server, VirtualGrid(transport, range(roster.places)), roster.timeout)
+        self.roster, self.transport, self.least = roster, transport, server.federation.schedule.min_updates
+        self.task, self.best_rounds = server.federation.task, dict[Any, int]()
         self.grace, self._failed = min(roster.timeout, _GRACE_SECONDS), set[int]()
 
     def _replies(self, number: int, messages: list[Message], dropped: set[int]) -> Iterator[tuple[Message, Message]]:
@@ -74,14 +84,14 @@ class PatientCourier(MessageCourier):
             else:
                 yield message, reply
 
-    def collect(self, call: Call, invited: list[int]) -> tuple[Collected, set[int]]:
+    def fit(self, call: Call, invited: list[int], counted: Counted) -> tuple[Collected, set[int]]:
         """Each attempt asks the same clients, since drawing again would favour those that are there."""
         while True:
             if len(present := self.roster.present()) < self.least:
                 present = self.roster.gather(self.least, self.grace)
             self._failed.clear()
-            collected, dropped = super().collect(call, invited)
-            accepted, asked = collected.intake.accepted, dropped.union(visit[0] for visit in collected.visits)
+            collected, dropped = super().fit(call, invited, counted)
+            accepted, asked = len(collected.intake.accepted), dropped.union(visit[0] for visit in collected.visits)
             if accepted >= self.least or not (dropped or self._failed) or self.roster.present() - asked:
                 return collected, dropped
             LOG.warning("Round %s has %s of the %s updates needed, and waits.", call.number, accepted, self.least)
@@ -90,3 +100,42 @@ class PatientCourier(MessageCourier):
             for client, cause in collected.intake.rejected.items():
                 LOG.warning("%s is left out: %s", self.roster.listed([int(client)]), plain(cause))
             self.roster.wait_for_a_change(present, self.grace)
+
+    def ask(self, action: str, models: Models, kind: type[Answer], guess: float = 0.0) -> dict[int, Answer]:
+        """Send a model to all that are connected, and return the notes that come back."""
+        arrays, clients, messages = to_record(models.shared.weights), sorted(self.roster.present()), []
+        for client in clients:
+            best_round = self.best_rounds.get(client, 0)
+            content = record(
+                Ending(best_round=best_round, threshold=models.threshold, debounce=models.debounce, guess=guess)
+            )
+            content["arrays"] = arrays
+            messages.append(Message(content, client, f"query.{action}"))
+        replies = zip(clients, self.transport.deliver(messages), strict=True)
+        return {c: answer for c, reply in replies if (answer := answer_in(reply, kind, self.roster.listed([c])))}
+
+    def _sums(self, answers: dict[int, Scores]) -> ScoreSums | None:
+        parts = []
+        for client, scores in answers.items():
+            try:
+                parts.append(scores.sums(self.task, client))
+            except ValueError:
+                LOG.warning("%s is left out: its sums are not those of this task.", self.roster.listed([client]))
+        return ScoreSums.joined(parts)
+
+    def evaluate(self, model: Predictor) -> ScoreSums | None:
+        while not (answers := self.ask("validate", Models(model), Scores)):
+            self.roster.wait_for_a_change(set(self.roster.nodes), self.grace)
+        return self._sums(answers)
+
+    def personalise(
+        self, model: Predictor, counted: Counted, scored: bool
+    ) -> tuple[dict[int, Predictor], ScoreSums | None]:
+        """Each device keeps its own model. Unless it is to be scored now, the device makes it when the run ends."""
+        self.best_rounds = dict(counted.best)
+        tunes = scored and self.task.raises_alarms
+        return {}, self._sums(self.ask("personalise", Models(model), Scores)) if tunes else None
+
+    def alarm_counts(self, models: Models) -> list[NDArray[np.int64]]:
+        answers = self.ask("alarms", models, AlarmCounts).values()
+        return [np.array(each.counts) for each in answers if len(each.counts) == len(self.task.alarm_rules)]

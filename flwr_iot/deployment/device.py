@@ -1,92 +1,92 @@
-"""A device's work on its own table: it reads, splits, describes and encodes the rows, and ends with a model."""
+"""Where a real device differs from a simulated one: it reads its own file, and keeps back what rests on few rows."""
 
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from flwr.app import RecordDict
 
-from ..datasets.dataset import Dataset, load_like
-from ..datasets.fleet import ClientData
-from ..datasets.split import SPLITS, Request
-from ..datasets.statistics import FEWEST_ROWS, Numbers, describe
-from ..datasets.streams import Streams, devices_of, files_are_devices
+from ..datasets.dataset import Schema, load_like
+from ..datasets.notes import Note
+from ..datasets.statistics import FEWEST_ROWS, Numbers
+from ..device.cohort import Cohort
+from ..device.federation import Federation
+from ..device.log import Log
+from ..device.plan import SplitRule
+from ..device.probe import Losses, Moments, Sums
+from ..device.scoring import Models
 from ..errors import LOG, DataError
-from ..models.blueprint import Blueprint
-from ..models.model import Model
-from ..models.monitor import calibrated
-from ..models.predictor import Predictor
-from ..run.setup import federate
-from ..seeds import generator
-from ..settings.config import Config
-from ..settings.resolved import FaultRates, Running, Schedule, Settings
-from ..strategies.updates import Weights
-from ..tasks.alarms import debounced
-from .encoded import Encoded, with_users_code
-from .exchange import Counts, Description, Ending, Plan, Question
+from ..tasks.alarms import count_alarms
+from .exchange import Counts, Scores, read
+from .prepared import Prepared, with_users_code
+from .questions import QUESTIONS, Addressee, DevicePlan
 
 
-def _read(table: Path, question: Question) -> tuple[Dataset, Streams, ClientData]:
-    data, task, shares = load_like(question.table, table), question.task, question.splitting
+def _log(table: Path, schema: Schema, rule: SplitRule, client: int) -> Log:
+    data, task = load_like(schema, table), rule.task
     for note in filter(None, [*data.notes, data.time_fault]):
         LOG.warning("%s", note)
     if data.new_labels and task.supervised:
-        raise DataError(f"{table} holds the label {next(iter(data.new_labels))!r}, which the server's table does not.")
-    streams = Streams.of(devices_of(data, files_are_devices(data))[0], data.moments)
-    usable = np.flatnonzero(~np.isnan(data.y)) if task.supervised else np.arange(len(data.y))
-    split = SPLITS["time"](
-        Request(data, streams, usable, None, 0, shares.global_test, shares.holdout, shares.gap, generator(0, "split"))
-    )
-    train = split.train[task.trains_on(data.y[split.train])]
-    if len(train) < FEWEST_ROWS:
+        raise DataError(f"{table} holds the label {next(iter(data.new_labels))!r}, which the run does not know.")
+    log = Log.of(replace(data, owners=None), client)
+    split = log.split(rule)
+    rows = len(log.learnt_from(rule, split)) if len(split.train) else len(split.validation)
+    if rows < FEWEST_ROWS:
         raise DataError(
-            f"{table} has {len(train)} rows to train on{', with a target' * task.supervised}. An update from fewer "
+            f"{table} has {rows} rows to train on{', with a target' * task.supervised}. An update from fewer "
             f"than {FEWEST_ROWS} would give their readings away."
         )
-    return data, streams, ClientData("", *map(streams.in_order, (train, split.global_test, split.holdout)))
+    return log
 
 
-def description(table: Path, question: Question) -> Description:
-    data, _, own = _read(table, question)
-    y = Numbers.of(data.y[own.train]) if question.task.has_units else Numbers()
-    return Description(features=describe(data.features, own.train), y=y)
+def answer(table: Path, content: RecordDict) -> Note:
+    (kind,), asked = (each for each in QUESTIONS if each.__name__ in content), read(Addressee, content)
+    question: Any = read(kind, content)
+    if "fewest" in kind.model_fields:
+        question.fewest = FEWEST_ROWS
+    given: Any = question.answer(_log(table, asked.table, question.rule, asked.client))
+    if kind in (Moments, Losses) and question.rows_in(given) < FEWEST_ROWS:
+        return Sums(arrays=[0 * array for array in given.arrays])
+    answered: Note = given
+    return answered
 
 
-def encode(table: Path, plan: Plan, client: int) -> Encoded:
-    (data, streams, own), blueprint = _read(table, plan.question), plan.blueprint
-    if blueprint.fleet_scale is not None:
-        as_one = Model(blueprint.model_copy(update={"by_file": False}), Predictor(blueprint.family, {}))
-        blueprint = (
-            replace(as_one, scales=calibrated(as_one, replace(data.take(own.train), owners=None))).of("").blueprint
-        )
-    blueprint = blueprint.model_copy(update={"by_file": files_are_devices(data)})
-    if blueprint.history:
-        streams = streams.after_pauses(data.moments, blueprint.history.pause)
-    inputs = blueprint.inputs(data.features, streams, blueprint.scales_for(devices_of(data, blueprint.by_file)[1], {}))
-    settings = Settings(
-        Config(), plan.seed, plan.question.task, plan.local, with_users_code(plan.method), Schedule(rounds=0),
-        FaultRates(), Running(), compare=False,
+def prepare(table: Path, told: DevicePlan, client: int) -> Prepared:
+    blueprint, rule = told.plan.blueprint, told.plan.rule
+    federation = Federation(
+        blueprint.family, blueprint.shape, rule.task, rule.seed, told.local, told.method, told.schedule, told.clients,
+        range(told.clients), expected_steps=told.expected_steps,
     )  # fmt: skip
-    federation = federate(settings, blueprint, inputs, data.y, own.by_itself(client), own.validation)
-    return Encoded(replace(federation, method=plan.method), streams, blueprint.model_dump_json())
+    log = _log(table, blueprint.table, rule, client)
+    rows = log.encode(told.plan, replace(federation, method=with_users_code(told.method)).needs_readings)
+    own = blueprint.model_copy(update={"fleet_scale": rows.scales[client].tolist()} if rows.scales else {})
+    step = log.streams.usual_step(log.data.moments, np.arange(len(rows.y))) if log.data.dated else 0.0
+    return Prepared(federation, rows, own.model_dump_json(), step)
 
 
-def finish(encoded: Encoded, weights: Weights, state: Weights, ending: Ending) -> tuple[Model, Counts]:
-    """Return the model that the device predicts with, and how that does on its test rows."""
-    here, client, streams = encoded.cohort(), encoded.client, encoded.streams
-    task, y, own = here.federation.task, here.federation.y, here.federation.clients[client]
-    personal = here.personal_models(weights, [client], {client: state})
-    blueprint = Blueprint.model_validate_json(encoded.blueprint)
-    model = Model(blueprint, personal.get(client, here.evaluator.served(weights)), ending.threshold, ending.debounce)
-
+def counts(cohort: Cohort, models: Models, guess: float, step: float) -> Counts:
+    """Return how the device's own model does on its test rows."""
+    task, y, (own,) = cohort.federation.task, cohort.rows.y, cohort.rows.clients.values()
     # The least and the greatest of a quantity are single readings, so the means of groups stand in for the rows.
-    targets = np.array(Numbers.of(y[own.train]).quantiles) if task.has_units else y[own.train]
-    test = own.test[~np.isnan(y[own.test])]
-    counts = Counts(
-        rows=len(own.train), targets=task.describe(targets)[1], test_rows=len(own.test), personal=bool(personal)
-    )
-    if len(test) >= FEWEST_ROWS:
-        rows = streams.with_rows_before(test, model.debounce[1] - 1)
-        above = task.decide(here.evaluator.scores(model.shared, rows), model.threshold)
-        predicted = debounced(above, streams.breaks(rows), model.debounce)[np.isin(rows, test)]
-        counts.tally = task.tally(y[test], predicted)[0].tolist()
-    return model, counts
+    targets = y[own.train] if task.classes else np.array(Numbers.of(y[own.train]).quantiles)
+    said = Counts(
+        rows=len(y), train=len(own.train), validation=len(own.validation), test=len(own.test),
+        targets=task.describe(targets)[1], classes=task.describe(y)[1] if task.classes else [],
+        personal=bool(models.personal), step=step,
+    )  # fmt: skip
+    part = "test" if len(own.test) else "validation"
+    if len(getattr(own, part)) < FEWEST_ROWS:
+        return said
+    tested, _, predicted = cohort.scorer.predictions(models, part)
+    y = y[tested.rows]
+    if np.count_nonzero(known := ~np.isnan(y)) >= FEWEST_ROWS:
+        guesses = np.full(len(y), guess).astype(predicted.dtype)
+        said.tally, said.trivial_tally = (
+            task.tally(y[known], each[known])[0].tolist() for each in (predicted, guesses)
+        )
+    if task.raises_alarms:
+        alarms = count_alarms(y, predicted == 1, tested.breaks)
+        said.alarms = {name: count for name, count in alarms.items() if isinstance(count, int)}
+        said.scores = Scores.of(cohort.scorer.sums(models, part))
+    return said

@@ -1,30 +1,27 @@
-"""All that the server and a device tell each other beside models and updates, as JSON."""
+"""All that the server and a real device tell each other beside models and updates, as JSON."""
 
-from dataclasses import asdict
-from typing import Annotated, Any, Self
+from typing import TypeVar
 
+import numpy as np
 from flwr.app import ConfigRecord, RecordDict
 from pydantic import BaseModel, Field, FiniteFloat
 
-from ..algorithms.catalogue import Method
-from ..datasets.dataset import Schema
-from ..datasets.statistics import Numbers, Statistics
-from ..models.blueprint import Blueprint
-from ..settings.resolved import LocalWork, Splitting
-from ..tasks import TASKS, Task
-from ..tasks.alarms import Debounce
+from ..datasets.notes import Array, Count, Note, Size
+from ..tasks import Task
+from ..tasks.alarms import NO_DEBOUNCE, Debounce
+from ..tasks.histogram import BINS
+from ..tasks.sums import ScoreSums
 
-Count = Annotated[int, Field(ge=0, lt=1 << 53)]
+Kind = TypeVar("Kind", bound=BaseModel)
 
 
-class Note(BaseModel):
-    def record(self) -> RecordDict:
-        return RecordDict({type(self).__name__: ConfigRecord({"json": self.model_dump_json()})})
+def record(*notes: BaseModel) -> RecordDict:
+    return RecordDict({type(note).__name__: ConfigRecord({"json": note.model_dump_json()}) for note in notes})
 
-    @classmethod
-    def read(cls, content: RecordDict) -> Self:
-        """Raises `ValueError` if the content holds no such note."""
-        return cls.model_validate_json(str(content.config_records.get(cls.__name__, ConfigRecord()).get("json")))
+
+def read(kind: type[Kind], content: RecordDict) -> Kind:
+    """Raises `ValueError` if the content holds no such note."""
+    return kind.model_validate_json(str(content.config_records.get(kind.__name__, ConfigRecord()).get("json")))
 
 
 class Name(Note):
@@ -33,53 +30,62 @@ class Name(Note):
     name: str = Field(min_length=1)
 
 
-class Question(Note):
-    """How a device is to read its file, and to split its rows."""
+class Scores(Note):
+    """One device's `ScoreSums`. A device with too few rows sends none."""
 
-    table: Schema
-    splitting: Splitting
-    task_name: str
-    task_options: dict[str, Any]
+    totals: Array | None = None
+    counts: Array | None = None
 
     @classmethod
-    def of(cls, table: Schema, splitting: Splitting, task: Task) -> Self:
-        return cls(table=table, splitting=splitting, task_name=task.name, task_options=asdict(task))
+    def of(cls, sums: ScoreSums | None) -> "Scores":
+        return cls() if sums is None else cls(totals=sums.totals[0], counts=sums.counts[:, 1:])
 
-    @property
-    def task(self) -> Task:
-        return TASKS[self.task_name](**self.task_options)
+    def sums(self, task: Task, client: int) -> ScoreSums | None:
+        """Raises `ValueError` for sums that no rows of this task could give."""
+        if (totals := self.totals) is None or (counts := self.counts) is None:
+            return None
+        limits = task.classes + 1, BINS * (1 if task.raises_alarms else task.classes + 1), 1 << 40
+        if totals.shape != (task.term_count,) or counts.shape[1:] != (3,) or counts.dtype != np.int64:
+            raise ValueError
+        sound = np.all(np.abs(totals) < 1e100) and np.all(totals[: 1 + task.error_terms] >= 0)
+        if not (sound and np.all((counts >= [0, 0, 1]) & (counts < limits))):
+            raise ValueError
+        if not task.raises_alarms and np.any((task.classes <= counts[:, 1]) & (counts[:, 1] < BINS)):
+            raise ValueError
+        return ScoreSums(np.array([client]), totals[None].astype(np.float64), np.insert(counts, 0, client, axis=1))
 
 
-class Description(Note):
-    """Statistics of training rows."""
+class AlarmCounts(Note):
+    """As `Scorer.alarm_counts` gives them, if the device has enough validation rows."""
 
-    features: Statistics
-    y: Numbers
-
-
-class Plan(Note):
-    """What every device trains by."""
-
-    question: Question
-    blueprint: Blueprint
-    seed: int
-    local: LocalWork
-    method: Method
+    counts: list[tuple[Count, Count, Count, Count]] = Field(default_factory=list)
 
 
 class Ending(Note):
     """It comes with the final weights."""
 
-    threshold: float
-    debounce: Debounce
+    best_round: int = 0
+    """The device's last round that went into them."""
+    threshold: float = 0.0
+    debounce: Debounce = NO_DEBOUNCE
+    guess: float = 0.0
+    """The prediction of a model that looks at no feature."""
 
 
 class Counts(Note):
     """What a device says of itself at the end. Under privacy, nothing."""
 
     rows: Count = 0
+    train: Count = 0
+    validation: Count = 0
+    test: Count = 0
     targets: list[Count | FiniteFloat | None] | None = None
-    """As `Task.describe` gives them."""
-    test_rows: Count = 0
-    tally: list[FiniteFloat] | None = None
+    """Of its training rows, as `Task.describe` gives them."""
+    classes: list[Count] = Field(default_factory=list)
     personal: bool = False
+    tally: list[FiniteFloat] | None = None
+    """Of its own model on its test rows, or with none on its validation rows. So are the rest."""
+    trivial_tally: list[FiniteFloat] | None = None
+    scores: Scores = Scores()
+    alarms: dict[str, Count] = Field(default_factory=dict)
+    step: Size = 0.0

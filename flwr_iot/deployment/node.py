@@ -1,21 +1,28 @@
 """The `ClientApp` of a real device. Its node config names its table as `data`, and may give an `out` and a `name`."""
 
+from dataclasses import replace
 from pathlib import Path
 
-from flwr.app import Context, Error, Message, MetricRecord
+from flwr.app import Context, Error, Message, MetricRecord, RecordDict
 from flwr.clientapp import ClientApp
 from flwr.clientapp.typing import ClientAppCallable
+from pydantic import BaseModel
 
 from ..clients import reply
+from ..device.client_app import train
+from ..device.cohort import Cohort, Counted, Share
+from ..device.scoring import Models
 from ..engines.private import CLIENT_RAISED
 from ..errors import LOG, DataError
-from ..run.client_app import train
-from ..store.folder import write_files
-from ..store.model_files import model_files
-from ..strategies.records import ROWS_KEY, client_state, to_weights
-from .encoded import Encoded
+from ..models.predictor import Predictor, served_by
+from ..strategies.algorithm import overrides
+from ..strategies.records import ROWS_KEY, keep_versions, to_weights, versions_in
+from .exchange import AlarmCounts, Counts, Ending, Name, Scores, read, record
+from .prepared import Prepared
 from .storage import PlanLostError, Storage, as_file_name, digest_of
 from .ticket import PLAN_LOST, Ticket
+
+_FEWEST_ROWS = 5  # sums over fewer would give readings away
 
 
 def _keep_errors_here(message: Message, context: Context, call_next: ClientAppCallable) -> Message:
@@ -42,45 +49,75 @@ def _table(context: Context) -> Path:
     return Path(str(context.node_config["data"])).expanduser().absolute()
 
 
-def _open(message: Message, context: Context) -> tuple[Storage, Encoded]:
+def _open(message: Message, context: Context) -> tuple[Storage, Prepared]:
     table, ticket = _table(context), Ticket.taken_from(message.content)
     home = context.node_config.get("out") or f"~/.flwr-iot/{as_file_name(table.stem)}-{digest_of(str(table))[:6]}"
     storage = Storage(Path(str(home)).expanduser().absolute(), ticket)
 
-    def encode() -> Encoded:
-        from . import device, exchange
+    def prepare() -> Prepared:
+        from . import device, questions
 
-        return device.encode(table, exchange.Plan.model_validate_json(storage.plan()), ticket.client)
+        return device.prepare(table, questions.DevicePlan.model_validate_json(storage.plan()), ticket.client)
 
-    return storage, storage.rows(table, encode)
+    return storage, storage.rows(table, prepare)
+
+
+def _answer(note: BaseModel, message: Message) -> Message:
+    return Message(record(note), reply_to=message)
+
+
+def _sent_model(cohort: Cohort, message: Message) -> Models:
+    family = served_by(cohort.algorithm, cohort.federation.family)
+    return Models(Predictor(family, to_weights(message.content.array_records["arrays"])))
+
+
+def _validates(cohort: Cohort) -> bool:
+    return len(cohort.scorer.validation[0]) >= _FEWEST_ROWS and not cohort.federation.method.privacy.dp_clip
+
+
+def _own_models(storage: Storage, cohort: Cohort, message: Message) -> Models:
+    """Make the device's own model of the final one, unless an earlier message has."""
+    models, ending, client = _sent_model(cohort, message), read(Ending, message.content), storage.ticket.client
+
+    def personalise() -> dict[int, Predictor]:
+        share = Share([client], Counted(best={client: ending.best_round}))
+        return cohort.personalise(models.shared.weights, share, {client: storage.versions()})
+
+    makes_one = overrides(cohort.algorithm, "client_model") and len(cohort.rows.trained[client])
+    personal = storage.personal(models.shared.weights, personalise) if makes_one else {}
+    return replace(models, personal=personal, threshold=ending.threshold, debounce=ending.debounce)
 
 
 @client_app.query("name")
 def _name(message: Message, context: Context) -> Message:
-    from .exchange import Name
-
-    return Message(Name(name=str(context.node_config.get("name") or _table(context).name)).record(), reply_to=message)
+    return _answer(Name(name=str(context.node_config.get("name") or _table(context).name)), message)
 
 
-@client_app.query("describe")
-def _describe(message: Message, context: Context) -> Message:
-    from . import device, exchange
+@client_app.query("outline")
+def _outline(message: Message, context: Context) -> Message:
+    from ..datasets.outlines import outline
+    from .questions import HowToRead
 
-    description = device.description(_table(context), exchange.Question.read(message.content))
-    return Message(description.record(), reply_to=message)
+    return _answer(outline(_table(context), read(HowToRead, message.content).reading), message)
+
+
+@client_app.query("ask")
+def _ask(message: Message, context: Context) -> Message:
+    from . import device
+
+    return _answer(device.answer(_table(context), message.content), message)
 
 
 @client_app.train()
 def _train(message: Message, context: Context) -> Message:
-    storage, encoded = _open(message, context)
-    here, number = encoded.cohort(), int(message.metadata.group_id)
-    here.seed_users_code("train", number, encoded.client)
-    own = Context(context.run_id, context.node_id, context.node_config, storage.state(number), context.run_config)
-    answer = train(here, encoded.client, message, own)
-    storage.keep_state(number, own.state)
-    if here.federation.method.privacy.dp_clip:  # the budget covers neither its rows nor its steps
+    storage, prepared = _open(message, context)
+    cohort, state = prepared.cohort(), keep_versions(RecordDict(), storage.versions())
+    own = Context(context.run_id, context.node_id, context.node_config, state, context.run_config)
+    answer = train(cohort.device(storage.ticket.client), message, own)
+    storage.keep_versions(versions_in(own.state), int(message.metadata.group_id))
+    if cohort.federation.method.privacy.dp_clip:  # the budget covers neither its rows nor its steps
         metrics = answer.content.metric_records["metrics"]
-        covered = {name: metrics[name] for name in here.algorithm.needed_metrics if name in metrics}
+        covered = {name: metrics[name] for name in cohort.algorithm.needed_metrics if name in metrics}
         answer.content["metrics"] = MetricRecord(covered | {ROWS_KEY: 1})
     return answer
 
@@ -88,18 +125,46 @@ def _train(message: Message, context: Context) -> Message:
 @client_app.evaluate()
 def _evaluate(message: Message, context: Context) -> Message:
     """Only a user's own Flower strategy asks for this, and privacy refuses those."""
-    _, encoded = _open(message, context)
-    return reply(encoded.cohort().client(encoded.client), message)
+    storage, prepared = _open(message, context)
+    return reply(prepared.cohort().device(storage.ticket.client), message)
+
+
+@client_app.query("validate")
+def _validate(message: Message, context: Context) -> Message:
+    cohort = _open(message, context)[1].cohort()
+    return _answer(Scores.of(cohort.evaluate(_sent_model(cohort, message)) if _validates(cohort) else None), message)
+
+
+@client_app.query("personalise")
+def _personalise(message: Message, context: Context) -> Message:
+    storage, prepared = _open(message, context)
+    models = _own_models(storage, cohort := prepared.cohort(), message)
+    return _answer(Scores.of(cohort.evaluate(models) if _validates(cohort) else None), message)
+
+
+@client_app.query("alarms")
+def _alarms(message: Message, context: Context) -> Message:
+    storage, prepared = _open(message, context)
+    models = _own_models(storage, cohort := prepared.cohort(), message)
+    return _answer(
+        AlarmCounts(counts=cohort.scorer.alarm_counts(models)[0].tolist() if _validates(cohort) else []), message
+    )
 
 
 @client_app.query("finish")
 def _finish(message: Message, context: Context) -> Message:
-    from . import device, exchange
+    from ..models.blueprint import Blueprint
+    from ..models.model import Model
+    from ..store.folder import write_files
+    from ..store.model_files import model_files
+    from . import device
 
-    storage, encoded = _open(message, context)
-    weights, ending = to_weights(message.content.array_records["arrays"]), exchange.Ending.read(message.content)
-    model, counts = device.finish(encoded, weights, client_state(storage.state()), ending)
+    storage, prepared = _open(message, context)
+    models = _own_models(storage, cohort := prepared.cohort(), message)
+    own = models.personal.get(storage.ticket.client, models.shared)
+    model = Model(Blueprint.model_validate_json(prepared.blueprint), own, models.threshold, models.debounce)
     write_files(storage.model_folder, model_files(model))
     LOG.warning("This device's model is in %s", storage.model_folder)
-    private = encoded.federation.method.privacy.dp_clip
-    return Message((exchange.Counts() if private else counts).record(), reply_to=message)
+    if cohort.federation.method.privacy.dp_clip:
+        return _answer(Counts(), message)
+    return _answer(device.counts(cohort, models, read(Ending, message.content).guess, prepared.step), message)

@@ -6,13 +6,14 @@ from typing import Any, TypedDict, TypeVar
 
 from flwr.app import Message, RecordDict
 from flwr.serverapp import Grid
+from pydantic import BaseModel
 
 from ..engines.remote import exchange, is_silence
 from ..reports.tables import printable
 from ..strategies.updates import LOG
-from .exchange import Name, Note
+from .exchange import Name, read
 
-Answer = TypeVar("Answer", bound=Note)
+Answer = TypeVar("Answer", bound=BaseModel)
 
 LOOK_SECONDS = 1.0
 _LONGEST_TEXT = 200
@@ -33,7 +34,7 @@ def answer_in(reply: Message, kind: type[Answer], who: str) -> Answer | None:
     """Return the note in a reply, or log why there is none."""
     try:
         if not reply.has_error():
-            return kind.read(reply.content)
+            return read(kind, reply.content)
         cause = "it did not reply" if is_silence(reply) else plain(reply.error.reason or "")
     except ValueError:
         cause = "its reply cannot be read. Has it the server's version of flwr-iot?"
@@ -91,6 +92,12 @@ class Roster:
         elif node not in self._turned_away:
             self._turned_away.add(node)
             LOG.warning("%s is left out: the run has its %s clients.", name, self.places)
+
+    def sort(self) -> None:
+        """Number the devices by name, as a simulation of their files would, and not by who came first."""
+        self.devices.sort(key=lambda device: device["name"] + ".")  # as if an extension followed
+        self.nodes.clear()
+        self.nodes |= {client: device["node"] for client, device in enumerate(self.devices)}
 
     def gather(self, least: int, patience: float) -> set[int]:
         """Wait for `least` devices however long that takes, and then for up to `patience` seconds for the others."""

@@ -12,7 +12,8 @@ from ..settings.config import FAULTS, Config
 _GROUPS: dict[str, Any] = {name: each.json_schema_extra["group"] for name, each in Config.model_fields.items()}  # type: ignore[index]
 _SIMULATION_ONLY = {
     *(name for name, group in _GROUPS.items() if group in (FAULTS, None)), "partition", "alpha", "shards", "sort_by",
-    "exchange", "compare", "train_rows", "mods", "engine", "workers", "ray_address",
+    "exchange", "compare", "train_rows", "client_per_column", "incidents",
+    "mods", "engine", "workers", "ray_address",
 }  # fmt: skip
 _CLIENT_TIMEOUT = 600
 
@@ -49,7 +50,7 @@ def read_run_config(run_config: Mapping[str, Any]) -> Config:
     given = {name.replace("-", "_"): value for name, value in run_config.items() if value != ""}
     for name in given:
         require(name not in _SIMULATION_ONLY, f"{name} belongs to simulations, and cannot be set in a deployment.")
-    for name in ("data", "out", "clients"):
+    for name in ("out", "clients"):
         require(name in given, f"The run config needs {name}.")
     try:
         arguments = {"set": shlex.split(str(given["set"]))} if "set" in given else {}  # a run config has no lists

@@ -1,4 +1,4 @@
-"""The `ServerApp` of a real federation. Its run config holds settings, and `data` is the server's own table."""
+"""The `ServerApp` of a real federation. Its run config holds the settings."""
 
 import logging
 

@@ -1,6 +1,7 @@
 """What a node keeps on its disk for a run. Each message starts a new process, and a restart loses `context.state`."""
 
 import hashlib
+import itertools
 import os
 import pickle
 import re
@@ -13,12 +14,16 @@ from flwr.app import RecordDict
 
 from ..engines.private import state_from_bytes, state_to_bytes
 from ..store.folder import replacing, write_files
+from ..strategies.client_state import Versions
+from ..strategies.records import to_record, to_weights
+from ..strategies.updates import Weights
 from ..version import VERSION
 from .ticket import Ticket
 
 Kept = TypeVar("Kept")
 
-_PLAN_FILE, _ROWS_FILE = "plan.json", "rows.pickle"
+_PLAN_FILE, _ROWS_FILE, _PERSONAL_FILE, _ORIGIN_FILE = "plan.json", "rows.pickle", "personal.pickle", ".origin"
+_STATE_KEY = "flwr-iot"
 
 
 class PlanLostError(Exception):
@@ -39,11 +44,26 @@ def _stamp(table: Path) -> list[tuple[str, int, int, int]]:
     return [(str(path), status.st_size, status.st_mtime_ns, status.st_ctime_ns) for path, status in found.items()]
 
 
+def _folder_of(home: Path, ticket: Ticket) -> Path:
+    """Return the run's folder: named as the server's, or with a number where another server's folder had that name."""
+    for number in itertools.count(1):
+        folder = home / (as_file_name(ticket.folder) + f"-{number}" * (number > 1))
+        if (folder / _ORIGIN_FILE).is_file():
+            is_ours = (folder / _ORIGIN_FILE).read_text() == ticket.origin
+        else:  # an earlier release left no mark, but in the names of its states
+            is_ours = not any(folder.glob("model.*")) or any(folder.glob(f".work/state-{as_file_name(ticket.run)}-*"))
+            if is_ours:
+                write_files(folder, {_ORIGIN_FILE: ticket.origin.encode()})
+        if is_ours:
+            break
+    return folder
+
+
 class Storage:
     def __init__(self, home: Path, ticket: Ticket) -> None:
-        self.ticket, self.model_folder = ticket, home / as_file_name(ticket.folder)
+        self.ticket, self.model_folder = ticket, _folder_of(home, ticket)
         self._folder, self._states = self.model_folder / ".work", f"state-{as_file_name(ticket.run)}-"
-        self._folder.mkdir(0o700, parents=True, exist_ok=True)  # it holds the readings
+        self._folder.mkdir(0o700, exist_ok=True)  # it holds the readings
         if ticket.plan:
             write_files(self._folder, {_PLAN_FILE: ticket.plan.encode()})
 
@@ -53,33 +73,36 @@ class Storage:
                 return plan
         raise PlanLostError
 
-    def rows(self, table: Path, encode: Callable[[], Kept]) -> Kept:
-        """Return what `encode` makes of the table. It is called again only when the table or the plan has changed."""
-        key = self.ticket.digest, self.ticket.client, VERSION, _stamp(table)
+    def _remembered(self, name: str, key: object, make: Callable[[], Kept]) -> Kept:
+        """Return what `make` does. It is called again only when the key or the plan has changed."""
+        key = key, self.ticket.digest, self.ticket.client, VERSION
         # A damaged file, or one from other versions of the libraries, can raise nearly anything.
-        with suppress(Exception), (self._folder / _ROWS_FILE).open("rb") as kept:
+        with suppress(Exception), (self._folder / name).open("rb") as kept:
             if pickle.load(kept) == key:
                 return cast(Kept, pickle.load(kept))
-        rows = encode()
+        made = make()
         for left_by_a_kill in self._folder.glob(".*.partial"):
             left_by_a_kill.unlink()
-        with replacing(self._folder / _ROWS_FILE) as file:
+        with replacing(self._folder / name) as file:
             pickle.dump(key, file)
-            pickle.dump(rows, file, pickle.HIGHEST_PROTOCOL)
-        return rows
+            pickle.dump(made, file, pickle.HIGHEST_PROTOCOL)
+        return made
 
-    def _state_file(self, before: float) -> Path | None:
+    def rows(self, table: Path, prepare: Callable[[], Kept]) -> Kept:
+        return self._remembered(_ROWS_FILE, _stamp(table), prepare)
+
+    def personal(self, weights: Weights, personalise: Callable[[], Kept]) -> Kept:
+        digest = hashlib.sha256(b"".join(array.tobytes() for array in weights.values())).digest()
+        return self._remembered(_PERSONAL_FILE, digest, personalise)
+
+    def versions(self) -> Versions:
         files = {int(path.name.removeprefix(self._states)): path for path in self._folder.glob(f"{self._states}*")}
-        return files.get(max((number for number in files if number < before), default=0))
+        records = {number: state_from_bytes(path.read_bytes()).array_records for number, path in files.items()}
+        return {number: to_weights(held[_STATE_KEY]) for number, held in records.items()}
 
-    def state(self, before: float = float("inf")) -> RecordDict:
-        """Return the algorithm's state as it was before a round, which the server may ask for more than once."""
-        path = self._state_file(before)
-        return state_from_bytes(path.read_bytes()) if path else RecordDict()
-
-    def keep_state(self, number: int, state: RecordDict) -> None:
-        needed = self._state_file(before=number), self._folder / f"{self._states}{number}"
-        if state:
-            write_files(self._folder, {needed[1].name: state_to_bytes(state)})
-        for path in set(self._folder.glob("state-*")).difference(needed):
+    def keep_versions(self, versions: Versions, newest: int) -> None:
+        if newest in versions:
+            content = state_to_bytes(RecordDict({_STATE_KEY: to_record(versions[newest])}))
+            write_files(self._folder, {f"{self._states}{newest}": content})
+        for path in set(self._folder.glob("state-*")) - {self._folder / f"{self._states}{each}" for each in versions}:
             path.unlink()

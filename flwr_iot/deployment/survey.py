@@ -1,42 +1,62 @@
-"""Asks the devices for statistics of their rows, before round 1 of a run without privacy."""
+"""Puts the server's questions to real devices, before round 1 of a run without privacy."""
 
-from flwr.app import Message
+import operator
+from collections.abc import Callable, Iterable
+from functools import reduce
+from typing import Any
 
-from ..datasets.statistics import Numbers, Words, merge
+from flwr.app import Message, RecordDict
+
+from ..datasets.dataset import Reading, Schema
+from ..datasets.outlines import Outline
+from ..device.probe import Sums
+from ..device.questions import Answer, Question
 from ..engines.remote import RemoteTransport, is_silence
 from ..errors import RunFailedError
 from ..strategies.updates import LOG
-from .exchange import Description, Question
+from .exchange import record
+from .questions import Addressee, HowToRead
 from .roster import Roster, answer_in
 
 
-def _is_sound(column: Numbers | Words) -> bool:
-    if isinstance(column, Words):
-        return min([column.missing, *column.counts.values()]) >= 0
-    bounded = all(abs(value) < 1e100 for value in (column.mean, column.variance, *column.quantiles))
-    return bounded and min(column.count, column.variance) >= 0 and bool(column.quantiles) == bool(column.count)
+def _answers(
+    roster: Roster, action: str, content: Callable[[int], RecordDict], kind: Any, devices: Iterable[int] | None = None
+) -> dict[int, Any]:
+    """A question to all devices waits until one has answered it."""
+    transport = RemoteTransport(roster.grid, roster.nodes, 0, roster.timeout)
+    while True:
+        present = roster.present()
+        clients = sorted(present if devices is None else present.intersection(devices))
+        replies = transport.deliver([Message(content(client), client, f"query.{action}") for client in clients])
+        answers = {c: answer_in(reply, kind, roster.listed([c])) for c, reply in zip(clients, replies, strict=True)}
+        if any(answers.values()) or devices is not None:
+            return {client: answer for client, answer in answers.items() if answer}
+        if len(clients) == roster.places and not any(map(is_silence, replies)):
+            raise RunFailedError("No device can use its table. Their own logs say why.")
+        roster.wait_for_a_change(present, roster.timeout)
 
 
-def _fits(described: Description, question: Question) -> bool:
-    numeric = {name: isinstance(column, Numbers) for name, column in described.features.items()}
-    asked = {column.name: column.numeric for column in question.table.columns}
-    return numeric == asked and all(map(_is_sound, (*described.features.values(), described.y)))
+def outlines(roster: Roster, reading: Reading) -> list[Outline]:
+    return list(_answers(roster, "outline", lambda _: record(HowToRead(reading=reading)), Outline).values())
 
 
-def survey(roster: Roster, question: Question) -> Description | None:
-    """Return the statistics of all that answer together."""
-    clients, transport = sorted(roster.present()), RemoteTransport(roster.grid, roster.nodes, 0, roster.timeout)
-    replies = transport.deliver([Message(question.record(), client, "query.describe") for client in clients])
-    parts = []
-    for client, reply in zip(clients, replies, strict=True):
-        if (described := answer_in(reply, Description, roster.listed([client]))) and _fits(described, question):
-            parts.append(described)
-        elif described:
-            LOG.warning("%s is left out: its statistics are not those of these columns.", roster.listed([client]))
-    if parts:
-        return Description(
-            features=merge([each.features for each in parts]), y=Numbers.merge([each.y for each in parts])
-        )
-    if len(clients) == roster.places and not any(map(is_silence, replies)):
-        raise RunFailedError("No device can use its table. Their own logs say why.")
-    return None
+class RemoteLogs:
+    """The `Respondents` of a deployment."""
+
+    def __init__(self, roster: Roster, schema: Schema) -> None:
+        self.roster, self.schema, self.count = roster, schema, roster.places
+
+    def ask(self, question: Question[Answer], devices: Iterable[int] | None = None) -> dict[int, Answer]:
+        def content(client: int) -> RecordDict:
+            return record(question, Addressee(table=self.schema, client=client))
+
+        answers = _answers(self.roster, "ask", content, question.answered_by, devices)
+        for client in [client for client, answer in answers.items() if not question.accepts(answer)]:
+            LOG.warning("%s is left out: its statistics are not those of these columns.", self.roster.listed([client]))
+            del answers[client]
+        if not answers and devices is None:
+            raise RunFailedError("No device sent statistics that can be used.")
+        return answers
+
+    def total(self, question: Question[Sums], devices: Iterable[int]) -> Sums | None:
+        return reduce(operator.add, answers.values()) if (answers := self.ask(question, devices)) else None

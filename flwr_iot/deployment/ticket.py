@@ -17,6 +17,8 @@ class Ticket:
     """Stays the same when a run is resumed, which Flower's own id does not."""
     folder: str
     """The name of the server's folder, which the device's own takes too."""
+    origin: str
+    """Tells that folder from others of the same name."""
     digest: str
     client: int
     plan: str = ""

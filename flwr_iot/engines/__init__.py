@@ -1,6 +1,6 @@
 """Where clients run. Each engine gives the same results; they differ in speed and reach."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
@@ -13,6 +13,7 @@ from .grid import VirtualGrid, too_few_nodes
 from .host import Nodes, PoolTransport
 from .pool import LocalPool, Pool
 from .private import RUN_ID, SUPERLINK_NODE_ID, classic_waits_checked, flower_session
+from .sharing import balance
 
 __all__ = ["ENGINES", "Nodes", "Pool", "VirtualGrid", "open_grid", "open_pool", "run_app"]
 
@@ -35,19 +36,19 @@ def open_grid(
     engine: str,
     pool: Pool,
     nodes: Nodes,
-    share: Callable[[], Any],
-    resident: Any,
+    shares: list[list[int]],
+    shared: list[Any],
     workers: int,
     needs_gpu: bool = False,
 ) -> Iterator[VirtualGrid]:
-    """What the nodes share is `resident` in the pool, and `share` makes it anywhere else."""
+    """`shares` and `shared` are as for `PoolTransport`. On Flower's engine, `shared[0]()` gives the value."""
     if engine != "flower":
-        yield VirtualGrid(PoolTransport(pool, nodes, resident), nodes.loads)
+        yield VirtualGrid(PoolTransport(pool, nodes, shares, shared), nodes.ids)
         return
     from .flower import flower_engine
 
-    with flower_engine(nodes, share, workers, needs_gpu) as transport:
-        yield VirtualGrid(transport, nodes.loads)
+    with flower_engine(nodes, shared[0], workers, needs_gpu) as transport:
+        yield VirtualGrid(transport, nodes.ids)
 
 
 def run_app(
@@ -73,7 +74,7 @@ def run_app(
     """
     require(engine in ENGINES, f"Unknown engine {engine!r}. {suggest(engine, ENGINES)}")
     require(num_supernodes > 0, "num_supernodes must be 1 or more.")
-    nodes = Nodes(lambda _: client_app, dict.fromkeys(range(num_supernodes), 1), num_supernodes, run_config or {})
+    nodes = Nodes(lambda _: client_app, range(num_supernodes), num_supernodes, run_config or {})
     context = Context(RUN_ID, SUPERLINK_NODE_ID, {}, RecordDict(), dict(nodes.run_config))
 
     def check(wanted: int) -> None:
@@ -84,7 +85,14 @@ def run_app(
         flower_session(),
         classic_waits_checked(check),
         open_pool(engine, workers or 0, num_supernodes, ray_address or "") as pool,
-        open_grid(engine, pool, nodes, tuple, None, workers or 0) as grid,
+        open_grid(
+            engine,
+            pool,
+            nodes,
+            balance(dict.fromkeys(nodes.ids, 1), pool.workers),
+            [tuple] * pool.workers,
+            workers or 0,
+        ) as grid,
     ):
         server_app(grid, context)
     return context

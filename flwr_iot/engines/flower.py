@@ -19,6 +19,7 @@ import psutil
 from flwr.app import Message, RecordDict
 from ray import cloudpickle
 
+from .. import plugins
 from ..errors import RunFailedError
 from .host import Nodes, Pending, States, Transport
 from .processes import end, temporary_folder, uninterrupted, with_descendants
@@ -72,7 +73,7 @@ class FlowerTransport:
 @contextmanager
 def flower_engine(nodes: Nodes, share: Callable[[], Any], workers: int, needs_gpu: bool) -> Iterator[Transport]:
     """`share` makes, in each of Flower's workers, what the nodes share."""
-    count = min(workers or usable_workers(), len(nodes.loads))
+    count = min(workers or usable_workers(), len(nodes.ids))
     ours, theirs = Pipe()
     with ours, temporary_folder() as folder, (folder / "engine.log").open("wb") as log:
         command = [sys.executable, "-m", f"{__package__}.flower_child", str(theirs.fileno())]
@@ -84,8 +85,9 @@ def flower_engine(nodes: Nodes, share: Callable[[], Any], workers: int, needs_gp
             )  # fmt: skip
         with child:
             try:
+                share = partial(plugins.with_objects, plugins.objects(), share)
                 ours.send_bytes(cloudpickle.dumps((nodes, share, count, needs_gpu, folder)))
-                engine = FlowerTransport(ours, sorted(nodes.loads), count, folder / "engine.log")
+                engine = FlowerTransport(ours, sorted(nodes.ids), count, folder / "engine.log")
                 engine.exchange([], None)  # returns once the engine is up
                 yield engine
             finally:

@@ -85,7 +85,7 @@ def main() -> None:
     connection = Connection(int(sys.argv[1]))
     os.set_inheritable(connection.fileno(), False)
     nodes, share, workers, needs_gpu, folder = connection.recv()
-    server, ids = ServerApp(), sorted(nodes.loads)
+    server, ids = ServerApp(), sorted(nodes.ids)
     server.main()(lambda grid, _context: _relay(connection, len(ids), grid))
     with private_ray(workers, folder):
         resources: dict[str, Any] = {"num_cpus": 1, "num_gpus": gpu_share(workers, needs_gpu)}

@@ -3,7 +3,7 @@
 import pickle
 import traceback
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Protocol, TypeAlias
@@ -13,7 +13,6 @@ from flwr.clientapp import ClientApp
 
 from .pool import Future, Pool
 from .private import CLIENT_RAISED, RUN_ID, flower_session, restore_message
-from .sharing import balance
 
 Pending: TypeAlias = Callable[[float | None], Message | None]
 """Waits up to so many seconds for a reply."""
@@ -40,8 +39,7 @@ class Transport(Protocol):
 class Nodes:
     make_app: Callable[[Any], ClientApp]
     """Builds the `ClientApp` in a process, from whatever the nodes share."""
-    loads: Mapping[int, float]
-    """Each node, and how much work it is."""
+    ids: Sequence[int]
     partitions: int
     run_config: Mapping[str, Any] = field(default_factory=dict)
 
@@ -77,13 +75,12 @@ def _answer_all(host: Host, deliveries: list[tuple[Metadata, int, bytes]], *cont
 class PoolTransport:
     """A node stays with one worker. The server keeps its state, so the worker may die at any time."""
 
-    def __init__(self, pool: Pool, nodes: Nodes, shared: Any) -> None:
-        self.pool, self.workers, self._host = pool, pool.workers, pool.resident(Host, nodes, shared)
-        shares = balance(nodes.loads, pool.workers)
+    def __init__(self, pool: Pool, nodes: Nodes, shares: list[list[int]], shared: list[Any]) -> None:
+        """Each worker has its entry of `shares` as nodes, and builds their app from its entry of `shared`."""
+        self.pool, self.workers, self._hosts = pool, pool.workers, [pool.resident(Host, nodes, own) for own in shared]
         self._worker_of = {node: worker for worker, share in enumerate(shares) for node in share}
         self._states: States = {}
-        for started in [pool.call(worker, bool, self._host) for machine in pool.machines for worker in machine]:
-            started.result()
+        pool.results([pool.call(worker, bool, host) for worker, host in enumerate(self._hosts)])
 
     def states(self) -> States:
         return self._states
@@ -120,7 +117,7 @@ class PoolTransport:
             )
             for each in messages
         ]
-        batch = self.pool.call(worker, _answer_all, self._host, deliveries, *map(stored.get, places))
+        batch = self.pool.call(worker, _answer_all, self._hosts[worker], deliveries, *map(stored.get, places))
         answers: list[Any] = []
         return [partial(self._reply, batch, answers, index) for index in range(len(messages))]
 

@@ -1,8 +1,8 @@
 """The contract of a set of workers, and the one that is this process."""
 
 import threading
-from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple, Protocol
 
 FEW_WORKERS = 4
 """Up to this many, the server exchanges values with each directly. For more, Ray's object store is quicker."""
@@ -32,6 +32,9 @@ class Pool(Protocol):
 
     def resident(self, make: Callable[..., Any], *arguments: Any) -> Any:
         """Have each worker call `make` when it first needs the result, and keep that. A restarted one does so again."""
+
+    def forget(self, resident: Any) -> None:
+        """Let the workers free what `resident` made."""
 
     def call(self, worker: int, function: Callable[..., Any], *arguments: Any) -> Future:
         """Start a call. It is made again if its worker dies, so it must change nothing."""
@@ -73,6 +76,9 @@ class LocalPool:
     def resident(self, make: Callable[..., Any], *arguments: Any) -> Any:
         return _Later(make, arguments, self._lock)
 
+    def forget(self, resident: Any) -> None:
+        pass
+
     def call(self, worker: int, function: Callable[..., Any], *arguments: Any) -> Future:
         return _Later(function, arguments, self._lock)
 
@@ -85,3 +91,27 @@ class LocalPool:
 
     def first_done(self, futures: Sequence[Future]) -> Future:
         return futures[0]
+
+
+class Job(NamedTuple):
+    key: Any
+    function: Callable[..., Any]
+    arguments: tuple[Any, ...]
+    worker: int | None = None
+    """The only one that can do it, since its data lies there."""
+
+
+def as_completed(pool: Pool, jobs: Sequence[Job]) -> Iterator[tuple[Any, Future]]:
+    """Give each idle worker the first job that it can do, and yield each job's key and result as it ends."""
+    waiting, running = list(jobs), dict[Future, tuple[int, Job]]()
+    idle = [worker for machine in pool.machines for worker in machine]
+    while waiting or running:
+        for worker in list(idle):
+            place = next((place for place, job in enumerate(waiting) if job.worker in (None, worker)), None)
+            if place is not None:
+                job = waiting.pop(place)
+                running[pool.call(worker, job.function, *job.arguments)] = worker, job
+                idle.remove(worker)
+        worker, job = running.pop(future := pool.first_done(list(running)))
+        idle.append(worker)
+        yield job.key, future

@@ -14,7 +14,8 @@ from typing import Any
 import ray
 from ray.cloudpickle import dumps
 
-from ..errors import LOG, RunFailedError, SettingsError
+from .. import plugins
+from ..errors import LOG, DataError, RunFailedError, SettingsError
 from .pool import FEW_WORKERS, Future, Pool
 from .ray_start import gpu_share, ray_session, usable_workers
 
@@ -31,7 +32,8 @@ class _Resident:
 
 
 class _Worker:
-    def __init__(self, modules: Sequence[str]) -> None:
+    def __init__(self, modules: Sequence[str], objects: dict[str, bytes]) -> None:
+        plugins.with_objects(objects)
         self._residents: dict[int, Any] = {}
         gc.set_threshold(_YOUNG_OBJECTS)
         for module in modules:
@@ -40,12 +42,17 @@ class _Worker:
     def _value(self, argument: Any) -> Any:
         if isinstance(argument, bytes):
             argument = pickle.loads(argument)
+        if isinstance(argument, ray.ObjectRef):  # Ray resolves none that is within a resident's recipe
+            return ray.get(argument)
         if not isinstance(argument, _Resident):
             return argument
         if argument.key not in self._residents:
-            make, arguments = ray.get(self._value(argument.recipe))
+            make, arguments = self._value(argument.recipe)
             self._residents[argument.key] = make(*map(self._value, arguments))
         return self._residents[argument.key]
+
+    def forget(self, resident: Any) -> None:
+        self._residents.pop((pickle.loads(resident) if isinstance(resident, bytes) else resident).key, None)
 
     def call(self, function: bytes, *arguments: Any) -> Any:
         return self._value(function)(*map(self._value, arguments))
@@ -65,7 +72,7 @@ def _values(futures: Sequence[Future], timeout: float | None = None) -> list[Any
     except ray.exceptions.GetTimeoutError:
         raise TimeoutError from None
     except ray.exceptions.RayError as error:
-        if isinstance(cause := getattr(error, "cause", None), RunFailedError | SettingsError | MemoryError):
+        if isinstance(cause := getattr(error, "cause", None), RunFailedError | SettingsError | DataError | MemoryError):
             raise cause from None
         raise RunFailedError(f"A Ray worker failed, and restarting it did not help: {error}") from None
 
@@ -84,7 +91,7 @@ class RayPool:
         options = worker.options(
             num_cpus=1, num_gpus=gpus, max_restarts=-1, max_task_retries=_RESTARTS_A_CALL, enable_task_events=False
         )
-        self.workers, self.actors = workers, [options.remote(modules) for _ in range(workers)]
+        self.workers, self.actors = workers, [options.remote(modules, plugins.objects()) for _ in range(workers)]
         self._for_two = [actor.call.options(num_returns=2) for actor in self.actors]
         self._keys, self._own_ray, self._pickled = itertools.count(), own_ray, lru_cache(dumps)
         self.has_every_core = own_ray and workers >= usable_workers()
@@ -112,9 +119,16 @@ class RayPool:
         return dumps(value) if self._own_ray and self.workers <= FEW_WORKERS else self.put(value)
 
     def resident(self, make: Callable[..., Any], *arguments: Any) -> Any:
-        key, recipe = next(self._keys), ray.put((make, arguments))
+        key, recipe = (
+            next(self._keys),
+            ray.put((make, [each.reference if isinstance(each, _RayFuture) else each for each in arguments])),
+        )
         # A pickled reference keeps its object until Ray ends, which a user's own Ray may never do.
         return dumps(_Resident(key, dumps(recipe))) if self._own_ray else _Resident(key, recipe)
+
+    def forget(self, resident: Any) -> None:
+        for actor in self.actors:
+            actor.forget.remote(resident)
 
     def call(self, worker: int, function: Callable[..., Any], *arguments: Any) -> _RayFuture:
         return _RayFuture(self.actors[worker].call.remote(self._pickled(function), *map(_for_ray, arguments)))
@@ -130,7 +144,7 @@ class RayPool:
 
 def _for_ray(argument: Any) -> Any:
     if isinstance(argument, tuple):  # a small record, which Ray's own serialiser would take longer over
-        return pickle.dumps(argument)
+        return dumps(argument)
     return argument.reference if isinstance(argument, _RayFuture) else argument
 
 

@@ -1,14 +1,16 @@
 """The episodes of alarms among the test rows: where, when, how long, and which sensors drove each."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..datasets.dataset import Dataset
 from ..datasets.streams import Indices
+from ..device.log import Log
+from ..device.plan import Plan
+from ..evaluation.assessment import Assessment
 from ..models.causes import MOST_NAMED, causes, spelled
-from ..run.summary import Assessment
+from ..models.model import Model
 from ..tasks.alarms import episodes
 from .tables import MOST_ROWS_SHOWN, TextTable, duration
 
@@ -17,14 +19,42 @@ _CAUSES_BUDGET = 15_000
 _LAST_DATE = 253_402_300_800  # the year 10000
 
 
-def when(data: Dataset, rows: Indices) -> list[str]:
-    """Spell the rows' times, or with no time their numbers in their files."""
-    if data.moments is None:
-        return [f"row {row:,}" for row in data.rows[rows].tolist()]
-    moments = data.moments[rows]
-    if not data.dated or not (np.abs(moments) < _LAST_DATE).all():
+def when(moments: NDArray[np.float64], lines: NDArray[np.int64], dated: bool) -> list[str]:
+    """Spell some rows' times, or with no time their numbers in their files."""
+    if np.isnan(moments).any():
+        return [f"row {row:,}" for row in lines.tolist()]
+    if not dated or not (np.abs(moments) < _LAST_DATE).all():
         return [f"time {moment:,.10g}" for moment in moments.tolist()]
     return [str(moment).replace("T", " ") for moment in moments.astype("datetime64[s]")]
+
+
+def by_log(assessment: Assessment, places: Indices) -> dict[int, Indices]:
+    """Sort places among the answers by the log that holds their rows."""
+    logs = assessment.answers.device[places] * (assessment.planned.head.owners is not None)
+    return {int(log): places[logs == log] for log in np.unique(logs)}
+
+
+def models_at(assessment: Assessment, places: Indices) -> tuple[Model, list[str]]:
+    """Return the model with no personal weights but those that scored these places, and the client of each."""
+    model, names = assessment.model, [assessment.clients[client] for client in assessment.answers.client[places]]
+    return replace(model, personal={name: model.personal[name] for name in set(names) & model.personal.keys()}), names
+
+
+def _drivers(log: Log, plan: Plan, rows: Indices, model: Model, names: list[str]) -> NDArray[np.intp]:
+    inputs, rows = log.inputs(plan, log.split(plan.rule))[0], np.searchsorted(log.places, rows)
+    # Clients that share the global model are asked about together, since each call has a cost of its own.
+    models, drivers = (
+        np.array([name * (name in model.personal) for name in names]),
+        np.full((len(rows), MOST_NAMED), -1),
+    )
+    for name in list(dict.fromkeys(models.tolist()))[: _most_calls(model)]:
+        drivers[models == name] = causes(model, inputs, rows[models == name], name)
+    return drivers
+
+
+def _most_calls(model: Model) -> int:
+    features = len(model.blueprint.encoder.features)
+    return max(1, _CAUSES_BUDGET // (features * (features + 20)))
 
 
 @dataclass(frozen=True)
@@ -39,24 +69,24 @@ class Episodes:
 
     @classmethod
     def of(cls, assessment: Assessment) -> "Episodes":
-        answers, setup, model = assessment.answers, assessment.setup, assessment.model
+        answers = assessment.answers
         starts, ends = episodes(answers.predicted == 1, answers.breaks)
         order = np.argsort(starts - ends, kind="stable")
         starts, ends = starts[order], ends[order]
         shown = zip(starts[:MOST_ROWS_SHOWN], ends, strict=False)
         peaks = np.array([start + answers.scores[start:end].argmax() for start, end in shown], np.intp)
-        # Devices that share the global model are asked about together, since each call has a cost of its own.
-        names = [setup.clients[client].name for client in answers.client[peaks]]
-        models = [name if name in model.personal else "" for name in names]
+        groups = by_log(assessment, peaks).items()
+        asked = dict(
+            sorted(groups, key=lambda group: np.isin(peaks, group[1]).argmax())[: _most_calls(assessment.model)]
+        )
+        own = {log: (answers.rows[places], *models_at(assessment, places)) for log, places in asked.items()}
         drivers = np.full((len(peaks), MOST_NAMED), -1)
-        features = len(model.blueprint.encoder.features)
-        for name in list(dict.fromkeys(models))[: max(1, _CAUSES_BUDGET // (features * (features + 20)))]:
-            own = [place for place, each in enumerate(models) if each == name]
-            drivers[own] = causes(model, setup.inputs, answers.rows[peaks[own]], name)
+        for log, found in assessment.logs.visit(_drivers, assessment.planned.plan, own=own).items():
+            drivers[np.isin(peaks, asked[log])] = found
         return cls(assessment, starts, ends, drivers)
 
     def by_client(self) -> NDArray[np.intp]:
-        return np.bincount(self.assessment.answers.client[self.starts], None, len(self.assessment.setup.clients))
+        return np.bincount(self.assessment.answers.client[self.starts], None, len(self.assessment.clients))
 
     def drivers_between(self, first: int, last: int) -> list[int]:
         """Return the features that were named first in the episodes there, the longest episode's first."""
@@ -64,12 +94,11 @@ class Episodes:
         return list(dict.fromkeys(named[(first <= starts) & (starts < last) & (named >= 0)].tolist()))
 
     def table(self) -> TextTable:
-        answers, setup = self.assessment.answers, self.assessment.setup
-        data, streams, rows = setup.data, setup.division.streams, answers.rows[self.starts]
+        answers, devices, rows = self.assessment.answers, self.assessment.devices, self.starts
         columns = {}
-        if any(setup.division.devices):
-            columns["Device"] = [setup.division.devices[device] for device in streams.device[rows].tolist()]
-        columns["Start"] = when(data, rows)
+        if any(devices):
+            columns["Device"] = [devices[device] for device in answers.device[rows].tolist()]
+        columns["Start"] = when(answers.moments[rows], answers.lines[rows], self.assessment.planned.head.dated)
         columns["Driven by"] = spelled(self.assessment.model, self.drivers) + [""] * (len(rows) - len(self.drivers))
         if not np.isnan(answers.y).all():
             anomalous, normal = (np.append(0, np.cumsum(answers.y == label)) for label in (1, 0))
@@ -78,11 +107,16 @@ class Episodes:
             columns["Truth"] = labels.tolist()
         words = len(columns)
         columns["Rows"] = [f"{length:,}" for length in (self.ends - self.starts).tolist()]
-        if data.dated and data.moments is not None:
-            last = data.moments[answers.rows[self.ends - 1]] + streams.usual_step(data.moments, answers.rows)
-            columns["Length"] = list(map(duration, (last - data.moments[rows]).tolist()))
+        if step := self.assessment.step:
+            columns["Length"] = list(
+                map(duration, (answers.moments[self.ends - 1] + step - answers.moments[rows]).tolist())
+            )
         note = "The longest come first. The sensors named are those whose change alone would do most to clear the alarm"
-        note += ", by the final model, which is not that of the device's turn." if setup.division.folds else "."
+        note += (
+            ", by the final model, which is not that of the device's turn."
+            if self.assessment.planned.division.folds
+            else "."
+        )
         if (named := np.count_nonzero(self.drivers[:, 0] >= 0)) < len(rows):
             note += f" They are named for {named} of the episodes here, and by predict for every alarm."
         return TextTable.of("alarms", "Episodes of alarms", columns, words, note)

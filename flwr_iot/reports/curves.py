@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..run.participation import STATUSES
+from ..server.participation import STATUSES
 from ..store.results import Results
 from ..tasks.metrics import LABELS
 from .data_figures import client_axis

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from ..run.summary import Assessment
+from ..evaluation.assessment import Assessment
 from ..store.results import Results
 from . import facts, scores
 from .alarms import Episodes
@@ -30,7 +30,7 @@ def _devices(gallery: Gallery, devices: Devices, episodes: Episodes | None) -> S
     devices.draw(gallery)
     if any(devices.summary.get("client_rows") or ()):
         (draw_client_targets if devices.summary.get("client_targets") else draw_client_rows)(gallery, devices.summary)
-    table = devices.table(episodes.by_client() if episodes and not episodes.assessment.deployed else None)
+    table = devices.table(episodes.by_client() if episodes and episodes.assessment.clients == devices.names else None)
     return Section(title, lines=[devices.held_back_line()], tables=[table], drawings=gallery.take())
 
 
@@ -38,7 +38,7 @@ def _timelines(assessment: Assessment, devices: Devices, episodes: Episodes | No
     drawn, tested = timelines(assessment, devices, episodes)
     line = (
         "Each device was tested whole, by a model that had never seen it."
-        if assessment.setup.division.folds
+        if assessment.planned.division.folds
         else "The top strip is all of a device's rows in order. The lanes below it enlarge the part that was tested."
     )
     line += " The readings are those that " + (
@@ -49,11 +49,11 @@ def _timelines(assessment: Assessment, devices: Devices, episodes: Episodes | No
     return Section("Timelines", lines=[line], timelines=drawn)
 
 
-def run_report(summary: Summary, results: Results, assessment: Assessment | None = None) -> dict[str, bytes]:
-    """Return the page and its files. With no `assessment`, as in a deployment, all that needs rows is left out."""
+def run_report(summary: Summary, results: Results, assessment: Assessment | None) -> dict[str, bytes]:
+    """Return the page and its files. With no `assessment`, all that needs test rows is left out."""
     config, synthetic = results.config, bool(summary.get("synthetic"))
     gallery, devices = Gallery(synthetic), Devices(summary)
-    in_order = assessment if assessment and assessment.setup.division.in_order else None
+    in_order = assessment if assessment and assessment.planned.division.in_order else None
     episodes = Episodes.of(in_order) if in_order and summary.get("alarms") else None
     sections = [_answer(summary), _devices(gallery, devices, episodes)]
     if in_order:
@@ -77,7 +77,9 @@ def run_report(summary: Summary, results: Results, assessment: Assessment | None
     sections += [
         Section("Privacy", lines=facts.privacy_lines(summary)),
         Section("Cost", tables=[facts.cost_table(summary)]),
-        Section("Settings", folded=[replace(facts.settings_table(config.stored()), title="Every setting")]),
+        Section(
+            "Settings", folded=[replace(facts.settings_table(config.but(derived=None).stored()), title="Every setting")]
+        ),
     ]
     about = [
         f"Target: {summary['target']}" if summary.get("target") else "",

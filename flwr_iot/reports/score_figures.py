@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ..run.answers import Answers
-from ..run.summary import Assessment
+from ..evaluation.answers import Answers
+from ..evaluation.assessment import Assessment
 from ..tasks.metrics import alarm_curve
-from .drawing import BLUE, GREY, TILTED, VERMILION, Gallery, scatter, short, thinned, whole_ticks
+from .drawing import BLUE, GREY, TILTED, VERMILION, Gallery, sample_note, scatter, short, thinned, whole_ticks
 from .scores import Summary, many_were_seen
 
 _MOST_NAMED_CLASSES, _MOST_COUNTED_CLASSES, _MOST_DRAWN_CLASSES = 14, 8, 100
@@ -34,7 +34,8 @@ def _precision_recall(gallery: Gallery, summary: Summary, answers: Answers) -> N
 
 def _predicted_against_actual(gallery: Gallery, summary: Summary, answers: Answers) -> None:
     rows, target = thinned(len(answers.y)), short(summary.get("target") or "", 20)
-    with gallery.chart("predicted-actual", "Predicted against actual values. The line is a perfect model.") as axes:
+    caption = "Predicted against actual values. The line is a perfect model." + sample_note(len(rows), len(answers.y))
+    with gallery.chart("predicted-actual", caption) as axes:
         scatter(axes, answers.y[rows], answers.predicted[rows])
         axes.axline((np.nanmean(answers.y),) * 2, slope=1, color=GREY, linewidth=1)
         axes.set(xlabel=f"Actual {target}", ylabel=f"Predicted {target}")
@@ -74,7 +75,7 @@ _FROM_ROWS: dict[str, Callable[[Gallery, Summary, Answers], None]] = {
 
 def draw_scores(gallery: Gallery, summary: Summary, assessment: Assessment | None) -> None:
     if assessment:
-        for name in filter(_FROM_ROWS.__contains__, assessment.setup.task.figures):
+        for name in filter(_FROM_ROWS.__contains__, assessment.task.figures):
             _FROM_ROWS[name](gallery, summary, assessment.answers)
     if any(map(any, summary.get("confusion") or ())):
         _confusion(gallery, summary)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from ..run.splitting import SHUFFLED
+from ..datasets.split import SHUFFLED
 from ..tasks.metrics import LABELS, signed
 from .tables import TextTable, counted, duration, number, numbers
 

@@ -1,18 +1,24 @@
 """A timeline for each device, as paths for the page's template to draw. There are too many for matplotlib."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..datasets.streams import Indices, Mask, changes
-from ..run.summary import Assessment
+from ..device.log import Log
+from ..device.plan import Plan
+from ..evaluation.answers import Answers
+from ..evaluation.assessment import Assessment
+from ..models.model import Model
 from ..tasks.alarms import count_alarms, episodes
-from .alarms import Episodes, when
-from .devices import Devices
+from .alarms import Episodes, by_log, models_at, when
 from .tables import counted
+
+if TYPE_CHECKING:  # workers draft the timelines, and have no use for matplotlib
+    from .devices import Devices
 
 MOST_TIMELINES = 100
 WIDTH, HEIGHT = 1000, 100
@@ -113,100 +119,125 @@ def _score_lane(margins: NDArray[Any]) -> Lane:
     return Lane("score", "", {"threshold": level, "model": trace(compressed, low, high)}, tall=True)
 
 
+class _Asked(NamedTuple):
+    """One device's timeline, as far as the server knows it."""
+
+    answers: Answers
+    drivers: list[int] | None
+    """The features behind its alarms, if the model raises any."""
+    model: Model
+    client: str
+
+
 class _Drafter:
-    def __init__(self, assessment: Assessment, devices: Devices, found: Episodes | None) -> None:
-        self.assessment, self.devices, self.found = assessment, devices, found
-        self.setup, self.answers = assessment.setup, assessment.answers
-        self.streams, split = self.setup.division.streams, self.setup.split
-        self.part = np.full(len(self.setup.data.y), -1, np.int8)
-        self.part[split.train], self.part[split.global_test], self.part[self.answers.rows] = range(len(_PARTS))
+    """Drafts the timelines of one log, where that lies."""
+
+    def __init__(self, log: Log, plan: Plan, in_turns: bool) -> None:
+        self.log, self.plan, self.in_turns, self.data, self.streams = log, plan, in_turns, log.data, log.streams
+        self.split, self.part = log.split(plan.rule), np.full(len(log.places), -1, np.int8)
+        self.part[self.split.train], self.part[self.split.validation] = range(2)
         self.device_at = self.streams.device[self.streams.order]
-        self.columns = dict(self.setup.data.features.items())
 
     def _readings(self, rows: Indices, followed: NDArray[Any], drivers: Iterable[int]) -> list[Lane]:
         """Show the sensors behind the alarms, and then those that move most closely with the model's answer."""
-        features, sample = self.assessment.model.blueprint.encoder.features, slice(None, None, 1 + len(rows) // 500)
-        values = np.nan_to_num(self.setup.inputs.values[rows[sample]]).astype(float)
+        encoder, sample = self.plan.blueprint.encoder, slice(None, None, 1 + len(rows) // 500)
+        values = np.nan_to_num(encoder.compact(self.data.features.iloc[rows[sample]]))
         with np.errstate(all="ignore"):
             centred, answer = values - values.mean(axis=0), np.nan_to_num(followed[sample] - followed.mean())
             closeness = np.nan_to_num(np.abs(answer @ centred) / np.linalg.norm(centred, axis=0), nan=-1)
         lanes = []
         for place in list(dict.fromkeys([*drivers, *np.argsort(-closeness, kind="stable").tolist()]))[:_READINGS]:
-            column = self.columns[features[place].name].array[rows]
+            column = self.data.features[name := encoder.features[place].name].array[rows]
             worded = column.dtype == "category"
             series = np.where(column.codes < 0, np.nan, column.codes) if worded else np.asarray(column, float)
-            lanes.append(_lane(features[place].name, {"reading": series}, column.categories if worded else ()))
+            lanes.append(_lane(name, {"reading": series}, column.categories if worded else ()))
         return lanes
 
-    def _with_context(self, first: int, last: int) -> tuple[Indices, NDArray[Any]]:
+    def _with_context(self, rows: Indices, asked: _Asked) -> tuple[Indices, NDArray[Any]]:
         """Return the rows to draw and their predictions. A device with few test rows also shows what led to them."""
-        setup, rows, predicted = self.setup, self.answers.rows[first:last], self.answers.predicted[first:last]
-        if self.found or len(rows) >= _FEWEST_ROWS or setup.division.folds:
+        predicted, end = asked.answers.predicted, self.streams.position[rows[0]]
+        if asked.drivers is not None or len(rows) >= _FEWEST_ROWS or self.in_turns:
             return rows, predicted
-        end = self.streams.position[rows[0]]
-        before = self.streams.order[
-            max(np.searchsorted(self.device_at, self.device_at[end]), end - _CONTEXT_ROWS) : end
-        ]
+        first = max(np.searchsorted(self.device_at, self.device_at[end]), end - _CONTEXT_ROWS)
+        before = self.streams.order[first:end]
         before = before[np.flatnonzero(np.append(True, self.part[before] >= 0))[-1] :]
         if not len(before):
             return rows, predicted
-        model, client = self.assessment.model, setup.clients[self.answers.client[first]].name
-        earlier = setup.task.decide(model.scores(setup.inputs, before, client), model.threshold)
-        return np.append(before, rows), np.append(earlier, predicted)
+        scores = asked.model.scores(self.log.inputs(self.plan, self.split)[0], before, asked.client)
+        return np.append(before, rows), np.append(self.plan.rule.task.decide(scores, asked.model.threshold), predicted)
 
-    def _log(self, device: int) -> dict[str, str]:
+    def _strip(self, device: int, incidents: bool) -> dict[str, str]:
         rows = self.streams.order[slice(*np.searchsorted(self.device_at, [device, device + 1]))]
         parts = {name: spans(self.part[rows] == index) for index, name in enumerate(_PARTS)}
-        return parts | ({"incident": spans(self.setup.data.y[rows] == 1)} if self.found else {})
+        return parts | ({"incident": spans(self.data.y[rows] == 1)} if incidents else {})
 
-    def _alarm_words(self, own: slice) -> list[str]:
-        counts = count_alarms(self.answers.y[own], self.answers.predicted[own] == 1, self.answers.breaks[own])
-        if counts["incidents"] is None or not (counts["incidents"] or counts["episodes"]):
-            return [counted(counts["episodes"], "alarm") if counts["episodes"] else "no alarm"]
-        return [
-            f"{counts['caught']:,} of {counts['incidents']:,} caught" * bool(counts["incidents"]),
-            f"{counts['false_alarms']:,} false" * bool(counts["false_alarms"]),
-        ]
-
-    def timeline(self, first: int, last: int, client: int | None) -> Timeline:
-        answers, data, own = self.answers, self.setup.data, slice(first, last)
-        rows, predicted = self._with_context(first, last)
-        device, words = int(self.streams.device[rows[0]]), [self.devices.standing(client) if client is not None else ""]
-        if self.found:
-            margins = answers.scores[own].astype(float) - answers.thresholds[own]
-            lanes = [*self._readings(rows, margins, self.found.drivers_between(first, last)), _score_lane(margins)]
-            words += self._alarm_words(own)
+    def timeline(self, asked: _Asked) -> Timeline:
+        """Its name and its standing are left for the server."""
+        answers, data, alarms = asked.answers, self.data, asked.drivers is not None
+        self.part[tested := np.searchsorted(self.log.places, answers.rows)] = _PARTS.index("test")
+        rows, predicted = self._with_context(tested, asked)
+        if alarms:
+            margins = answers.scores.astype(float) - answers.thresholds
+            lanes = [*self._readings(rows, margins, asked.drivers or ()), _score_lane(margins)]
         else:
             sparse = np.count_nonzero(~np.isnan(data.y[rows])) < _FEWEST_ROWS
             lines = {"actual dot" if sparse else "actual": data.y[rows], "model": predicted.astype(float)}
-            target = _lane(data.target.name if data.target else "", lines, self.setup.blueprint.labels, tall=True)
+            target = _lane(data.target.name if data.target else "", lines, self.plan.blueprint.labels, tall=True)
             lanes = [*self._readings(rows, lines["model"], ()), target]
-        jumps = 1 + np.flatnonzero(np.diff(self.streams.position[rows]) > max(1, len(rows) // 25))
-        gains = self.devices.gains
+        jumps, ends = 1 + np.flatnonzero(np.diff(self.streams.position[rows]) > max(1, len(rows) // 25)), rows[[0, -1]]
         return Timeline(
-            self.setup.division.devices[device] or "The table's rows",
-            " · ".join(filter(None, words)),
-            client is not None and gains is not None and bool(gains[client] < 0),
-            self._log(device),
+            "",
+            " · ".join(filter(None, _alarm_words(answers))) if alarms else "",
+            False,
+            self._strip(int(self.streams.device[rows[0]]), alarms),
             lanes,
-            spans(data.y[rows] == 1) if self.found else "",
-            spans(predicted == 1) if self.found else None,
+            spans(data.y[rows] == 1) if alarms else "",
+            spans(predicted == 1) if alarms else None,
             "".join(f"M{x} 0V{HEIGHT}" for x in np.unique(jumps * WIDTH // len(rows))),
-            when(data, rows[[0, -1]]),
+            when(np.full(2, np.nan) if data.moments is None else data.moments[ends], data.rows[ends], data.dated),
         )
 
 
-def timelines(assessment: Assessment, devices: Devices, found: Episodes | None) -> tuple[list[Timeline], int]:
-    """Return the timelines in the order of the devices' table, and how many devices were tested."""
-    division, answers = assessment.setup.division, assessment.answers
-    device = division.streams.device[answers.rows]
-    firsts = np.flatnonzero(changes(device))
-    lasts, order = np.append(firsts[1:], len(device)), np.arange(len(firsts))
-    if are_clients := division.devices == devices.names and not assessment.deployed:
-        rank = np.argsort(devices.order(found.by_client() if found else None))
-        order = np.argsort(rank[device[firsts]])
-    drafter = _Drafter(assessment, devices, found)
+def _alarm_words(answers: Answers) -> list[str]:
+    counts = count_alarms(answers.y, answers.predicted == 1, answers.breaks)
+    if counts["incidents"] is None or not (counts["incidents"] or counts["episodes"]):
+        return [counted(counts["episodes"], "alarm") if counts["episodes"] else "no alarm"]
     return [
-        drafter.timeline(firsts[each], lasts[each], int(device[firsts[each]]) if are_clients else None)
-        for each in order[:MOST_TIMELINES]
-    ], len(firsts)
+        f"{counts['caught']:,} of {counts['incidents']:,} caught" * bool(counts["incidents"]),
+        f"{counts['false_alarms']:,} false" * bool(counts["false_alarms"]),
+    ]
+
+
+def _draft(log: Log, plan: Plan, in_turns: bool, asked: dict[int, _Asked]) -> dict[int, Timeline]:
+    drafter = _Drafter(log, plan, in_turns)
+    return {first: drafter.timeline(each) for first, each in asked.items()}
+
+
+def timelines(assessment: Assessment, devices: "Devices", found: Episodes | None) -> tuple[list[Timeline], int]:
+    """Return the timelines in the order of the devices' table, and how many devices were tested."""
+    answers, planned = assessment.answers, assessment.planned
+    firsts = np.flatnonzero(changes(answers.device))
+    lasts = dict(zip(firsts.tolist(), [*firsts[1:].tolist(), len(answers.y)], strict=True))
+    if are_clients := assessment.devices == devices.names == assessment.clients:
+        rank = np.argsort(devices.order(found.by_client() if found else None))
+        firsts = firsts[np.argsort(rank[answers.device[firsts]])]
+    firsts = firsts[:MOST_TIMELINES]
+
+    def ask(first: int) -> _Asked:
+        own = Answers(**{name: column[first : lasts[first]] for name, column in vars(answers).items()})
+        model, (client,) = models_at(assessment, np.array([first]))
+        return _Asked(own, found.drivers_between(first, lasts[first]) if found else None, model, client)
+
+    own = {
+        log: ({first: ask(first) for first in places.tolist()},) for log, places in by_log(assessment, firsts).items()
+    }
+    visited = assessment.logs.visit(_draft, planned.plan, bool(planned.division.folds), own=own)
+    drafts, drawn = {first: draft for part in visited.values() for first, draft in part.items()}, []
+    for first in firsts.tolist():
+        draft, device = drafts[first], int(answers.device[first])
+        standing = " · ".join(filter(None, [devices.standing(device) if are_clients else "", draft.standing]))
+        loses = are_clients and devices.gains is not None and bool(devices.gains[device] < 0)
+        drawn.append(
+            replace(draft, name=assessment.devices[device] or "The table's rows", standing=standing, loses=loses)
+        )
+    return drawn, len(lasts)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from .. import plugins
 from ..algorithms.catalogue import STRATEGIES, asked_a_round
 from ..algorithms.fusion import MOST_CLIENTS as MOST_FUSED_CLIENTS
 from ..clients import REBALANCERS
@@ -141,7 +142,8 @@ def unmet(name: str, values: Values) -> str | None:
 def check_alone(config: Config) -> None:
     """Refuse what can be refused without reading the table."""
     tables: dict[str, Any] = {
-        "task": KNOWN_TABLES, "split": ["auto", *SPLITS], "partition": PARTITIONS, "rebalance": REBALANCERS,
+        "task": KNOWN_TABLES, "split": ["auto", "client", *SPLITS], "partition": [*PARTITIONS, "column"],
+        "rebalance": REBALANCERS,
         **({} if ":" in config.strategy else {"strategy": STRATEGIES}),
     }  # fmt: skip
     for name, table in tables.items():
@@ -163,8 +165,8 @@ def check_alone(config: Config) -> None:
     )
     for reference in filter(None, (config.model, *(config.mods or ()))):
         require(
-            config.engine == "local" or not reference.startswith("__main__"),
-            f"Workers cannot import {reference}. Move it to a module, or use the local engine.",
+            config.engine == "local" or not reference.startswith("__main__") or plugins.is_object(reference),
+            f"Workers cannot import {reference}. Pass it as an object, move it to a module, or use the local engine.",
         )
     if config.device == "cuda" and not config.ray_address:
         import torch
@@ -178,7 +180,7 @@ def check_quorum(config: Config, clients_with_rows: int) -> None:
         needed = getattr(config, name)
         require(needed <= asked, f"{flag(name)} {needed} is more than the {asked} clients of a round.")
     require(
-        asked > 2 or config.strategy not in ("krum", "trimmed-mean") or config.began_in_format == 1,
+        asked > 2 or config.strategy not in ("krum", "trimmed-mean"),
         f"{config.strategy} needs three clients a round or more to leave one out, and there are {asked}.",
     )
     require(

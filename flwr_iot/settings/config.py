@@ -10,6 +10,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, ValidationError, field_validator
 
+from .. import plugins
 from ..errors import SettingsError, suggest
 
 FORMAT = 3
@@ -105,7 +106,8 @@ class Config(BaseModel):
     train_rows: int | None = _flag(
         SPLITTING, None, "Learn from each device's first N rows, and hold the rest out.", ge=3)
     global_test: float | None = _flag(
-        SPLITTING, None, "The share of rows that everything is chosen on.", "0.1; 0.2 with no hold-out or no labels",
+        SPLITTING, None, "The share of rows in the validation set, on which everything is chosen.",
+        "0.1; 0.2 with no hold-out or no labels",
         gt=0, lt=0.5)
     holdout: float = _flag(SPLITTING, 0.1, "The share of rows kept for the final scores.", ge=0, lt=0.5)
     gap: int | None = _flag(
@@ -118,7 +120,7 @@ class Config(BaseModel):
     fraction: float = _flag(FEDERATION, 1.0, "The share of clients that take part in a round.", gt=0, le=1)
     partition: str | None = _flag(
         FEDERATION, None, "How a table that names no clients is shared: iid, hetero, skewed, dirichlet, quantity, "
-        "shards, sorted or clusters. One that does has column.", "iid")
+        "shards, sorted or clusters. A table that names its clients is shared by column.", "iid")
     alpha: float = _flag(
         FEDERATION, 0.5, "The concentration of dirichlet and quantity; less is more uneven.", ge=0.001, le=1e6)
     shards: int = _flag(FEDERATION, 2, "How many shards each client draws.", ge=1)
@@ -165,7 +167,7 @@ class Config(BaseModel):
         SERVER, None, "The metric that chooses models: accuracy, precision, recall, f1, roc_auc, average_precision, "
         "mae, rmse, r2 or loss.", "f1 or mae; accuracy for best-local")
     tune_threshold: bool | None = _flag(
-        SERVER, None, "Choose the alarm threshold for the best F1 on the global test set.", "on in the recipe")
+        SERVER, None, "Choose the alarm threshold for the best F1 on the validation set.", "on in the recipe")
     keep_best: bool | None = _flag(
         SERVER, None, "End with the best round's model, not the last.", "on in the recipe, and with --patience")
     patience: int | None = _flag(SERVER, None, "Stop after this many rounds with no better model.", ge=1)
@@ -184,8 +186,8 @@ class Config(BaseModel):
     hidden: Widths | None = _flag(CLIENTS, None, "Hidden widths, as 64,64.", "the preset's", max_length=16)
     model: str | None = _flag(CLIENTS, None, "pkg.module:factory, where factory(inputs, outputs) returns an nn.Module.")
     mods: Names | None = _flag(CLIENTS, None, "Flower mods for every client, as pkg.module:mod.")
-    trainer: Literal["fused", "torch", "cohort"] | None = _flag(
-        CLIENTS, None, "Who trains.", "fused; torch for a --model; cohort on a GPU")
+    trainer: Literal["auto", "fused", "torch", "cohort"] | None = _flag(
+        CLIENTS, None, "The code that trains each client.", "fused; auto for a --model; cohort on a GPU")
     device: str = _flag(CLIENTS, "cpu", "cpu or cuda.", pattern=r"^(cpu|cuda)$")
     compress: Literal["none", "fp16", "int8", "topk"] | None = _flag(CLIENTS, None, "How updates travel.", "none")
 
@@ -215,8 +217,26 @@ class Config(BaseModel):
         RUNNING, 3600.0, "Real seconds to wait for a worker before the run fails.", gt=0, le=1e7)
     seed: int = _flag(RUNNING, 0, "Decides every random draw.", ge=0, lt=1 << 63)
     out: Path | None = _flag(RUNNING, None, "A new or empty folder for the results.", "a new folder in runs/")
-    began_in_format: Literal[1, 2, 3] = _flag(None, FORMAT, "A stored run keeps its split and its encoding.")
+    derived: dict[str, Any] | None = _flag(None, None, "The values that a run worked out for itself, and from what.")
     # fmt: on
+
+    def __init__(self, _where: str = "", /, **settings: Any) -> None:
+        try:
+            super().__init__(**settings)
+        except ValidationError as error:
+            fault = error.errors()[0]
+            name = str(fault["loc"][0])
+            if fault["type"] == "extra_forbidden":
+                hint = suggest(name, Config.model_fields)
+                raise SettingsError(f"{_where}There is no setting {name!r}. {hint}") from None
+            reason = fault["msg"].removeprefix("Input ").removeprefix("Value error, ")
+            raise SettingsError(f"{_where}{name if _where else flag(name)} {settings[name]!r}: {reason}.") from None
+
+    @field_validator("strategy", "model", mode="before")
+    @classmethod
+    def _name_or_object(cls, value: Any) -> Any:
+        plain = value is None or isinstance(value, str | int | float | list | tuple | dict)
+        return value if plain else plugins.name_of(value)
 
     @field_validator(*_KEYWORDS, mode="before")
     @classmethod
@@ -228,27 +248,19 @@ class Config(BaseModel):
     def _path_or_frame(cls, data: Any) -> Any:
         if isinstance(data, str | Path):
             return str(data)
-        if data is not None and not hasattr(data, "iloc"):
-            raise ValueError("should be a path or a pandas DataFrame")
+        frames = data.values() if isinstance(data, dict) and data else [data]
+        if data is not None and not all(hasattr(frame, "iloc") for frame in frames):
+            raise ValueError("should be a path, a pandas DataFrame, or a dict of those by device")
         return data
 
     @classmethod
     def checked(cls, settings: Mapping[str, Any], where: str = "") -> Self:
-        """Like `Config(**settings)`, but with a message for the person who typed them."""
-        settings = {name.replace("-", "_"): value for name, value in settings.items()}
-        try:
-            return cls(**settings)
-        except ValidationError as error:
-            fault = error.errors()[0]
-            name = str(fault["loc"][0])
-            if fault["type"] == "extra_forbidden":
-                raise SettingsError(f"{where}There is no setting {name!r}. {suggest(name, cls.model_fields)}") from None
-            reason = fault["msg"].removeprefix("Input ").removeprefix("Value error, ")
-            raise SettingsError(f"{where}{name if where else flag(name)} {settings[name]!r}: {reason}.") from None
+        """Like `Config(**settings)`, for names with hyphens too. A message begins with `where`."""
+        return cls(where, **{name.replace("-", "_"): value for name, value in settings.items()})
 
     def but(self, **changes: Any) -> Self:
         """Return these settings with some changed. The changes are checked like any others."""
-        return self.checked({name: getattr(self, name) for name in self.model_fields_set} | changes)
+        return self.checked(overridden({name: getattr(self, name) for name in self.model_fields_set}, changes))
 
     def user_code(self) -> list[str]:
         """Return every `pkg.module:name` among the settings."""
@@ -259,10 +271,16 @@ class Config(BaseModel):
     def stored(self) -> dict[str, Any]:
         """Return the settings as `config.toml` holds them. A repeated run needs a folder of its own."""
         paths = {name: getattr(self, name) for name in PATHS if getattr(self, name) is not None}
-        unstored = {"out", *PATHS, *["began_in_format"] * (self.began_in_format == FORMAT)}
         return {name: path if isinstance(path, str) else DATA_FRAME for name, path in paths.items()} | self.model_dump(
-            mode="json", exclude_none=True, exclude=unstored
+            mode="json", exclude_none=True, exclude={"out", *PATHS}
         )
+
+
+def overridden(settings: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """A setting that is given anew is no longer one that a run worked out."""
+    changes = {name.replace("-", "_"): value for name, value in changes.items()}
+    derived = {name: value for name, value in (settings.get("derived") or {}).items() if name not in changes}
+    return {**settings, **({"derived": derived} if derived else {}), **changes}
 
 
 def flag(name: str) -> str:

@@ -1,7 +1,6 @@
 """Settings in TOML files: those that a user writes, and those that a run stores."""
 
 import tomllib
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -9,19 +8,6 @@ import tomli_w
 
 from ..errors import SettingsError
 from .config import DATA_FRAME, FORMAT, PATHS, Config
-from .presets import PRESET_SETTINGS
-
-# Stored values that were worked out from another setting, and so go when a flag changes that one.
-_FOLLOW_FROM = {
-    "server_optimizer": ("server_lr", "server_momentum"),
-    "preset": PRESET_SETTINGS,
-    "window": ("gap",),
-    "bin_size": ("quantiles",),
-    "model": ("hidden", "trainer", "window"),
-    "device": ("trainer",),
-    "epsilon": ("dp_noise", "bound"),
-    "false_alarm_rate": ("tune_threshold",),
-}
 
 
 def check_format(version: Any, path: Path) -> int:
@@ -38,26 +24,6 @@ def read_toml(path: Path) -> tuple[dict[str, Any], int | None]:
         raise SettingsError(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}.") from None
     version = check_format(content.pop("format"), path) if "format" in content else None
     return content, version
-
-
-def upgraded(settings: dict[str, Any]) -> dict[str, Any]:
-    """Spell out what format 1 did without saying."""
-    return {
-        "began_in_format": 1, "split": "random", "missing": ["none"], "window": 0, "personal": "none", "bound": False,
-        "compare": False,
-    } | settings  # fmt: skip
-
-
-def read_settings(path: Path, flags: Mapping[str, Any] = {}) -> dict[str, Any]:
-    """Read a file of settings, which `flags` override. A relative path to a table starts at the file."""
-    content, version = read_toml(path)
-    config = Config.checked(upgraded(content) if version == 1 else content, f"{path}: ")
-    settings = anchored({name: getattr(config, name) for name in config.model_fields_set}, path.parent)
-    changed = {name for name, value in flags.items() if version and settings.get(name) != value}
-    if "epsilon" in settings and changed & {"rounds", "fraction", "delta"}:
-        changed.add("epsilon")
-    stale = {follower for name in changed for follower in _FOLLOW_FROM.get(name, ())}
-    return {name: value for name, value in settings.items() if name not in stale} | dict(flags)
 
 
 def anchored(settings: dict[str, Any], folder: Path) -> dict[str, Any]:

@@ -20,18 +20,16 @@ PRESETS: dict[str, Preset] = {
             "personal": "none", "bound": True, "server_optimizer": "adam", "smoothing": 0.7, "tune_threshold": True,
             "keep_best": True, "rounds": 100, "local_epochs": 5, "batch_size": 16, "rebalance": "none",
         },
-        "fleet": {"personal": "auto", "rounds": 50, "local_epochs": 1, "hidden": (64, 64)},
+        "fleet": {"personal": "auto", "rounds": 50, "local_epochs": 1, "hidden": (64, 64), "quantiles": False},
         # A regression is judged by its last few percent, which clients lose by drifting far from one another.
         "regression": {"rounds": 50, "lr": 0.03, "local_epochs": 1, "batch_size": 32},
-        "fleet regression": {"quantiles": False},
-        "fleet of short logs": {"rounds": 100},
     },
 }
 # fmt: on
 
 SERVER_ADAM = {"recipe": {"lr": 0.05, "momentum": 0.8, "tau": 1e-4}}
 """Where a preset's Adam differs from Flower's."""
-SHORT_LOG_ROWS = 1000
+SHORT_LOG_ROWS, ROUNDS_ON_SHORT_LOGS = 1000, {"recipe": 100}
 """With fewer rows a device, a round is few steps, so more rounds are needed."""
 WIDEST_HIDDEN = {"recipe": 256}
 HISTORY_INPUTS_AT_FULL_RATE = {"recipe": 10}

@@ -1,27 +1,32 @@
 """Fills in the settings that were left open, step by step as more is known of the table."""
 
 import copy
+import inspect
 from dataclasses import fields, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from .. import plugins
-from ..algorithms.catalogue import SERVER_OPTIMIZERS, Method, Privacy
+from ..algorithms.catalogue import SERVER_OPTIMIZERS, STRATEGIES, Method, Privacy
 from ..clients import default_hidden
 from ..clients.training import Training
-from ..datasets.dataset import Dataset, Reading
+from ..datasets.dataset import Reading
 from ..datasets.known import KNOWN_TABLES
+from ..datasets.split import SHUFFLED
+from ..datasets.target import Target
 from ..errors import SettingsError, require
 from ..strategies import epsilon_spent, noise_for
 from ..tasks import TASKS, Task, task_name
 from . import presets
 from .applicable import check_alone, fits_from_sums, is_private, unmet
 from .config import DATA_FRAME, MOST_CLIENTS, PATHS, Config, flag
+from .derived import with_derived, without_stale
 from .resolved import FaultRates, LocalWork, Running, Schedule, Settings
 
 Group = TypeVar("Group")
 
 PAPER_BIN_SIZE = 1000
+_NO_CLIENT_COLUMN = "--partition column needs a table that names its clients, as with --client-column."
 _OFF = (False, 0, "none", "plain", "auto")
 _OPEN_UNTIL_READ = {*presets.PRESET_SETTINGS, "kind", "clients", "partition", "bin_size", "trainer"}
 
@@ -32,10 +37,21 @@ def reading_of(config: Config) -> Reading:
     return Reading(**{name: value for name, value in given.items() if value is not None})
 
 
+class TableFacts(NamedTuple):
+    """What the settings depend on, and a server can know without any row."""
+
+    target: Target | None
+    task: str | None
+    devices: int | None
+    """How many the table names, if it names any."""
+    has_anomalies: bool
+
+
 class Draft:
     """The settings of a run that is being prepared."""
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, resuming: bool = False) -> None:
+        config = config if resuming else without_stale(config)
         check_alone(config)
         for name in PATHS:
             lost = isinstance(getattr(config, name), str) and getattr(config, name) == DATA_FRAME
@@ -73,35 +89,43 @@ class Draft:
     def private(self) -> bool:
         return is_private(self.values)
 
+    @property
+    def needs_servers_rows(self) -> bool:
+        """Privacy, a method that scores local models, and the papers' protocol choose on rows that the server holds."""
+        papers = self["preset"] == "papers" and not self.values["named"] and not fits_from_sums(self.values)
+        name = self.values["strategy"]
+        builder = plugins.load(name) if ":" in name else STRATEGIES[name]
+        scores = callable(builder) and "score_fn" in inspect.signature(builder).parameters
+        return bool(self.private or self["score_clients"] or scores or papers)
+
     def _refuse_idle(self) -> None:
-        if self.config.began_in_format == 1:  # it ignored some settings, and its runs go on doing so
-            return
         for name, value in self.config:
-            idle = name in PATHS or value in (None, self._defaults[name]) or (value in _OFF and name != "holdout")
+            idle = (
+                name in (*PATHS, "derived")
+                or value in (None, self._defaults[name])
+                or (value in _OFF and name != "holdout")
+            )
             if not idle and (complaint := unmet(name, self.values)):
                 raise SettingsError(f"{flag(name)} {complaint}.")
 
-    def read(self, data: Dataset, has_anomalies: bool) -> Task:
+    def read(self, data: TableFacts) -> Task:
         """Settle all that follows from the table's columns. Return the task, as far as it is known."""
-        values, target, named = self.values, data.target, data.owners is not None
+        values, target, named = self.values, data.target, data.devices is not None
         kind = target.kind if target else "binary"
-        values["unsupervised"] |= values["autoencoder"] and not has_anomalies
+        values["unsupervised"] |= values["autoencoder"] and not data.has_anomalies
         values["named"], values["labelled"] = named, target is not None
         self.fill(task=data.task, kind=kind)
         if target and not values["label_from_file"]:
             self.fill(target=target.name)
-        if data.owners is not None and self.config.clients != 1:
-            count = len(data.owners.categories)
+        require(named or self.config.partition != "column", _NO_CLIENT_COLUMN)
+        if (count := data.devices) and self.config.clients != 1:
             require(count <= MOST_CLIENTS, f"The table names {count:,} clients, and the limit is {MOST_CLIENTS:,}.")
             asked = self.config.clients
             require(asked in (None, count), f"The table names {count} clients, so --clients {asked} cannot apply.")
             self.fill(clients=count, partition="column", compare=True)
         self.fill(clients=4 if kind == "regression" else 35, partition="iid", compare=False)
         self._fill_for_the_task(data)
-        # A deployment does not know its devices' sizes yet, and under privacy they may decide nothing.
-        rows = 0 if data.owners is None or self.private else len(data.owners)
-        short = 0 < rows < presets.SHORT_LOG_ROWS * values["clients"]
-        fleet = ["fleet", f"fleet {kind}", *["fleet of short logs"] * short] * (values["partition"] == "column")
+        fleet = ["fleet"] * (values["partition"] == "column")
         preset = presets.preset_values(values["preset"], {"all", kind, *fleet})
         if values["autoencoder"]:
             preset.pop("hidden", None)
@@ -126,14 +150,21 @@ class Draft:
         self._refuse_idle()
         return task
 
-    def _fill_for_the_task(self, data: Dataset) -> None:
+    def note_rows(self, rows_a_device: float) -> None:
+        """Settle what follows from the devices' sizes. Under privacy they may decide nothing."""
+        more = presets.ROUNDS_ON_SHORT_LOGS.get(self["preset"])
+        is_open = self.config.rounds is None and not self.private and not fits_from_sums(self.values)
+        if more and is_open and self["partition"] == "column" and rows_a_device < presets.SHORT_LOG_ROWS:
+            self.settle(rounds=more)
+
+    def _fill_for_the_task(self, data: TableFacts) -> None:
         values = self.values
         normal_only = values["autoencoder"] or values["unsupervised"]
         registers = data.task is not None and KNOWN_TABLES[data.task].registers and not normal_only
         self.fill(
             bin_size=PAPER_BIN_SIZE if registers else 0,
             global_test=0.1 if values["holdout"] and not values["unsupervised"] else 0.2,
-            trainer="cohort" if values["device"] != "cpu" else "torch" if values["model"] else "fused",
+            trainer="cohort" if values["device"] != "cpu" else "auto" if values["model"] else "fused",
             compress="none",
         )
         if values["patience"]:
@@ -207,12 +238,12 @@ class Draft:
             path = getattr(self.config, name)
             resolved[name] = str(Path(path).expanduser().absolute()) if isinstance(path, str) else path
         return Settings(
-            Config(**{name: value for name, value in resolved.items() if value is not None}),
+            with_derived(self.config, Config(**{name: value for name, value in resolved.items() if value is not None})),
             self.config.seed,
             task,
             self.group(LocalWork, training=training),
             method,
-            self.group(Schedule),
+            self.group(Schedule, debounces=self["split"] not in SHUFFLED),
             self.group(FaultRates),
             self.group(Running),
             bool(self["compare"]),

@@ -34,7 +34,6 @@ class Sharing:
 class Encoding:
     bin_size: int = 0
     quantiles: bool = False
-    window: int = 0
     model: str = ""
 
 
@@ -56,6 +55,8 @@ class Schedule:
     keep_best: bool = False
     patience: int = 0
     score_clients: bool = False
+    debounces: bool = False
+    """Whether the validation rows come in runs, on which an alarm rule can be chosen."""
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""What a run of format 1 needs in order to carry on: its features, its split, its encoding and its checkpoint."""
+"""What a run of format 1 needs in order to carry on: its features, its split and its checkpoint."""
 
 import hashlib
 import json
@@ -16,8 +16,6 @@ from ..clients import Outcome
 from ..datasets.dataset import Dataset
 from ..datasets.reading.cells import name_key
 from ..datasets.split import SPLITS, Request, Split, by_group
-from ..datasets.statistics import Numbers, Statistics, Words
-from ..datasets.streams import Indices
 from ..errors import SettingsError
 from .checkpoint import Checkpoint
 from .logs import Log, mark_of
@@ -61,31 +59,6 @@ def split(request: Request, method: str) -> Split:
     return Split.of(parts)
 
 
-def describe(features: pd.DataFrame, rows: Indices) -> Statistics:
-    """Quantiles were single readings, and every word counted."""
-
-    def numbers(values: Any) -> Numbers:
-        present = values[~np.isnan(values)]
-        if not len(present):
-            return Numbers(missing=len(values))
-        sample = np.sort(present[:: 1 + len(present) // 200_000])
-        quantiles = sample[np.linspace(0, len(sample) - 1, min(129, 2 + len(present) // 5)).round().astype(int)]
-        quantiles[[0, -1]] = present.min(), present.max()
-        return Numbers(
-            count=len(present), missing=len(values) - len(present), mean=present.mean(),
-            variance=present.var() * bool(np.ptp(present)), quantiles=quantiles.tolist(),
-        )  # fmt: skip
-
-    def words(column: pd.Series) -> Words:
-        counts = column.value_counts(sort=False)
-        return Words(counts=counts[counts > 0].to_dict(), missing=len(column) - counts.sum())
-
-    return {
-        name: words(column.iloc[rows]) if column.dtype == "category" else numbers(column.to_numpy()[rows])
-        for name, column in features.items()
-    }
-
-
 def fingerprints(data: Dataset, timed: bool) -> set[str]:
     """Return those that this table may have had. Times were kept in the table's own unit, and `3.0` was a word."""
     assert data.target is not None
@@ -108,7 +81,7 @@ def fingerprints(data: Dataset, timed: bool) -> set[str]:
     return found
 
 
-def upgraded(saved: Checkpoint, logs: dict[str, Log], averages: bool, prefix: str) -> Checkpoint:
+def as_format_2(saved: Checkpoint, logs: dict[str, Log], averages: bool, prefix: str) -> Checkpoint:
     """`averages` says that the strategy's state, now under `prefix`, is our server optimiser's and smoothing's."""
     groups, marks = dict(saved.groups), {}
     for name, (size, checksum) in saved.values["logs"].items():
@@ -128,4 +101,4 @@ def upgraded(saved: Checkpoint, logs: dict[str, Log], averages: bool, prefix: st
         "rebalancing": np.pad(outcomes, ((0, 0), (0, len(Outcome) - outcomes.shape[1]))),
         "held_back": np.zeros(len(outcomes)),
     }
-    return replace(saved, groups=groups, values=saved.values | {"logs": marks, "choices": {}})
+    return replace(saved, groups=groups, values=saved.values | {"logs": marks, "choices": {"accounted": False}})

@@ -11,11 +11,12 @@ import pandas as pd
 from ..errors import SettingsError
 from ..models.model import Model
 from ..settings.config import Config
-from ..settings.files import check_format, read_settings
+from ..settings.files import check_format
 from .layout import CLIENTS_FILE, CONFIG_FILE, ROUNDS_FILE, SUMMARY_FILE
 from .model_files import load_model
+from .settings_file import read_settings
 
-_NEW_IN_FORMAT_2 = ("comparison", "verdict", "per_client", "alarms", "privacy")
+_NEW_KEYS = {2: ("comparison", "verdict", "per_client", "alarms", "privacy"), 3: ("server_rows", "rivals")}
 
 
 def read_log(path: Path) -> pd.DataFrame:
@@ -36,9 +37,8 @@ class Results:
             summary: dict[str, Any] = json.loads(path.read_bytes())
         except (OSError, ValueError) as error:
             raise SettingsError(f"{self.folder} holds no finished run: {error}") from None
-        if check_format(summary.get("format"), path) == 1:
-            return dict.fromkeys(_NEW_IN_FORMAT_2) | summary
-        return summary
+        version = check_format(summary.get("format"), path)
+        return {key: None for since, keys in _NEW_KEYS.items() if version < since for key in keys} | summary
 
     @property
     def holdout(self) -> dict[str, float | None]:

@@ -24,6 +24,8 @@ def _our_own() -> bytes:
 
 def _users(reference: str) -> Iterable[bytes]:
     """Yield the source of a module and of all that it imports from beside it. An installed one also has a version."""
+    if plugins.is_object(reference):  # its name holds a digest of it
+        return
     plugins.load(reference)
     name = reference.partition(":")[0]
     if not (file := getattr(sys.modules[name], "__file__", None)):

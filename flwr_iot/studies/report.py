@@ -33,7 +33,7 @@ def _settings(comparison: Comparison) -> TextTable:
 def _section(comparison: Comparison, styles: dict[str, Style]) -> Section:
     first, gallery = comparison.runs[0], Gallery(comparison.synthetic, f"{comparison.number}-", pdf=True)
     if comparison.experiment.show_data:
-        draw_features(gallery, first.trial.loaded.data)
+        draw_features(gallery, next(first.trial.loaded.blocks()).data)
         draw_client_rows(gallery, first.results.summary)
         draw_client_targets(gallery, first.results.summary)
     draw_comparison(gallery, comparison, styles)

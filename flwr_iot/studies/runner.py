@@ -5,10 +5,12 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from ..engines import open_pool
-from ..engines.pool import Future
+from ..engines.pool import Job, as_completed
 from ..errors import LOG, DataError, RunFailedError, SettingsError
-from ..settings.config import FORMAT, PATHS
+from ..settings.config import FORMAT, PATHS, Config
 from ..settings.files import read_toml
 from ..store.folder import owned, refuse_used, write_files
 from ..store.layout import SUMMARY_FILE
@@ -95,28 +97,25 @@ def _perform_all(
     from ..simulation import load_kernels
 
     load_kernels()
-    waiting = sorted(trials, key=lambda trial: trial.work)  # the longest go first, so that no core idles at the end
     gpu = any(trial.config.device == "cuda" for trial in trials)
     with open_pool("ray", workers or 0, len(trials), address or "", gpu) as pool:
         tables = {key: pool.put(loaded) for key, loaded in {id(each.loaded): each.loaded for each in trials}.items()}
-        idle, running = [worker for machine in pool.machines for worker in machine], dict[Future, tuple[int, Trial]]()
-        while waiting or running:
-            while waiting and idle:
-                trial, worker = waiting.pop(), idle.pop()
-                frames = {
-                    name: frame.iloc[:0] for name in PATHS if hasattr(frame := getattr(trial.config, name), "iloc")
-                }
-                future = pool.call(
-                    worker, perform, trial.config.but(**frames), tables[id(trial.loaded)], trial.baseline
-                )
-                running[future] = worker, trial
-            worker, trial = running.pop(future := pool.first_done(list(running)))
-            idle.append(worker)
+        jobs = [
+            Job(trial, perform, (_without_rows(trial.config), tables[id(trial.loaded)], trial.baseline))
+            for trial in sorted(trials, key=lambda trial: -trial.work)  # so that no core idles at the end
+        ]
+        for trial, future in as_completed(pool, jobs):
             try:
                 result = future.result()
             except (RunFailedError, MemoryError) as error:
                 result = (str(error) or "out of memory").strip().splitlines()[-1]
             yield trial, result
+
+
+def _without_rows(config: Config) -> Config:
+    """Its table has been read, and travels once for all runs."""
+    given = {name: getattr(config, name) for name in PATHS}
+    return config.but(**{name: pd.DataFrame() for name, data in given.items() if not isinstance(data, str | None)})
 
 
 def _store(folder: Path, files: dict[str, bytes]) -> None:

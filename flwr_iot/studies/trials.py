@@ -11,8 +11,8 @@ from typing import Any
 
 from ..engines.private import session_folder
 from ..errors import DataError, RunFailedError, SettingsError
-from ..run.setup import prepare
-from ..run.table import Loaded, read
+from ..server.setup import prepare
+from ..server.table import Fingerprint, FleetTable, read
 from ..settings.config import PATHS, Config
 from ..settings.resolve import Draft, reading_of
 from ..store.folder import LOCK
@@ -27,7 +27,7 @@ class Trial:
     key: str
     """Names the run's folder. It follows from the data, the settings and the code, so equal runs are done once."""
     config: Config
-    loaded: Loaded
+    loaded: FleetTable
     baseline: str | None
     work: float
 
@@ -37,7 +37,7 @@ class Planner:
 
     def __init__(self, data: Any, target: str | None, quick: bool) -> None:
         self.data, self.target, self.quick = data, target, quick
-        self._read: dict[str, tuple[Loaded, str] | DataError] = {}
+        self._read: dict[str, tuple[FleetTable, str] | DataError] = {}
         self._code: dict[tuple[str, ...], str] = {}
 
     def trial(self, entry: Entry) -> Trial | None:
@@ -53,16 +53,17 @@ class Planner:
         config = Config.checked(settings | ({"target": self.target} if self.target else {}))
         draft = Draft(config)
         loaded, fingerprint = self._table(config)
-        draft.read(loaded.data, loaded.has_anomalies)
+        draft.read(loaded.facts)
+        draft.note_rows(loaded.rows / draft["clients"])
         if self.quick and draft["rounds"] > QUICK_ROUNDS:
             config = config.but(rounds=QUICK_ROUNDS)
             draft.settle(rounds=QUICK_ROUNDS)
         code = tuple(config.user_code())
         self._code[code] = self._code.get(code) or code_digest(code)
         chosen = {name: draft[name] for name in Config.model_fields if name not in (*PATHS, "client_timeout")}
-        identity = [self._code[code], fingerprint, loaded.own_rows, loaded.data.synthetic, entry.baseline, chosen]
+        identity = [self._code[code], fingerprint, loaded.own_rows, loaded.head.synthetic, entry.baseline, chosen]
         key = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:16]
-        work = len(loaded.data.y) * draft["rounds"] * (draft["local_epochs"] or 1) * config.fraction
+        work = loaded.rows * draft["rounds"] * (draft["local_epochs"] or 1) * config.fraction
         return Trial(key, config, loaded, entry.baseline, work)
 
     def _find(self, pattern: str, task: str | None) -> Any:
@@ -72,15 +73,17 @@ class Planner:
         if not named and isinstance(self.data, str | Path) and Path(self.data).is_dir():
             return min(Path(self.data).rglob(pattern), default=None)
         with suppress(DataError):
-            named = named or (task is not None and self._table(Config(data=self.data))[0].data.task == task)
+            named = named or (task is not None and self._table(Config(data=self.data))[0].head.task == task)
         return self.data if named else None
 
-    def _table(self, config: Config) -> tuple[Loaded, str]:
+    def _table(self, config: Config) -> tuple[FleetTable, str]:
         paths = [path if isinstance(path := getattr(config, name), str | None) else id(path) for name in PATHS]
         if (key := repr((paths, reading_of(config)))) not in self._read:
             try:
-                loaded = read(config)
-                self._read[key] = loaded, loaded.data.fingerprint()
+                fingerprint = Fingerprint(loaded := read(config).held())
+                for block in loaded.blocks():
+                    fingerprint.add(block)
+                self._read[key] = loaded, fingerprint.digest
             except DataError as error:
                 self._read[key] = error
         if isinstance(found := self._read[key], DataError):
@@ -88,16 +91,16 @@ class Planner:
         return found
 
 
-def perform(config: Config, loaded: Loaded, baseline: str | None) -> dict[str, bytes] | str:
+def perform(config: Config, loaded: FleetTable, baseline: str | None) -> dict[str, bytes] | str:
     """Do one run, perhaps on another machine. Return its folder's files, or the cause of its failure."""
     from ..simulation import Run
 
     try:
-        setup = prepare(config, loaded)
         if baseline:
-            return {SUMMARY_FILE: json.dumps(baseline_summary(baseline, setup), allow_nan=False).encode()}
+            summary = baseline_summary(baseline, prepare(config, loaded))
+            return {SUMMARY_FILE: json.dumps(summary, allow_nan=False).encode()}
         with tempfile.TemporaryDirectory(dir=session_folder()) as folder:
-            with Run(setup, Path(folder)) as run:
+            with Run(config.but(out=Path(folder)), loaded) as run:
                 run.finish(report=False)
             return {path.name: path.read_bytes() for path in Path(folder).iterdir() if path.name != LOCK}
     except (SettingsError, DataError, RunFailedError) as error:

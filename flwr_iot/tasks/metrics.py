@@ -33,38 +33,31 @@ def per_class(hits: NDArray[Any], actual: NDArray[Any], predicted: NDArray[Any])
     }
 
 
-def alarm_curve(anomalous: NDArray[np.bool_], scores: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
-    """Return each distinct score from the highest down, with the anomalies and the rows that score at least that."""
-    levels, rows = np.unique(scores, return_counts=True)
-    positive = np.sort(scores[anomalous])
-    return levels[::-1], (len(positive) - np.searchsorted(positive, levels))[::-1], np.cumsum(rows[::-1])
+def alarm_curve(
+    anomalous: NDArray[np.bool_], scores: NDArray[Any], rows: NDArray[Any] | None = None
+) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
+    """Return each distinct score from the highest down, with the anomalies and the rows that score at least that.
+
+    With `rows`, each entry stands for so many.
+    """
+    levels, places = np.unique(scores, return_inverse=True)
+    hits = np.bincount(places, anomalous * (1 if rows is None else rows))
+    return levels[::-1], np.cumsum(hits[::-1]), np.cumsum(np.bincount(places, rows)[::-1])
 
 
-def _areas(anomalous: NDArray[np.bool_], scores: NDArray[Any]) -> tuple[float, float]:
+def _areas(anomalous: NDArray[np.bool_], scores: NDArray[Any], rows: NDArray[Any] | None) -> tuple[float, float]:
     """Return the ROC AUC and the average precision. scikit-learn's take ten times as long, and a second to import."""
-    _, hits, alarms = alarm_curve(anomalous, scores)
+    _, hits, alarms = alarm_curve(anomalous, scores, rows)
     recall, false_rate = np.append(0, hits / hits[-1]), np.append(0, (alarms - hits) / (alarms[-1] - hits[-1]))
     return min(1.0, float(np.trapezoid(recall, false_rate))), min(1.0, float(np.sum(np.diff(recall) * hits / alarms)))
 
 
-def ranked(columns: Iterable[tuple[NDArray[np.bool_], NDArray[Any]]]) -> Metrics:
-    """Return the mean areas over classes, each given as its rows and every row's score for it."""
-    areas = [_areas(members, scores) for members, scores in columns if 0 < np.count_nonzero(members) < len(members)]
+def ranked(columns: Iterable[tuple[NDArray[np.bool_], NDArray[Any], NDArray[Any] | None]]) -> Metrics:
+    """Return the mean areas over classes, each given as the arguments of `alarm_curve`."""
+    areas = [_areas(*column) for column in columns if 0 < np.count_nonzero(column[0]) < len(column[0])]
     return dict(zip(RANKED, np.mean(areas, axis=0).tolist(), strict=True)) if areas else dict.fromkeys(RANKED)
 
 
 def probabilities(logits: NDArray[Any]) -> NDArray[np.float64]:
     odds = np.exp(logits - logits.max(axis=1, keepdims=True), dtype=np.float64)
     return np.asarray(odds / odds.sum(axis=1, keepdims=True))
-
-
-def best_threshold(y: NDArray[Any], scores: NDArray[Any], default: float) -> float:
-    """Return the threshold with the highest F1, midway between two scores."""
-    if not y.any():
-        return default
-    levels, hits, alarms = alarm_curve(y == 1, scores)
-    last = int(np.argmax(hits / (alarms + hits[-1])))
-    lowest = levels[last]
-    below = levels[last + 1] if last + 1 < len(levels) else lowest - 1 - abs(lowest)
-    # Midway between two neighbouring floats may round up to the score that has to stay above the threshold.
-    return float(min((lowest + below) / 2, np.nextafter(lowest, below)))

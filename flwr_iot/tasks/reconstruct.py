@@ -7,9 +7,9 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from ..clients.scoring import mean_loss
 from ..clients.training import Loss, Rows, dense
 from .detect import Detect
+from .histogram import Histogram
 from .task import Head, Units, Values
 
 _DRIFT_SCORE = 0.5
@@ -38,22 +38,22 @@ class Reconstruct(Detect):
     def scores(self, outputs: Values, x: Rows, rows: Any, units: Units) -> Values:
         return np.asarray(np.square(outputs - dense(x[rows])).mean(axis=1))
 
-    def validation_loss(self, outputs: Values, targets: Values, y: Values) -> float:
+    def terms(self, outputs: Values, targets: Values, y: Values, scores: Values) -> Values:
         """Anomalies are meant to be reconstructed badly, so they stay out of the loss."""
-        return mean_loss(outputs[self.normal(y)], targets[self.normal(y)], self.loss)
+        return np.asarray(super().terms(outputs, targets, y, scores) * self.trains_on(y)[:, None])
 
     def can_choose_on(self, y: Values) -> bool:
         return len(y) > 0
 
-    def at_false_alarm_rate(self, normal_scores: Values) -> float:
+    def at_false_alarm_rate(self, normal: Histogram) -> float:
         """With history, a stretch of rows holds few independent scores, and perhaps an incident that nobody labelled.
 
         So the tail is not counted, but carried on from the median as a log-normal's, which leaves room for drift. The
         lower quartile gives its width. The upper one shows drift but also incidents, so it counts only up to a point.
         """
         if not self.with_history:
-            return super().at_false_alarm_rate(normal_scores)
-        lower, median, upper = np.quantile(normal_scores, [0.25, 0.5, 0.75]).astype(float) + 1e-12
+            return super().at_false_alarm_rate(normal)
+        lower, median, upper = normal.quantiles([0.25, 0.5, 0.75]) + 1e-12
         reach = NormalDist().inv_cdf(1 - self.false_alarm_rate) / NormalDist().inv_cdf(0.75)
         by_lower, by_upper = (median * min(width, 1e3) ** reach for width in (median / lower, upper / median))
         return float(max(by_lower, min(by_upper, _DRIFT_SCORE * reach)))
@@ -74,5 +74,8 @@ class Distance(Reconstruct):
     def scores(self, outputs: Values, x: Rows, rows: Any, units: Units) -> Values:
         return np.asarray(np.square(outputs).mean(axis=1))
 
-    def validation_loss(self, outputs: Values, targets: Values, y: Values) -> float:
-        return float(np.median(np.square(outputs).mean(axis=1)))
+    def terms(self, outputs: Values, targets: Values, y: Values, scores: Values) -> Values:
+        return np.column_stack([np.ones(len(y)), scores.astype(np.float64)])
+
+    def validation_loss(self, totals: Values, histogram: Histogram) -> float:
+        return float(histogram.quantiles(0.5))

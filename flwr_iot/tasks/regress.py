@@ -7,6 +7,7 @@ import numpy as np
 
 from ..clients.training import Loss, Rows
 from . import metrics
+from .histogram import Histogram
 from .task import BOOSTING, Task, Units, Values
 
 _LEAST_VARIANCE = 1e-200  # dividing by less would overflow
@@ -19,6 +20,7 @@ class Regress(Task):
     figures = ("predicted-actual",)
     trivial_name = "always the training mean"
     has_units = True
+    term_count, error_terms = 6, 3
 
     @property
     def loss(self) -> Loss:
@@ -41,9 +43,17 @@ class Regress(Task):
     def decide(self, scores: Values, threshold: Any) -> Values:
         return scores
 
+    def quantities(self, y: Values) -> Values:
+        return y
+
+    def terms(self, outputs: Values, targets: Values, y: Values, scores: Values) -> Values:
+        return np.column_stack([super().terms(outputs, targets, y, scores), *_terms(y, scores)[1:]])
+
+    def from_sums(self, totals: Values, histogram: Histogram, ranked: bool) -> tuple[metrics.Metrics, float]:
+        return self.from_tally(np.delete(totals, 1)) | {"loss": float(totals[1] / totals[0])}, 0.0
+
     def tally(self, y: Values, predicted: Values, group: Values | None = None, groups: int = 1) -> Values:
-        """Sum the rows, the absolute and the squared errors, the targets and their squares."""
-        terms = (np.ones(len(y)), np.abs(predicted - y), np.square(predicted - y), y, np.square(y))
+        terms = _terms(y, predicted)
         return np.column_stack([[t.sum()] if group is None else np.bincount(group, t, groups) for t in terms])
 
     def from_tally(self, tally: Values) -> metrics.Metrics:
@@ -65,6 +75,9 @@ class Regress(Task):
     def trivial(self, train_y: Values, own: bool = False) -> Values:
         return np.asarray(np.median(train_y) if own else train_y.mean())
 
+    def fleets_guess(self, mean: float, commonest: int) -> float:
+        return mean
+
     def boosted(self, x: Values, y: Values, seed: int) -> Any:
         from sklearn.ensemble import HistGradientBoostingRegressor
 
@@ -72,6 +85,11 @@ class Regress(Task):
 
     def describe(self, y: Values) -> tuple[str, list[Any]]:
         return "client_targets", np.sort(y)[[0, len(y) // 2, -1]].tolist() if len(y) else [None] * 3
+
+
+def _terms(y: Values, predicted: Values) -> list[Values]:
+    """Return 1, the absolute and the squared error, the target and its square, for each row."""
+    return [np.ones(len(y)), np.abs(predicted - y), np.square(predicted - y), y, np.square(y)]
 
 
 def _errors(absolute: float, square: float, variance: float) -> metrics.Metrics:

@@ -7,8 +7,10 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from ..clients.scoring import mean_loss
+from ..clients.scoring import row_losses
 from ..clients.training import Loss, Rows
+from .alarms import DEBOUNCES, NO_DEBOUNCE, Debounce
+from .histogram import Histogram
 from .metrics import Metrics
 
 Values = NDArray[Any]
@@ -56,6 +58,9 @@ class Task(ABC):
     trivial_name: ClassVar[str]
     has_units: ClassVar[bool] = False
     """Whether the target is a quantity, which is learnt in deviations from its mean."""
+    term_count: ClassVar[int] = 2
+    error_terms: ClassVar[int] = 1
+    """How many of the `terms` after the first are errors, which a bad device could inflate."""
     raises_alarms: ClassVar[bool] = False
     learns_the_normal: ClassVar[bool] = False
 
@@ -84,15 +89,51 @@ class Task(ABC):
     def scores(self, outputs: Values, x: Rows, rows: Any, units: Units) -> Values:
         """Turn the outputs for `x[rows]` into scores."""
 
-    def validation_loss(self, outputs: Values, targets: Values, y: Values) -> float:
-        return mean_loss(outputs, targets, self.loss)
+    def terms(self, outputs: Values, targets: Values, y: Values, scores: Values) -> Values:
+        """Return what a device adds up for each validation row: 1 if it counts, its loss, and any more."""
+        return np.column_stack([np.ones(len(y)), row_losses(outputs, targets, self.loss)])
+
+    def cells(self, scores: Values, ranked: bool) -> Values:
+        """Return the cells of a histogram in which each row counts, beside its class. `ranked` may need more."""
+        return np.zeros((len(scores), 0), np.int64)
+
+    @abstractmethod
+    def from_sums(self, totals: Values, histogram: Histogram, ranked: bool) -> tuple[Metrics, float]:
+        """Return the metrics with the loss, and the threshold, that the devices' `terms` and `cells` come to."""
+
+    @property
+    def watched(self) -> str:
+        """The metric to show after each round."""
+        return self.headline if self.supervised else "loss"
+
+    @property
+    def alarm_rules(self) -> tuple[Debounce, ...]:
+        """Those to choose from."""
+        return DEBOUNCES if self.raises_alarms and self.with_history else (NO_DEBOUNCE,)
+
+    def best_threshold(self, y: Values, scores: Values) -> float:
+        """Return the one with the highest F1 on these rows, for a model whose scores have no natural one."""
+        return 0.0
+
+    def usable(self, y: Values) -> NDArray[np.bool_]:
+        """Tell which rows can train or validate."""
+        return ~np.isnan(y) if self.supervised else np.ones(len(y), bool)
+
+    def visible(self, y: Values) -> Values | None:
+        """Return the targets, unless nothing may be chosen by them."""
+        return y if self.supervised else None
+
+    def quantities(self, y: Values) -> Values:
+        """Return the targets that have a mean and a scale, with NaN for those that do not."""
+        return np.full(len(y), np.nan)
+
+    def telling(self, y: Values) -> NDArray[np.bool_]:
+        """Tell which test rows can tell a good model from a bad one."""
+        return ~np.isnan(y)
 
     def can_choose_on(self, y: Values) -> bool:
         """Tell whether a lower loss on these rows would speak for a model."""
         return len(y) > 0
-
-    def threshold(self, y: Values, scores: Values) -> float:
-        return 0.0
 
     @abstractmethod
     def decide(self, scores: Values, threshold: Any) -> Values:
@@ -129,6 +170,10 @@ class Task(ABC):
     @abstractmethod
     def trivial(self, train_y: Values, own: bool = False) -> Values:
         """Return one row's score by a model that looks at no feature. `own` asks for the best such for one device."""
+
+    @abstractmethod
+    def fleets_guess(self, mean: float, commonest: int) -> float:
+        """Return the same model's prediction, from what a server without rows knows of the targets."""
 
     @abstractmethod
     def boosted(self, x: Values, y: Values, seed: int) -> Any:

@@ -6,17 +6,15 @@ from fractions import Fraction
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import FLEET, flat, small_fleet
+from helpers import FLEET, flat, prepared, small_fleet
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial.distance import mahalanobis
 
 from flwr_iot import Config, predict
 from flwr_iot.clients.training import dense
+from flwr_iot.evaluation.arms import alone
 from flwr_iot.models.mixture import Mixture
-from flwr_iot.run.cohort import Cohort
-from flwr_iot.run.setup import prepare
-from flwr_iot.run.training import fit_here
 from flwr_iot.seeds import generator
 from flwr_iot.strategies.sums import ExactSum
 
@@ -32,10 +30,10 @@ class Paper:
     """The same clients and starting weights, with the squared error's gradient written out."""
 
     def __init__(self, results):
-        federation = prepare(results.config).federation
-        start = federation.network.initial_weights(generator(0, "weights"))
+        setup = prepared(results.config)
+        start = setup.federation.family.initial_weights(generator(0, "weights"))
         self.shapes, self.start = [array.shape for array in start.values()], flat(start).astype(float)
-        self.data = [(dense(federation.x)[each.train], federation.targets[each.train]) for each in federation.clients]
+        self.data = [(dense(setup.rows.x)[rows], setup.rows.targets[rows]) for rows in setup.rows.trained.values()]
         self.shares = np.array([len(y) for _, y in self.data]) / sum(len(y) for _, y in self.data)
         self.asked = results.clients.groupby("round")["client"].apply(list).tolist()
 
@@ -117,21 +115,23 @@ def test_fedper_shares_the_body_and_keeps_the_heads(run):
 
 def test_a_client_with_two_models_predicts_their_mean(run, table):
     paper = Paper(results := run(**PLAIN | {"rounds": 1}, strategy="plugs:Twins"))
-    setup, shared = prepare(results.config), flat(results.model.weights)
+    setup, shared = prepared(results.config), flat(results.model.weights)
     for client, data in enumerate(setup.clients):
-        models = [list(each.values()) for each in Mixture.members(results.model.personal[data.name].weights)]
+        models = [list(each.values()) for each in Mixture.members(results.model.personal[str(client)].weights)]
         assert_same(dict(enumerate(models[0])), shared, paper)
         assert_same(dict(enumerate(models[1])), paper.descend(shared, client), paper)
-        x = dense(setup.inputs.x[data.train])
+        x = dense(setup.rows.x[data.train])
         mean = np.mean([np.maximum(x @ w.T + b, 0) @ v[0] + c for w, b, v, c in models], axis=0)
         expected = results.model.blueprint.centre + results.model.blueprint.spread * mean
-        np.testing.assert_allclose(results.model.scores(setup.inputs, data.train, data.name), expected, rtol=1e-5)
+        np.testing.assert_allclose(
+            predict(results, table, client=str(client)).frame["prediction"][data.train], expected, rtol=1e-5
+        )
 
 
 def test_the_covariance_detector_is_mahalanobis_distance(run, table):
     results = run(unsupervised=True, features="heat,load,watts", partition="quantity", rounds=1)
     x = pd.read_csv(table)[["heat", "load", "watts"]].to_numpy()
-    train = x[prepare(results.config).split.train]
+    train = x[prepared(results.config).split.train]
     precision = np.linalg.inv(np.cov(train.T, ddof=0) + 1e-3 * np.diag(train.var(axis=0)))
     expected = [mahalanobis(row, train.mean(axis=0), precision) ** 2 / 3 for row in x]
     np.testing.assert_allclose(predict(results.folder, table).frame["score"], expected, rtol=2e-3)
@@ -218,15 +218,15 @@ def test_personal_auto_keeps_the_global_model_where_devices_are_alike_and_leaves
     assert len(alike.summary["personal_models"]) <= 2
 
 
-def test_a_devices_second_model_owes_nothing_to_the_fleet():
+def test_a_devices_second_model_owes_nothing_to_the_fleet(run):
     rng = np.random.default_rng(0)
     load, device = rng.normal(size=20_000), np.repeat(list("abcde"), 4000)
     label = np.where(device == "e", 3 * np.abs(load), load) + rng.normal(0, 0.05, len(load))
     frame = pd.DataFrame({"load": load, "device": device, "label": label})
-    joined = prepare(Config(**FLEET | {"data": frame, "rounds": 1, "window": 0, "lr": 0.002})).federation
-    alone = joined.in_one_place(joined.clients[4].by_itself(4), joined.clients[4].validation)
-    ours, theirs = (fit_here(Cohort(each)) for each in (joined, alone))
-    assert not np.allclose(flat(ours.weights), flat(theirs.weights))
-    own = [each.personal[4] for each in (ours, theirs)]
+    settings = FLEET | {"data": frame, "rounds": 1, "window": 0, "lr": 0.002}
+    ours, setup = run(settings).model, prepared(Config(**settings))
+    theirs = alone(setup.federation, setup.rows, [4], setup.rows)[4]
+    assert not np.allclose(flat(ours.weights), flat(theirs.shared.weights))
+    own = [ours.personal["e"], theirs.personal[4]]
     seconds = [(Mixture.members(m.weights)[-1] if m.family.name == "mixture" else m.weights).values() for m in own]
     assert all(map(np.array_equal, *seconds))

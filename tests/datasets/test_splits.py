@@ -3,12 +3,11 @@
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import real, sensors, small_fleet
+from helpers import prepared, real, sensors, small_fleet, with_rows
 
 from flwr_iot import Config
 from flwr_iot.datasets.audit import add_quick_model
-from flwr_iot.run.setup import prepare
-from flwr_iot.run.summary import audit_of
+from flwr_iot.evaluation.sample import audit_of, sample_of
 
 FLEET = small_fleet(6, 1000)
 BY_DEVICE = {"target": "label", "client_column": "device"}
@@ -16,23 +15,26 @@ PLAIN = {"target": "state", "features": "heat,load,mode", "clients": 2}
 
 
 def setup(data, **settings):
-    return prepare(Config(data=data, **{"window": 0} | settings))
-
-
-def parts(split):
-    return split.train, split.global_test, split.holdout
+    return prepared(Config(data=data, **{"window": 0} | settings))
 
 
 def test_a_random_split_is_stratified():
     made = setup(sensors(), **PLAIN, split="random")
-    assert [len(part) for part in parts(made.split)] == [720, 90, 90]
-    assert made.data.y[made.split.holdout].mean() == pytest.approx(made.data.y.mean(), abs=0.01)
+    assert [len(part) for part in made.split] == [720, 90, 90]
+    assert made.rows.y[made.split.test].mean() == pytest.approx(made.rows.y.mean(), abs=0.01)
 
 
 def test_a_grouped_split_keeps_equal_rows_together():
     split = setup(pd.concat([sensors(300)] * 3), **PLAIN, split="grouped").split
-    assert sorted(np.concatenate(parts(split))) == list(range(900))
-    assert not set(split.train % 300) & set(split.holdout % 300)
+    assert sorted(np.concatenate(split)) == list(range(900))
+    assert not set(split.train % 300) & set(split.test % 300)
+
+
+def test_equal_rows_stay_together_across_devices():
+    copies = pd.concat([sensors(400).assign(site=site) for site in "abc"])
+    split = setup(copies, **PLAIN | {"clients": None}, client_column="site", split="grouped").split
+    assert not set(split.train % 400) & {*split.test % 400, *split.validation % 400}
+    assert len(split.test) == pytest.approx(120, abs=40)
 
 
 @pytest.mark.parametrize("frame", [FLEET, FLEET.sample(frac=1, random_state=0), FLEET.drop(columns="time")])
@@ -46,24 +48,25 @@ def test_a_time_split_tests_each_devices_latest_rows_after_a_gap(frame):
 def test_blocks_are_long_and_apart():
     split = setup(FLEET, **BY_DEVICE, split="blocks").split
     for device in range(6):
-        train, test = (rows[rows // 1000 == device] for rows in (split.train, split.holdout))
+        train, test = (rows[rows // 1000 == device] for rows in (split.train, split.test))
         assert np.abs(train[:, None] - test).min() > 20
         assert len(test) / (1 + np.sum(np.diff(test) > 1)) >= 50
 
 
 def test_each_device_is_held_out_once_though_few_have_anomalies(run):
     frame = FLEET.assign(label=FLEET["label"] * FLEET["device"].isin(["pump-01", "pump-02"]))
-    folds = setup(frame, **BY_DEVICE, split="client").division.folds
-    assert sorted(np.concatenate([fold.holdout for fold in folds])) == list(range(6000))
+    made = setup(frame, **BY_DEVICE, split="client")
+    folds = [with_rows(made.fold(number)).split for number in range(len(made.division.folds))]
+    assert sorted(np.concatenate([fold.test for fold in folds])) == list(range(6000))
     for fold in folds:
-        assert not set(fold.holdout // 1000) & {*fold.train // 1000, *fold.global_test // 1000}
+        assert not set(fold.test // 1000) & {*fold.train // 1000, *fold.validation // 1000}
     summary = run(BY_DEVICE, data=frame, split="client", rounds=2, engine="local", compare=False).summary
     assert [client["rows"] for client in summary["per_client"]] == [1000] * 6
 
 
 def test_a_test_table_is_the_hold_out():
     made = setup(sensors(), **PLAIN, test_data=sensors(77, seed=1))
-    assert (made.division.name, made.split.holdout.tolist()) == ("given", list(range(900, 977)))
+    assert (made.division.name, made.split.test.tolist()) == ("given", list(range(900, 977)))
 
 
 AGE = FLEET.groupby("device").cumcount()
@@ -95,7 +98,7 @@ def test_the_papers_keep_their_protocol_on_their_tables_alone():
 
 def audited(data, **settings):
     made = setup(data, **{"clients": 2, "split": "random"} | settings)
-    add_quick_model(found := audit_of(made), made.data, np.random.default_rng(0))
+    add_quick_model(found := audit_of(made), sample_of(made)[0], np.random.default_rng(0))
     return found
 
 

@@ -1,5 +1,7 @@
 """The deployment's two apps, over a grid in this process."""
 
+import base64
+import io
 import json
 import logging
 import shutil
@@ -15,8 +17,8 @@ from helpers import environment, model_bytes
 
 from flwr_iot import Config, RunFailedError, SettingsError, export, predict
 from flwr_iot.deployment import device, roster
-from flwr_iot.deployment.exchange import Counts, Description
-from flwr_iot.deployment.run import Deployment
+from flwr_iot.deployment.exchange import Counts, Scores, read, record
+from flwr_iot.device.questions import Description
 from flwr_iot.engines import remote
 from flwr_iot.engines.private import state_from_bytes, state_to_bytes
 from flwr_iot.simulation import Run
@@ -25,6 +27,7 @@ from flwr_iot.store.model_files import load_model
 from flwr_iot.strategies.records import to_weights
 
 WATTS = {"target": "watts", "window": 0}
+NO_TABLE = {"data": ""}
 NO_LABELS = {"unsupervised": True, "rounds": ""}
 
 
@@ -33,7 +36,7 @@ def grid(tmp_path, monkeypatch, request):
     monkeypatch.setattr(roster, "LOOK_SECONDS", 0.001)
     monkeypatch.setattr(remote, "_POLL_SECONDS", 0.001)
     if "report" not in request.node.name:  # drawing it would take most of the time
-        monkeypatch.setattr(Deployment, "finish", lambda self: Run.finish(self, report=False))
+        monkeypatch.setattr("flwr_iot.deployment.run.run_report", lambda *_: {})
     write_fleet(tmp_path)
     return FakeGrid(tmp_path)
 
@@ -76,8 +79,61 @@ def test_it_scores_like_the_simulation_and_by_device_from_counts(grid, tmp_path)
 
 @pytest.mark.parametrize(
     "settings",
-    [{}, WATTS, {"epsilon": 8}, WATTS | {"epsilon": 8}, NO_LABELS | {"target": ""}],
-    ids=["detector", "regression", "private", "private regression", "no target"],
+    [
+        {}, {"target": "watts", "personal": "ditto"}, {"unsupervised": True, "rounds": 1},
+        {"strategy": "scaffold", "split": "blocks", "compress": "topk", "keep_best": True},
+    ],
+    ids=str,
+)  # fmt: skip
+def test_a_server_with_no_table_gives_the_simulations_models_byte_for_byte(grid, tmp_path, settings):
+    write_fleet(tmp_path, [pump(seed, 900 + 200 * seed, level=6 * seed, bias=30 * seed) for seed in range(3)])
+    deployed = grid.run(**NO_TABLE | settings)
+    settings = {"target": "state", "features": "heat,load,mode", "rounds": 4, "compare": False} | settings
+    config = Config(
+        **settings, data=tmp_path / "devices", client_per_file=True, engine="local", out=tmp_path / "simulated"
+    )
+    with Run.new(config) as run:
+        simulated = run.finish(report=False)
+    assert model_bytes(deployed.folder) == model_bytes(simulated.folder)
+    assert deployed.summary["server_rows"] == simulated.summary["server_rows"] == 0
+    assert deployed.summary["client_scores"] == pytest.approx(simulated.summary["client_scores"])
+    assert deployed.holdout == pytest.approx(simulated.holdout, abs=5e-3)
+    for name in NAMES:  # with the device's own weights and scale, and the threshold and alarm rule that suit those
+        table = tmp_path / f"devices/{name}.csv"
+        own, rehearsed = predict(grid.model_of(name), table).frame, predict(simulated, table, client=table.name).frame
+        assert own.iloc[:, :2].equals(rehearsed.iloc[:, :2])
+
+
+def test_runs_whose_folders_share_a_name_keep_a_model_each(grid, tmp_path):
+    grid.run(**NO_TABLE, out=str(tmp_path / "faults/v1"))
+    faults = model_bytes(grid.model_of("pump-1", "v1"))
+    for rounds in (2, 3):
+        grid.run(**NO_TABLE | WATTS, out=str(tmp_path / "power/v1"), rounds=rounds)
+    assert model_bytes(grid.model_of("pump-1", "v1")) == faults
+    assert load_model(grid.model_of("pump-1", "v1-2")).blueprint.target.name == "watts"
+    assert not grid.model_of("pump-1", "v1-3").exists()
+
+
+def test_one_devices_wild_statistics_and_validation_sums_change_little(grid, tmp_path):
+    def lie(name, message, reply):
+        if name == "pump-2" and "Description" in reply.content:
+            note = read(Description, reply.content)
+            note.features["heat"].mean, note.features["load"].count = 1e9, 10**11
+            return Message(record(note), reply_to=message)
+        if name == "pump-2" and "Scores" in reply.content:  # a billion anomalies with the lowest score
+            return Message(record(Scores(totals=[1e9, 1e18], counts=[[1, 1, 10**9]])), reply_to=message)
+        return reply
+
+    honest, grid.tamper = grid.run(**NO_TABLE, rounds=8, out=str(tmp_path / "honest")), lie
+    lied_to = grid.run(**NO_TABLE, rounds=8)
+    assert lied_to.summary["wild_statistics"] == {"pump-2": "heat"}
+    assert lied_to.holdout["f1"] > honest.holdout["f1"] - 0.05
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{}, WATTS, {"epsilon": 8}, WATTS | {"epsilon": 8}, NO_LABELS | {"target": ""}, NO_TABLE, NO_TABLE | WATTS],
+    ids=["detector", "regression", "private", "private regression", "no target", "no table", "regression, no table"],
 )
 def test_the_report(grid, tmp_path, settings):
     grid.run(**settings | {"clients": 4})
@@ -85,7 +141,7 @@ def test_the_report(grid, tmp_path, settings):
     assert all(name in page for name in NAMES)
 
 
-def test_history_is_chosen_on_the_servers_rows_and_reaches_the_devices(grid, tmp_path):
+def test_history_is_chosen_from_sums_and_reaches_the_devices(grid, tmp_path):
     noisy = [pump(seed, 3000) for seed in (0, 1, 2, 9)]
     for seed, table in enumerate(noisy):
         table["heat"] += np.random.default_rng(seed + 50).normal(0, 5, len(table))
@@ -225,16 +281,20 @@ def test_an_outage_of_all_devices_costs_no_round_and_changes_no_bit(grid, tmp_pa
     assert model_bytes(grid.model_of("pump-2")) == model_bytes(grid.model_of("pump-2", "calm"))
 
 
-def test_a_killed_server_leaves_a_model_and_resumes_to_the_same_bits(grid, tmp_path):
-    calm = grid.run(strategy="scaffold", out=str(tmp_path / "calm"))
+@pytest.mark.parametrize("table", [{}, NO_TABLE], ids=["with a table", "without"])
+def test_a_killed_server_leaves_a_model_and_resumes_to_the_same_bits(grid, tmp_path, table):
+    calm = grid.run(**table, strategy="scaffold", out=str(tmp_path / "calm"))
     with kill_in(grid, 3):
-        grid.run(strategy="scaffold")
+        grid.run(**table, strategy="scaffold")
     assert predict(tmp_path / "first", pump(20)).scores["roc_auc"] > 0.8
     grid.asked.clear()
-    results = grid.run(strategy="scaffold")
+    results = grid.run(**table, strategy="scaffold")
     assert model_bytes(results.folder) == model_bytes(calm.folder)
     assert results.rounds["round"].tolist() == [1, 2, 3, 4]
-    assert [kind for name, kind, _ in grid.asked if name == "pump-1"] == ["train", "train", "query.finish"]
+    assert [kind for name, kind, _ in grid.asked if name == "pump-1"] == [
+        "train",
+        *["query.validate"] * bool(table),
+    ] * 2 + ["query.finish"]
 
 
 def test_resuming_refuses_other_settings_other_data_and_other_folders(grid, tmp_path):
@@ -260,8 +320,8 @@ def test_a_device_that_missed_the_end_gets_its_model_when_the_run_is_submitted_a
 
 
 def test_a_node_encodes_its_table_only_when_that_has_changed_or_its_disk_was_lost(grid, tmp_path, monkeypatch):
-    encoded, encode = [], device.encode
-    monkeypatch.setattr(device, "encode", lambda table, *more: encoded.append(table.stem) or encode(table, *more))
+    encoded, encode = [], device.prepare
+    monkeypatch.setattr(device, "prepare", lambda table, *more: encoded.append(table.stem) or encode(table, *more))
 
     def on_round(number):
         if number == 2:
@@ -325,7 +385,8 @@ def test_no_usable_table_and_divergence_end_the_run(grid, tmp_path):
         grid.run()
 
 
-def test_nonsense_from_a_device_does_not_end_the_run(grid, log):
+@pytest.mark.parametrize("table", [{}, NO_TABLE], ids=["with a table", "without"])
+def test_nonsense_from_a_device_does_not_end_the_run(grid, log, table):
     def nonsense(name, message, reply):
         kind = message.metadata.message_type
         if name != "pump-2":
@@ -333,13 +394,14 @@ def test_nonsense_from_a_device_does_not_end_the_run(grid, log):
         if kind == "train":
             reply.content["metrics"]["rebalancing"] = 99
             return reply
-        note = Counts(tally=[0.0] * 9) if kind == "query.finish" else Description.read(reply.content)
-        if kind == "query.describe":
+        note = Counts(tally=[0.0] * 9) if kind == "query.finish" else Scores(totals=[1.0], counts=[[7, 7, 7]])
+        if "Description" in reply.content:
+            note = read(Description, reply.content)
             note.features["heat"].variance = 1e200
-        return Message(note.record(), reply_to=message)
+        return Message(record(note), reply_to=message)
 
     grid.tamper = nonsense
-    summary = grid.run().summary
+    summary = grid.run(**table).summary
     assert summary["holdout"]["roc_auc"] > 0.9
     assert (summary["attendance"]["rejected"], summary["client_scores"][1]) == ([0, 4, 0], None)
     assert "its statistics are not those of these columns" in log.text
@@ -357,22 +419,24 @@ def leaves_a_node(grid):
     def gather(value):
         if isinstance(value, dict | list):
             list(map(gather, value.values() if isinstance(value, dict) else value))
+        elif isinstance(value, str) and value.startswith("k05VTVBZ"):  # an array
+            gather(np.load(io.BytesIO(base64.b64decode(value))).tolist())
         elif isinstance(value, int | float):
             numbers.append(value)
 
     for *_, reply in grid.replies:
         text += reply.error.reason if reply.has_error() else state_to_bytes(reply.content).decode("latin-1")
-        for record in reply.content.values() if reply.has_content() else ():
-            if "json" in record:
-                gather(json.loads(record["json"]))
-            elif "num-examples" in record:
-                gather(dict(record))
+        for part in reply.content.values() if reply.has_content() else ():
+            if "json" in part:
+                gather(json.loads(part["json"]))
+            elif "num-examples" in part:
+                gather(dict(part))
             else:
-                gather([array.ravel().tolist() for array in to_weights(record).values()])
+                gather([array.ravel().tolist() for array in to_weights(part).values()])
     return np.array(numbers), text
 
 
-@pytest.mark.parametrize("settings", [{}, WATTS, NO_LABELS, {"epsilon": 8}], ids=str)
+@pytest.mark.parametrize("settings", [{}, WATTS, NO_LABELS, {"epsilon": 8}, NO_TABLE, NO_TABLE | WATTS], ids=str)
 def test_no_single_reading_and_no_rare_word_leaves_a_node(grid, tmp_path, settings):
     planted = {"heat": 777.125, "load": -555.375, "watts": 3333.625}
     ordinary, tiny, broken = pump(0), pump(1, 12), pump(2).astype({"heat": object})
@@ -400,7 +464,7 @@ def test_under_privacy_a_node_sends_updates_and_nothing_else(grid, tmp_path):
             assert dict(reply.content["metrics"]).keys() == {"num-examples", "local_steps"}
             assert reply.content["metrics"]["num-examples"] == 1
         else:
-            assert Counts.read(reply.content) == Counts()
+            assert read(Counts, reply.content) == Counts()
     assert results.model.blueprint.encoder.features[0].mean < 50
     assert (results.summary["client_rows"], results.summary["steps"]) == ([0] * 3, 0)
     assert load_model(grid.model_of("pump-1")).weights
@@ -446,6 +510,8 @@ def test_a_private_round_counts_though_its_sample_is_empty_or_away(grid):
     [
         *(({name: 1}, "belongs to simulations") for name in ("poison", "dropout", "compare", "workers", "exchange")),
         ({"partition": "iid"}, "belongs to simulations"),
+        (NO_TABLE | {"epsilon": 1}, "Give it a table as data"),
+        (NO_TABLE | {"strategy": "best-local"}, "Give it a table as data"),
         ({"clients": ""}, "needs clients"),
         ({"rounds": "many"}, "The run config: rounds 'many'"),
         ({"set": "'"}, "The run config: set"),

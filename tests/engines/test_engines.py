@@ -7,19 +7,32 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import psutil
 import pytest
 from flwr.app import Message, RecordDict
 from flwr.clientapp import ClientApp
 from flwr.common import ndarrays_to_parameters
-from helpers import COMMAND, NO_TELEMETRY, ROOT, SMALL, cli, environment, flags, isolated, model_bytes
+from helpers import (
+    COMMAND,
+    FLEET,
+    NO_TELEMETRY,
+    ROOT,
+    SMALL,
+    cli,
+    environment,
+    flags,
+    isolated,
+    model_bytes,
+    small_fleet,
+)
 
 from flwr_iot import RunFailedError
 from flwr_iot.engines import Nodes, grid, open_grid, open_pool, ray_start, run_app
 from flwr_iot.engines.processes import temporary_folder
 from flwr_iot.engines.ray_start import private_ray
 from flwr_iot.engines.sharing import balance, ends_sooner_together
-from flwr_iot.run import couriers
+from flwr_iot.server import couriers
 
 HARD = {"partition": "hetero", "clients": 7, "fraction": 0.8, "rebalance": "smote", "mods": ("plugs:counting",)}
 
@@ -189,7 +202,7 @@ def test_threads_are_for_a_few_alike_clients_that_do_not_share_out_evenly(sizes,
     assert ends_sooner_together(balance(loads, workers), loads) == sooner
 
 
-def test_threads_and_validating_with_the_next_round_change_no_bit(run, monkeypatch):
+def test_threads_change_no_bit(run, monkeypatch):
     cases = [
         {"strategy": "fedavg", "rebalance": "smote", "dropout": 0.6, "rounds": 6},
         {"strategy": "best-local", "local_epochs": 20},
@@ -201,18 +214,37 @@ def test_threads_and_validating_with_the_next_round_change_no_bit(run, monkeypat
         results = run(clients=5, **more)
         return model_bytes(results.folder), results.rounds.drop(columns="seconds").to_csv(), results.clients.to_csv()
 
-    expected, calls, collect = [outcome(**case) for case in cases], [], couriers.CohortCourier._start
+    expected, calls, collect = [outcome(**case) for case in cases], [], couriers.Cohorts._start
 
     def noted(courier, worker, call, share):
-        calls.append((share.together > 0, len(courier.parts) * bool(share.validation)))
+        calls.append(share.together)
         return collect(courier, worker, call, share)
 
-    monkeypatch.setattr(couriers, "_PRODUCTS_WORTH_A_CALL", 0)
     monkeypatch.setattr("flwr_iot.engines.sharing._COST_OF_THREADS", 0)
-    monkeypatch.setattr(couriers.CohortCourier, "_start", noted)
+    monkeypatch.setattr(couriers.Cohorts, "_start", noted)
     monkeypatch.setattr("flwr_iot.engines.ray_pool.usable_workers", lambda: 2)
     assert [outcome(**case, engine="ray", workers=2) for case in cases] == expected
-    assert {(True, 0), (True, 1), (True, 2)} <= set(calls)
+    assert any(calls)
+
+
+def test_workers_that_keep_their_own_devices_change_no_bit(run):
+    frame = (
+        small_fleet(5, 700)
+        .sample(frac=1, random_state=0)
+        .assign(mode=lambda frame: np.where(frame.index % 3, "a", "b"))
+    )
+    cases = [
+        {"compare": True}, {"target": "current", "split": "client", "compare": True},
+        {"unsupervised": True, "rounds": 1},
+        {"strategy": "best-local", "window": 5}, {"epsilon": 8}, {"strategy": "scaffold", "mods": "plugs:counting"},
+    ]  # fmt: skip
+
+    def outcome(**more):
+        folder = run(FLEET, data=frame, **more).folder
+        return [(folder / name).read_bytes() for name in ("model.safetensors", "model.json", "holdout.csv")]
+
+    with temporary_folder() as folder, private_ray(2, folder, agents=False):
+        assert [outcome(**case, engine="ray", workers=2) for case in cases] == [outcome(**case) for case in cases]
 
 
 @pytest.mark.skipif(not shutil.which("strace"), reason="needs strace")

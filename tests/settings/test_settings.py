@@ -16,8 +16,9 @@ from flwr_iot.algorithms.catalogue import PERSONAL, STRATEGIES
 from flwr_iot.clients import REBALANCERS
 from flwr_iot.datasets.partition import PARTITIONS
 from flwr_iot.datasets.split import SPLITS
-from flwr_iot.run.setup import prepare
+from flwr_iot.server.setup import prepare
 from flwr_iot.simulation import Run
+from flwr_iot.store.settings_file import read_settings
 
 TABLE = sensors(1300).assign(load=lambda frame: frame["load"].mask(frame.index % 9 == 0, 50.0))
 TINY = {"data": TABLE, "rounds": 4, "engine": "local"}
@@ -45,13 +46,13 @@ OTHER = {
     "model": "plugs:normalised", "mods": "plugs:counting", "compress": "int8", "epsilon": 3, "delta": 0.01,
     "dp_noise": 0.1, "dp_clip": 0.3, "dp_side": "client", "dropout": 0.4, "slow_devices": 0.5, "slow_links": 0.5,
     "slowdown": 3, "step_seconds": 0.5, "bandwidth": 5e3, "round_timeout": 1e-9, "flip_labels": 0.5, "poison": 0.3,
-    "attack": "noise", "seed": 1,
+    "attack": "noise", "client_per_column": True, "momentum": 0.5, "weight_decay": 0.1, "seed": 1,
 }  # fmt: skip
 TOGGLED = {"quantiles": (True, False), "bound": (True, False), "tune_threshold": (True, False), "loss": ("mae", "mse")}
 # These promise to change nothing, or act only on a file's spelling, or are covered where their effect can show.
 ELSEWHERE = {
     "engine", "workers", "ray_address", "client_timeout", "out", "trainer", "device", "decimal", "data", "preset",
-    "keep_best", "began_in_format",
+    "keep_best", "derived", "incidents",
 }  # fmt: skip
 
 
@@ -110,7 +111,7 @@ def test_but_checks_its_changes():
 
 
 def stored(results):
-    return tomllib.loads((results.folder / "config.toml").read_text())
+    return tomllib.loads((results.folder / "config.toml").read_text()) | {"derived": None}
 
 
 def test_a_strategy_changes_nothing_of_a_preset(run):
@@ -192,3 +193,27 @@ def test_any_small_case_runs_or_is_refused_clearly(tmp_path_factory):
 
     attempt()
     assert ends["ran"] >= 40
+
+
+def test_a_bad_value_is_a_settings_error():
+    with pytest.raises(SettingsError, match="--rounds -1"):
+        Config(rounds=-1)
+
+
+@pytest.mark.parametrize(
+    "change", [{"optimizer": "adam"}, {"window": 0}, {"preset": "papers"}, {"target": "current"}], ids=str
+)
+def test_stored_settings_with_a_change_are_what_the_user_chose_with_that_change(run, change):
+    chosen = {
+        "data": small_fleet(3, 1200),
+        "target": "label",
+        "client_column": "device",
+        "rounds": 1,
+        "engine": "local",
+    }
+    first = run(chosen, compare=False, window=36)
+    assert first.config.lr < 0.1
+    stored = read_settings(first.folder / "config.toml", change | {"data": chosen["data"]})
+    expected = prepare(Config(**chosen | {"compare": False, "window": 36} | change)).settings.config.stored()
+    assert prepare(Config(**stored)).settings.config.stored() == expected
+    assert prepare(first.config.but(**change, data=chosen["data"])).settings.config.stored() == expected

@@ -6,13 +6,15 @@ import subprocess
 import time
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import psutil
 import pytest
+import safetensors.numpy
 from helpers import COMMAND, ROOT, SMALL, environment, flags, model_bytes, sensors, small_fleet
 
 from flwr_iot import Results, RunFailedError, SettingsError, export, predict
-from flwr_iot.run import comparison
+from flwr_iot.evaluation import arms
 from flwr_iot.simulation import Run
 from flwr_iot.store import checkpoint
 from flwr_iot.store.folder import owned
@@ -142,23 +144,22 @@ def test_an_extended_run_never_looks_finished_beside_old_results(run):
     assert_same_run(resume(folder), run(rounds=5))
 
 
-def test_a_comparison_carries_on_from_the_pieces_that_ended(run, tmp_path, monkeypatch):
-    def interrupt(done, total):
-        if done == 2:
-            raise KeyboardInterrupt
+def test_a_comparison_carries_on_from_the_arms_that_ended(run, tmp_path, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
 
-    monkeypatch.setattr(checkpoint, "_WORK_A_CHECKPOINT", 0)
     expected = run(compare=True)
-    with pytest.raises(KeyboardInterrupt), Run.new(expected.config.but(out=tmp_path / "broken")) as broken:
-        broken.finish(on_piece=interrupt)
-    trained, work = [], comparison._work
-    monkeypatch.setattr(comparison, "_work", lambda *given: trained.append(given[-1].arm) or work(*given))
-    assert_same_run(resume(tmp_path / "broken"), expected)
-    assert trained == ["alone"] * 3
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr("flwr_iot.evaluation.comparison._scored_alone", interrupt)
+        run(compare=True, out=tmp_path / "broken")
+    with monkeypatch.context() as patch:
+        patch.setattr(arms, "pooled", interrupt)
+        assert_same_run(resume(tmp_path / "broken"), expected)
     assert_same_run(resume(tmp_path / "broken", rounds=5), run(compare=True, rounds=5))
 
 
 STORED = ["format-1", *(f"format-1-kinds/{kind}" for kind in ("time", "client", "fusion", "private"))]
+FORMAT_2 = ["blocks", "scaffold", "client"]
 
 
 @pytest.fixture
@@ -195,11 +196,39 @@ def test_a_run_of_format_1_resumes_with_its_own_settings(stored, name):
     assert (new.summary["window"], new.summary["comparison"], new.summary["privacy"]) == (0, None, None)
 
 
+@pytest.mark.parametrize("name", FORMAT_2)
+def test_a_run_of_format_2_predicts_the_same_and_resumes_on_its_own_split(stored, name):
+    old = Results(stored / "format-2" / name)
+    rounds, blueprint, held = old.rounds, old.model.blueprint, pd.read_csv(old.folder / "holdout.csv")
+    expected = pd.read_csv(stored / f"format-2/{name}-predictions.csv")["score"]
+    assert predict(old, old.config.data).frame["score"][::10].tolist() == pytest.approx(expected.tolist(), abs=1e-4)
+    assert (old.summary["server_rows"], export(old.folder).exists()) == (None, True)
+    for total in (3, 4):
+        new = resume(old.folder, rounds=total)
+        pd.testing.assert_frame_equal(new.rounds[list(rounds)][:2], rounds)
+        assert (len(new.rounds), new.model.blueprint.encoder) == (total, blueprint.encoder)
+        assert pd.read_csv(new.folder / "holdout.csv")["row"].equals(held["row"])
+
+
+def test_format_2s_clients_keep_their_state_and_an_unfinished_run_its_rounds(stored):
+    later = safetensors.numpy.load_file(stored / "format-2/scaffold-after-4-rounds.safetensors")
+    for name in ("model.json", "model.safetensors", "summary.json", "holdout.csv"):
+        (stored / "format-2/scaffold" / name).unlink()
+    for key, array in resume(stored / "format-2/scaffold", rounds=4).model.weights.items():
+        np.testing.assert_allclose(array, later[key], atol=1e-4)
+
+
+def test_an_earlier_formats_run_refuses_other_data(stored):
+    table = pd.read_csv(stored / "format-2/synthetic.csv")
+    with pytest.raises(SettingsError, match="data has changed"):
+        resume(stored / "format-2/blocks", data=table[:-1], rounds=3)
+
+
 def test_format_1s_server_state_carries_over(stored):
     saved = checkpoint.Checkpoint.load(stored / "format-1/checkpoint.safetensors").groups["strategy"]
     with Run.resumed(stored / "format-1", {"rounds": 3}) as resumed:
         resumed.finish(report=False)
-        assert resumed.server.state.algorithm["stepped:count"] == saved["count"] + 1 == 3
+        assert resumed.server.half.state["stepped:count"] == saved["count"] + 1 == 3
 
 
 def test_an_unfinished_run_of_format_1_finds_its_features_again(stored):

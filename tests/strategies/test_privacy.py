@@ -171,19 +171,20 @@ def test_a_rule_that_is_no_sum_is_refused(run, strategy):
 
 @pytest.mark.parametrize("split", ["time", "blocks"])
 def test_training_rows_reach_the_server_through_the_noisy_sum_alone(run, split):
+    from helpers import prepared
+
     from flwr_iot import Config
     from flwr_iot.clients.training import dense
-    from flwr_iot.run.setup import prepare
 
     frame = small_fleet(5, 1500).assign(mode=lambda frame: np.where(frame.index % 2, "a", "b"))
-    first = prepare(Config(**FLEET, data=frame, split=split, epsilon=8, window=12, personal="scale"))
+    first = prepared(Config(**FLEET, data=frame, split=split, epsilon=8, window=12, personal="scale"))
     changed = frame.copy()
     changed.loc[first.split.train, "flow"] += 40
     changed.loc[first.split.train[:50], "mode"] = "secret"
-    second = prepare(Config(**FLEET, data=changed, split=split, epsilon=8, window=12, personal="scale"))
-    assert first.blueprint.model_dump(exclude={"table"}) == second.blueprint.model_dump(exclude={"table"})
-    assert "secret" not in second.blueprint.model_dump_json()
-    servers = [dense(setup.inputs.x[setup.split.global_test]) for setup in (first, second)]
+    second = prepared(Config(**FLEET, data=changed, split=split, epsilon=8, window=12, personal="scale"))
+    assert first.plan.blueprint.model_dump(exclude={"table"}) == second.plan.blueprint.model_dump(exclude={"table"})
+    assert "secret" not in second.plan.blueprint.model_dump_json()
+    servers = [dense(setup.servers.x[setup.servers.clients[0].validation]) for setup in (first, second)]
     np.testing.assert_allclose(*servers, atol=1e-6)
 
 

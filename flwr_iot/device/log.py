@@ -1,0 +1,148 @@
+"""A device's own table, which it splits and encodes by the server's plan."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from ..clients.rebalancing.rebalancer import RawRows
+from ..datasets.dataset import Dataset
+from ..datasets.fleet import ClientData
+from ..datasets.scaling import Scale, scale_of
+from ..datasets.split import SPLITS, Parts, Request, Split, by_hash, by_role
+from ..datasets.streams import Indices, Streams, devices_of, files_are_devices, run_starts
+from ..datasets.usual import usual
+from ..errors import require
+from ..models.blueprint import Blueprint, Inputs
+from ..seeds import generator
+from .encoded import NO_ROWS, Encoded
+from .plan import Plan, SplitRule
+
+_FAR_AHEAD = 1 << 62
+
+
+@dataclass
+class Log:
+    data: Dataset
+    number: int | None
+    """The device's, or None for a table that names no devices."""
+    places: Indices
+    """Each row's number in the whole fleet's table."""
+    given_from: int = _FAR_AHEAD
+    """The rows from this place on came from `--test-data`."""
+    parts: Parts | None = None
+
+    @classmethod
+    def of(cls, data: Dataset, number: int | None = None) -> "Log":
+        return cls(data, number, np.arange(len(data.y)))
+
+    def take(self, rows: Indices | slice) -> "Log":
+        parts = None if self.parts is None else self.parts[rows]
+        return replace(self, data=self.data.take(rows), places=self.places[rows], parts=parts)
+
+    @cached_property
+    def by_file(self) -> bool:
+        return self.number is None and files_are_devices(self.data)
+
+    @property
+    def stream_names(self) -> list[str]:
+        """Of a table that names no devices."""
+        return devices_of(self.data, self.by_file)[1]
+
+    @cached_property
+    def streams(self) -> Streams:
+        device = devices_of(self.data, self.by_file)[0] if self.number is None else np.zeros(len(self.places), np.int8)
+        if not (given := self.places >= self.given_from).any():
+            return Streams.of(device, self.data.moments)
+        # A test table starts its own streams, as it would in `predict`.
+        return replace(Streams.of(2 * device.astype(np.int64) + given, self.data.moments), device=device)
+
+    def request(self, rule: SplitRule) -> tuple[Request, Indices]:
+        """Return the rows that a split may deal out, and those that test whatever it does."""
+        task, streams, held = rule.task, self.streams, self.places >= self.given_from
+        if rule.train_rows:
+            held[streams.order] = np.arange(len(held)) - run_starts(streams.starts) >= rule.train_rows
+        usable, rng = (
+            task.usable(self.data.y),
+            generator(rule.seed, "split", *(() if self.number is None else (self.number,))),
+        )
+        request = Request(
+            self.data, streams, np.flatnonzero(usable & ~held), task.visible(self.data.y), task.classes,
+            rule.validation, rule.holdout, rule.gap, rng, rule.lasting,
+            rule.blocks.get(self.number or 0, ()),
+        )  # fmt: skip
+        return request, np.flatnonzero(usable & held)
+
+    def split(self, rule: SplitRule) -> Split:
+        if rule.preset and self.parts is not None:
+            return Split.preset(self.parts)
+        request, held = self.request(rule)
+        if not len(request.rows):
+            split = Split.of(request.unused())
+        elif rule.method == "client":
+            split = by_role(request, rule.roles[self.number or 0])
+        elif rule.method == "grouped" and self.number is not None:
+            split = by_hash(request, rule.seed)
+        else:
+            split = SPLITS[rule.method](request)
+        return replace(split, holdout=held) if len(held) else split
+
+    def learnt_from(self, rule: SplitRule, split: Split) -> Indices:
+        return split.train[rule.task.trains_on(self.data.y[split.train])]
+
+    def for_the_server(self, rule: SplitRule) -> "Log":
+        """Return its validation rows, with the gaps around them, as a log whose history holds no other row."""
+        split, kept = self.split(rule), np.ones(len(self.places), bool)
+        kept[split.train] = kept[split.holdout] = False
+        rows = self.streams.in_order(np.flatnonzero(kept))
+        restarts = np.union1d(split.restarts, rows[self.streams.breaks(rows)])
+        return self.with_split(Split(split.validation, split.validation, NO_ROWS, restarts)).take(np.sort(rows))
+
+    def with_split(self, split: Split) -> "Log":
+        return replace(self, parts=split.parts(len(self.places)))
+
+    def scale(self, blueprint: Blueprint, rows: Indices) -> Scale | None:
+        """Measure its own scale on `rows`, where the blueprint scales by device."""
+        if blueprint.fleet_scale is None:
+            return None
+        numbers = [self.data.features[each.name].to_numpy()[rows] for each in blueprint.encoder.standard.values()]
+        columns = np.column_stack([*numbers, blueprint.task.quantities(self.data.y[rows])])
+        return scale_of(columns, np.array(blueprint.fleet_scale))
+
+    def streams_by(self, blueprint: Blueprint, split: Split) -> Streams:
+        """Return its streams with every restart of history."""
+        restarts = np.zeros(len(self.places), bool)
+        restarts[self.streams.position[split.restarts]] = True
+        pause = blueprint.history.pause if blueprint.history else 0.0
+        return self.streams.restarted(restarts).after_pauses(self.data.moments, pause)
+
+    def inputs(self, plan: Plan, split: Split) -> tuple[Inputs, Streams, Scale | None]:
+        streams = self.streams_by(plan.blueprint, split)
+        scale = self.scale(plan.blueprint, self.learnt_from(plan.rule, split))
+        scales = None if scale is None else np.tile(scale, (streams.device.max() + 1, 1, 1))
+        return plan.blueprint.inputs(self.data.features, streams, scales), streams, scale
+
+    def encode(self, plan: Plan, with_readings: bool = False) -> Encoded:
+        blueprint, task, split, y = plan.blueprint, plan.rule.task, self.split(plan.rule), self.data.y
+        inputs, streams, scale = self.inputs(plan, split)
+        number, own = (
+            self.number or 0,
+            ClientData(*map(streams.in_order, (split.train, split.validation, split.holdout))),
+        )
+        trained = own.train[task.trains_on(y[own.train])]
+        if task.visible(y) is None and (history := blueprint.running_means) and inputs.past is not None:
+            trained = trained[usual(history.middle_means(inputs.past[trained]), 2 * history.window // 3)]
+        return Encoded(
+            inputs.x, y, task.targets(inputs.x, y, inputs.units), inputs.units,
+            _readings(blueprint, inputs) if with_readings else None,
+            streams if self.number is None else replace(streams, device=np.full(len(y), number, np.int32)),
+            self.places, {number: own}, {number: trained}, {} if scale is None else {number: scale},
+        )  # fmt: skip
+
+
+def _readings(blueprint: Blueprint, inputs: Inputs) -> RawRows:
+    require(inputs.x.ndim == 2, "This method works on single rows of readings, and not on a --model's windows.")
+    joined = inputs.values if inputs.past is None else np.hstack([inputs.values, inputs.past])
+    added = joined.shape[1] - inputs.values.shape[1]
+    continuous = np.pad(blueprint.encoder.continuous, (0, added), constant_values=True)
+    return RawRows(joined, continuous, blueprint.encode_joined, inputs.values.shape[1])

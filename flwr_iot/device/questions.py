@@ -1,0 +1,132 @@
+"""What the server asks its devices before round 1. Each question works out a device's answer from its log."""
+
+from typing import Any, ClassVar, Generic, TypeVar
+
+import numpy as np
+
+from ..datasets.notes import Array, Count, Note, Size
+from ..datasets.split import MOST_BLOCKS, block_counts
+from ..datasets.statistics import FEWEST_ROWS, Numbers, Statistics, Words, describe
+from ..datasets.streams import changes
+from ..datasets.strictest import Dependence, Evidence
+from ..tasks import Task
+from .log import Log
+from .plan import SplitRule
+
+Answer = TypeVar("Answer", bound=Note)
+
+
+class Question(Note, Generic[Answer]):
+    rule: SplitRule
+    answered_by: ClassVar[type[Note]]
+
+    def answer(self, log: Log) -> Answer:
+        raise NotImplementedError
+
+    def accepts(self, answer: Answer) -> bool:
+        """Tell whether any rows could have given this answer. A real device might say anything."""
+        raise NotImplementedError
+
+
+class _Sampled(Note):
+    """Only every so many devices look at their rows' order, each in so many rows."""
+
+    every: int = 1
+    most: int = 0
+
+    def rows_for(self, log: Log) -> int:
+        return 0 if (log.number or 0) % self.every else self.most
+
+
+class Survey(_Sampled, Question[Evidence]):
+    """How could the rows be split?"""
+
+    answered_by = Evidence
+
+    def answer(self, log: Log) -> Evidence:
+        request, held = log.request(self.rule)
+        return Evidence.of(request, len(held), self.rows_for(log))
+
+    def accepts(self, answer: Evidence) -> bool:
+        counted = _are_counts(answer.counts, self.rule.task) and len(answer.counts) == 4
+        return counted and answer.dependence.is_sound and all(map(_is_sound, (answer.earliest, answer.latest)))
+
+
+class Blocks(Note):
+    counts: Array
+
+
+class CountBlocks(Question[Blocks]):
+    """How many rows of each class would each block hold?"""
+
+    answered_by = Blocks
+
+    def answer(self, log: Log) -> Blocks:
+        return Blocks(counts=block_counts(log.request(self.rule)[0])[0])
+
+    def accepts(self, answer: Blocks) -> bool:
+        return _are_counts(answer.counts, self.rule.task) and 0 < len(answer.counts) <= MOST_BLOCKS
+
+
+def _are_counts(counts: Any, task: Task) -> bool:
+    shaped = counts.shape[1:] == (task.classes if task.supervised and task.classes else 1,)
+    return bool(shaped and counts.dtype.kind == "i" and np.all((counts >= 0) & (counts < 1 << 40)))
+
+
+class Description(Note):
+    rows: Count
+    train: Count
+    validation: Count
+    holdout: Count
+    features: Statistics
+    """Of the rows that it learns from, as is the rest."""
+    y: Numbers
+    classes: list[Count]
+    validated: list[Count]
+    """The classes that its validation rows hold."""
+    step: Size
+    """The usual time between two rows."""
+    length: Size
+    """The usual number of rows of one of its streams."""
+    by_file: bool
+    dependence: Dependence
+
+
+class Describe(_Sampled, Question[Description]):
+    """What are the training rows like?"""
+
+    answered_by = Description
+    numeric: dict[str, bool]
+    groups: int
+    """Of the sorted readings, whose means stand in for quantiles."""
+    fewest: int = FEWEST_ROWS
+
+    def answer(self, log: Log) -> Description:
+        task, data, split = self.rule.task, log.data, log.split(self.rule)
+        rows, streams = log.learnt_from(self.rule, split), log.streams
+        lengths = np.diff(np.flatnonzero(np.append(changes(streams.device[streams.in_order(rows)]), True)))
+        labelled = task.supervised and task.classes
+        labels, validated = (
+            data.y[part if labelled else []].astype(np.intp) for part in (split.train, split.validation)
+        )
+        return Description(
+            rows=len(data.y), train=len(split.train), validation=len(split.validation), holdout=len(split.holdout),
+            features=describe(data.features, rows, self.groups, self.fewest),
+            y=Numbers.of(task.quantities(data.y[rows]), 1, self.fewest),
+            classes=np.bincount(labels, None, task.classes).tolist(), validated=np.unique(validated).tolist(),
+            step=streams.usual_step(data.moments, rows), length=np.median(lengths) if len(rows) else 0,
+            by_file=log.by_file,
+            dependence=Dependence.of(dict(data.features.items()), streams, rows, self.rows_for(log)),
+        )  # fmt: skip
+
+    def accepts(self, answer: Description) -> bool:
+        numeric = {name: isinstance(column, Numbers) for name, column in answer.features.items()}
+        fits = numeric == self.numeric and len(answer.classes) == self.rule.task.classes
+        return fits and answer.dependence.is_sound and all(map(_is_sound, (*answer.features.values(), answer.y)))
+
+
+def _is_sound(column: Any) -> bool:
+    if isinstance(column, Words):
+        return min([column.missing, *column.counts.values()]) >= 0
+    bounded = all(abs(value) < 1e100 for value in (column.count, column.mean, column.variance, *column.quantiles))
+    return bounded and min(column.count, column.variance) >= 0 and bool(column.quantiles) == bool(column.count)

@@ -1,0 +1,50 @@
+"""The baselines of a comparison, each trained within one worker: all rows pooled, and each device alone."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ..datasets.fleet import ClientData
+from ..device.encoded import NO_ROWS, Encoded
+from ..device.federation import Federation
+from ..device.scoring import Models
+from ..errors import RunFailedError
+from ..server.couriers import Cohorts
+from ..server.fleet import Fleet
+from ..server.loop import Server
+
+
+def own_rows(rows: Encoded, every: int = 1, trains: bool = True) -> Encoded:
+    """Return one in `every` of the rows that clients train and validate on, without any that they got by exchange."""
+    clients, trained = {}, {}
+    for client, own in rows.clients.items():
+        trained[client] = own.train[np.isin(own.train, rows.trained[client])][::every] if trains else NO_ROWS
+        clients[client] = ClientData(trained[client], own.validation[::every], NO_ROWS)
+    return rows.only(clients, trained)
+
+
+def _train(federation: Federation, rows: Encoded, borrowed: Encoded | None = None) -> Models:
+    """Do a whole run in this process, for the one client that has these rows."""
+    federation = federation.in_one_place(list(rows.clients))
+    server = Server(replace(federation, schedule=replace(federation.schedule, debounces=False)), borrowed)
+    devices = Cohorts(server, Fleet.dealt(rows, federation.task, federation.local))
+    server.run(devices)
+    return server.finish(devices)
+
+
+def pooled(federation: Federation, rows: Encoded) -> Models:
+    return _train(replace(federation, method=replace(federation.method, personal="none")), rows.as_one_client())
+
+
+def alone(federation: Federation, rows: Encoded, clients: list[int], borrowed: Encoded) -> dict[int, Models | str]:
+    """Return each client's model, or why it has none. One with no validation rows chooses on the `borrowed` ones."""
+    results: dict[int, Models | str] = {}
+    for client in clients:
+        own = rows.clients[client]
+        trained = own.train[np.isin(own.train, rows.trained[client])]
+        its = replace(rows, clients={client: own}, trained={client: trained})
+        try:
+            results[client] = _train(federation, its, None if len(own.validation) else borrowed.as_one_client())
+        except RunFailedError as error:
+            results[client] = str(error)
+    return results

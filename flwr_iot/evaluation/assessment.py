@@ -1,0 +1,131 @@
+"""Scores the final model on the test rows."""
+
+import io
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+from numpy.typing import NDArray
+
+from ..clients.scoring import confusion
+from ..models.model import Model
+from ..seeds import generator
+from ..server.logs import Logs
+from ..server.setup import Planned
+from ..tasks import Task, metrics
+from ..tasks.alarms import count_alarms
+from .answers import Answers
+from .summary_keys import ScoresSummary, VerdictSummary
+from .verdict import Tested, judge
+
+_MOST_RANKED_CLIENTS = 2000
+_DAY = 86_400
+
+
+def by_class(scores: ScoresSummary, labels: tuple[str, ...], counts: NDArray[np.int64]) -> ScoresSummary:
+    """Add what follows from the `counts` of rows by actual and predicted class."""
+    figures = metrics.per_class(counts.diagonal(), counts.sum(axis=1), counts.sum(axis=0))
+    scores["confusion"] = counts.tolist()
+    scores["per_class"] = {
+        label: {name: float(each[index]) for name, each in figures.items()} | {"rows": int(counts[index].sum())}
+        for index, label in enumerate(labels)
+    }
+    return scores
+
+
+def in_time(counts: dict[str, Any], rows: float, step: float, model: Model) -> dict[str, Any]:
+    """Add to the `counts` of alarms on so many test rows what follows from the seconds between two, if known."""
+    days, false_alarms, delay = rows * step / _DAY, counts["false_alarms"], counts["median_delay_rows"]
+    return counts | {
+        "debounce": list(model.debounce),
+        "device_days": days or None,
+        "false_alarms_per_device_day": false_alarms / days if days and false_alarms is not None else None,
+        "median_delay_seconds": delay * step if step and delay is not None else None,
+    }
+
+
+@dataclass
+class Assessment:
+    """The final model, and how each arm answered on the rows that decide the result."""
+
+    planned: Planned
+    logs: Logs
+    devices: list[str]
+    """The name of each stream of the logs."""
+    clients: list[str]
+    model: Model
+    arms: dict[str, Answers]
+    tested: Tested
+
+    @property
+    def answers(self) -> Answers:
+        return self.arms["federated"]
+
+    @property
+    def task(self) -> Task:
+        return self.planned.settings.task
+
+    @property
+    def step(self) -> float:
+        """The usual seconds between two test rows, or 0."""
+        steps = np.diff(self.answers.moments)[~self.answers.breaks[1:]]
+        timed = self.planned.head.dated and self.tested.in_order and (steps > 0).any()
+        return float(np.median(steps[steps > 0])) if timed else 0.0
+
+    def holdout_file(self) -> bytes:
+        answers, task = self.answers, self.task
+        actual = pa.array(answers.y, from_pandas=True)
+        columns = {
+            "row": answers.rows, "unseen": answers.unseen,
+            "actual": actual.cast(pa.int64()) if task.classes else actual,
+            "predicted": answers.predicted, **({"score": answers.scores} if task.raises_alarms else {}),
+            "client": answers.client,
+        }  # fmt: skip
+        file = io.BytesIO()
+        pyarrow.csv.write_csv(pa.table(columns).take(np.argsort(answers.rows)), file)
+        return file.getvalue()
+
+    def scores(self, held_out: bool) -> ScoresSummary:
+        task, answers, per_client, labels = self.task, self.answers, self._per_client(), self.model.blueprint.labels
+        scores = ScoresSummary(
+            holdout=answers.measure(task),
+            unseen={**answers.measure(task, answers.unseen), "rows": int(answers.unseen.sum())},
+            baseline={**task.measure(answers.y, answers.trivial, 0 * answers.scores), "name": task.trivial_name},
+            selected_on=not held_out,
+            comparison={arm: each.measure(task) for arm, each in self.arms.items()} if len(self.arms) > 1 else None,
+            per_client=per_client,
+            client_scores=[client["holdout"][task.headline] for client in per_client],
+            personal_models=list(self.model.personal),
+            threshold=None,
+            alarms=None,
+        )
+        if task.raises_alarms:
+            counts = count_alarms(answers.y, answers.predicted == 1, answers.breaks)
+            scores["threshold"], scores["alarms"] = (
+                self.model.threshold,
+                in_time(counts, len(answers.y), self.step, self.model),
+            )
+        if not task.classes or not self.planned.head.target:
+            return scores
+        scores["unseen"]["classes"] = dict(zip(labels, task.describe(answers.y[answers.unseen])[1], strict=True))
+        known = ~np.isnan(answers.y)
+        return by_class(scores, labels, confusion(answers.y[known], answers.predicted[known], len(labels)))
+
+    def verdict(self) -> VerdictSummary:
+        return judge(self.task, self.arms, self.clients, self.tested, generator(self.planned.settings.seed, "verdict"))
+
+    def _per_client(self) -> list[dict[str, Any]]:
+        task, owner = self.task, self.answers.client
+        order, ranked = np.argsort(owner, kind="stable"), len(self.clients) <= _MOST_RANKED_CLIENTS
+        places = np.split(order, np.cumsum(np.bincount(owner, None, len(self.clients)))[:-1])
+        blank = dict.fromkeys(task.all_metrics)
+        return [
+            {"name": name, "rows": len(own)}
+            | {
+                "holdout" if arm == "federated" else arm: blank | answers.measure(task, own, ranked)
+                for arm, answers in self.arms.items()
+            }
+            for name, own in zip(self.clients, places, strict=True)
+        ]

@@ -1,0 +1,113 @@
+"""Says what a run's scores are worth, and what happened in it that a reader would miss."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from ..clients import Outcome
+from ..datasets.streams import changes, run_starts
+from ..settings.resolved import Settings
+from ..tasks.metrics import signed
+from .summary_keys import Summary
+
+_HIGH_IDLE_ACCURACY = 0.9
+_RISEN_LOSS = 1.2
+_LONG_STREAK, _TINY_SHARE = 10, 0.5
+_MUCH_HELD_BACK, _NAMED = 0.7, 5
+
+
+def findings(settings: Settings, summary: Summary, rounds: pd.DataFrame) -> list[str]:
+    return [*_about_the_scores(settings, summary), *_about_the_rounds(settings, summary, rounds)]
+
+
+def _about_the_scores(settings: Settings, summary: Summary) -> Iterator[str]:
+    final, unseen, name = summary["holdout"], summary["unseen"], settings.task.headline
+    if summary["selected_on"]:
+        yield "There is no hold-out: the score was selected on these same rows, so it is optimistic."
+    if final.get("roc_auc") and unseen.get("roc_auc") is not None and final["roc_auc"] - unseen["roc_auc"] > 0.1:
+        yield (
+            f"The score on unseen rows is far lower: ROC AUC {unseen['roc_auc']:.2f} on the {unseen['rows']:,} rows "
+            f"that stand in no training row, against {final['roc_auc']:.2f} on all. Chance is 0.50."
+        )
+    trivial = summary["baseline"][name]
+    if final[name] is not None and trivial and signed(name, final[name]) <= signed(name, trivial):
+        yield f"The model is no better than the trivial baseline, {summary['baseline']['name']}."
+    if summary["window"] and summary["split"] in ("random", "grouped"):
+        yield "With random test rows, the history of a training row holds test rows' readings. Use --split time."
+
+
+def _about_the_rounds(settings: Settings, summary: Summary, rounds: pd.DataFrame) -> Iterator[str]:
+    schedule, loss = settings.schedule, rounds["loss"].to_numpy(float)
+    lowest = int(np.argmin(np.nan_to_num(loss, nan=np.inf)))
+    if len(loss) - lowest > 5 and np.nanmin(loss[-3:]) > _RISEN_LOSS * loss[lowest]:
+        ending = f"The model is that of round {summary['final_round']}" if schedule.keep_best else "Try --keep-best"
+        yield (
+            f"The loss on the validation set rose from {loss[lowest]:.3g} in round {lowest + 1} to {loss[-1]:.3g}, so "
+            f"later rounds fitted the training rows too closely. {ending}."
+        )
+    if (winners := rounds["winner"].dropna().to_numpy(int)).size:
+        streaks = np.arange(len(winners)) - run_starts(changes(winners)) + 1
+        winner, rows = winners[streaks.argmax()], summary["client_rows"]
+        if streaks.max() >= _LONG_STREAK and rows[winner] < _TINY_SHARE * np.mean(rows):
+            yield (
+                f"Client {summary['client_names'][winner]}, with {rows[winner]:,} of the {sum(rows):,} training rows, "
+                f"won {streaks.max()} rounds running. So small a client hardly moves the model, which stood still."
+            )
+    if settings.task.raises_alarms and schedule.select_by == "accuracy" and (schedule.keep_best or winners.size):
+        idle = 1 - summary["classes"][summary["anomaly"]] / sum(summary["classes"].values())
+        rewarded = int(((rounds["accuracy"] <= idle) | (rounds["recall"] == 0)).sum())
+        if rewarded or idle >= _HIGH_IDLE_ACCURACY:
+            yield (
+                f"Accuracy rewards a model that finds no anomaly: it scores {idle:.1%} here, which the chosen model "
+                f"did not beat in {rewarded} of {len(rounds)} rounds. Try --select-by f1."
+            )
+
+
+def events(settings: Settings, summary: Summary) -> list[str]:
+    return [*_what_was_chosen(settings, summary), *_what_befell(settings, summary)]
+
+
+def _what_was_chosen(settings: Settings, summary: Summary) -> Iterator[str]:
+    if summary["window"]:
+        yield f"Each row has {summary['window']:,} rows of its device's history behind it."
+    if summary["own_scale"]:
+        yield "Each device is scaled by its own training rows. A new one needs predict --calibrate."
+    if settings.method.personal not in ("none", "scale"):
+        own, clients = len(summary["personal_models"]), len(summary["client_names"]) - summary["clients_without_rows"]
+        yield f"{own:,} of {clients:,} clients keep a model of their own. Any other device uses the global one."
+    if summary["alarms"] and (rule := summary["alarms"]["debounce"])[1] > 1:
+        yield f"An alarm needs {rule[0]} of the last {rule[1]} rows above the threshold."
+    if spent := summary["privacy"]:
+        epsilon = "no finite ε" if spent["epsilon"] is None else f"ε = {spent['epsilon']:.3g}"
+        yield f"Privacy: {epsilon} at δ = {spent['delta']:g} for each client's training rows."
+    if summary["rounds"] < settings.schedule.rounds:
+        yield f"Stopped after round {summary['rounds']}: {settings.schedule.patience} rounds brought no better model."
+    if summary["final_round"] < summary["rounds"] and settings.schedule.keep_best:
+        yield f"The global model is that of round {summary['final_round']}, the best on the validation set."
+
+
+def _what_befell(settings: Settings, summary: Summary) -> Iterator[str]:
+    rates = settings.faults
+    if idle := summary["clients_without_rows"]:
+        yield f"{idle:,} of the clients had no rows to train on, and sat the rounds out."
+    if wild := summary["wild_statistics"]:
+        named = ", ".join(f"{name} ({column})" for name, column in list(wild.items())[:_NAMED])
+        yield f"The encoding leaves out statistics that lie very far from the other devices': {named}."
+    for outcome in list(Outcome)[1:]:
+        if clients := summary["rebalancing"][outcome.name.lower()]["clients"]:
+            yield f"--rebalance {settings.local.rebalance}: {clients} of the clients {outcome.description}."
+    attendance = {status: sum(counts) for status, counts in summary["attendance"].items()}
+    if missed := [f"{status}: {count:,}" for status, count in list(attendance.items())[1:] if count]:
+        yield f"Of {sum(attendance.values()):,} updates asked for, {', '.join(missed)}. clients.csv says whose."
+    held = np.array(summary["held_back"])
+    if most := [client for client in np.argsort(-held, kind="stable") if held[client] >= _MUCH_HELD_BACK]:
+        named = ", ".join(f"{summary['client_names'][client]} ({held[client]:.0%})" for client in most[:_NAMED])
+        more = f" and {len(most) - _NAMED:,} more" if len(most) > _NAMED else ""
+        yield f"Bounding held back most of the updates of {named}{more}: they were long, or claimed many rows."
+    if summary["unchanged_rounds"]:
+        yield f"{summary['unchanged_rounds']} rounds had too few updates, and left the model as it was."
+    if rates.round_timeout or rates.slow_devices or rates.slow_links:
+        yield f"On the simulated devices, the run took {summary['simulated_seconds']:,.1f} s."
+    if summary["rows_shared"]:
+        yield f"Clients gave up {summary['rows_shared']:,} of their rows to one another."

@@ -1,0 +1,188 @@
+"""Draws up the blueprint from what devices say of their rows: the encoding, the history and each device's own scale."""
+
+from collections.abc import Collection, Mapping
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from ..datasets.dataset import Schema
+from ..datasets.encode import FURTHEST_DEVIATIONS, fit_encoder
+from ..datasets.history import History
+from ..datasets.split import SHUFFLED
+from ..datasets.statistics import FEWEST_ROWS, GROUPS, Numbers, merge, merge_bounded, wild
+from ..datasets.strictest import strongest
+from ..device import probe
+from ..device.plan import SplitRule
+from ..device.questions import Describe, Description
+from ..errors import LOG, SettingsError, require
+from ..models.blueprint import Blueprint
+from ..settings.resolve import Draft
+from ..settings.resolved import Encoding
+from ..tasks.sums import most_allowed
+from .logs import Respondents
+from .splitting import sampling
+
+MOST_WEIGHTS = 50_000_000
+_PAUSE_STEPS = 10
+_LONGEST_WITHOUT_LABELS = 36  # longer means go on alarming long after a fault has ended
+_PROBED_ROWS, _MOST_PROBED_DEVICES = 12_000, 128
+_WORTHWHILE = 0.98  # a choice has to bring the probe's loss down to this share of the plainer one's
+
+
+def describe(
+    draft: Draft, devices: Respondents, schema: Schema, rule: SplitRule, fewest: int = FEWEST_ROWS
+) -> dict[int, Description]:
+    looks_at_order = rule.task.learns_the_normal and draft["window"] == "auto"
+    question = Describe(
+        rule=rule, numeric={column.name: column.numeric for column in schema.columns}, fewest=fewest,
+        groups=GROUPS if draft["quantiles"] else 2, **sampling(devices.count) if looks_at_order else {},
+    )  # fmt: skip
+    return devices.ask(question)
+
+
+def wild_statistics(described: Mapping[int, Description]) -> dict[int, str]:
+    """Return the devices whose statistics are left out of the encoding, each with one such column."""
+    clients, fleet, found = list(described), list(described.values()), dict[int, str]()
+    columns: dict[str, Any] = {name: [each.features[name] for each in fleet] for name in fleet[0].features}
+    for name, parts in (columns | {"the target": [each.y for each in fleet]}).items():
+        found |= {clients[place]: name for place in wild(parts)} if isinstance(parts[0], Numbers) else {}
+    return dict(sorted(found.items()))
+
+
+def settle_by_sizes(draft: Draft, fleet: Collection[Description], tests_new_devices: bool) -> None:
+    draft.note_rows(sum(each.rows for each in fleet) / len(fleet))
+    tested = [each for each in fleet if each.holdout] or [each for each in fleet if each.validation]
+    if draft["personal"] == "auto" and (tests_new_devices or not any(each.train for each in tested)):
+        draft.settle(personal="none")
+
+
+def settle_by(draft: Draft, blueprint: Blueprint) -> Blueprint:
+    """Settle the settings that follow from the encoding, and return the blueprint with its network."""
+    draft.settle(window=blueprint.history.window if blueprint.history else 0)
+    draft.slow_down(blueprint.widths[0] - blueprint.encoder.width)
+    blueprint = blueprint.model_copy(update={"hidden": draft.hidden(blueprint.widths[0])})
+    weights = sum(fan_in * fan_out for fan_in, fan_out in pairwise(blueprint.widths))
+    if not blueprint.module and weights > MOST_WEIGHTS:
+        raise SettingsError(
+            f"The network would have {weights:,} weights, and the limit is {MOST_WEIGHTS:,}. Narrow --hidden."
+        )
+    return blueprint
+
+
+class Planner:
+    """Plans from the devices' training rows. Under privacy, the server's own rows stand in for the devices."""
+
+    def __init__(
+        self, draft: Draft, schema: Schema, devices: Respondents, rule: SplitRule, described: Mapping[int, Description]
+    ) -> None:
+        self.draft, self.schema, self.devices, self.rule, self.task = draft, schema, devices, rule, rule.task
+        self.described, self.fleet = described, [each for each in described.values() if each.train]
+        self.statistics = merge([each.features for each in self.fleet])
+        self.y = merge_bounded([each.y for each in self.fleet])
+        steps = [each.step for each in self.fleet if each.step]
+        self.step = float(np.quantile(steps, 0.5, method="lower")) if steps else 0.0
+
+    def _history(self, window: int) -> History | None:
+        if not window:
+            return None
+        normal: dict[str, Any] = {"limit": FURTHEST_DEVIATIONS, "settled": True} if self.task.learns_the_normal else {}
+        return History(window=window, pause=self.step * max(window, _PAUSE_STEPS), **normal)
+
+    def blueprint(self, encoding: Encoding, window: int, own_scale: bool) -> Blueprint:
+        units, statistics, fleet_scale = self.task.units(self.y.mean, self.y.variance**0.5), self.statistics, None
+        if own_scale:
+            standard = fit_encoder(statistics).standard.values()
+            fleet_scale = [
+                [*(each.mean for each in standard), units.centre],
+                [*(each.scale for each in standard), units.spread],
+            ]
+            own: list[Any] = [each.features for each in self.fleet]
+            statistics = statistics | {
+                column.name: merge_bounded([features[column.name].standardised(column.scale) for features in own])
+                for column in standard
+            }
+        return Blueprint(
+            table=self.schema, encoder=fit_encoder(statistics, encoding.bin_size, encoding.quantiles),
+            task_name=self.task.name, module=encoding.model or None, history=self._history(window),
+            by_file=any(each.by_file for each in self.fleet), fleet_scale=fleet_scale, centre=units.centre,
+            spread=units.spread,
+        )  # fmt: skip
+
+    def _probed(self, part: str) -> tuple[list[int], int]:
+        """Return some of the devices that have rows of one part, and one in how many of those rows is to be used."""
+        rows = {client: count for client, each in self.described.items() if (count := getattr(each, part))}
+        chosen = list(rows)[:: 1 + len(rows) // _MOST_PROBED_DEVICES]
+        counts = np.array([rows[client] for client in chosen])
+        return chosen, 1 + int(np.minimum(counts, most_allowed(counts)).sum()) // _PROBED_ROWS if chosen else 1
+
+    def _losses(self, choices: list[tuple[int, bool]], own_level: bool) -> dict[tuple[int, bool], float]:
+        """Return the probe's validation loss for each window and scale, or nothing where no rows can tell."""
+        (fitting, every), (judging, every_judged) = self._probed("train"), self._probed("validation")
+        most = -(-int(most_allowed(np.array([each.train for each in self.fleet]))) // every)
+        asked: dict[str, Any] = {
+            "rule": self.rule, "blueprints": [self.blueprint(Encoding(), *choice) for choice in choices],
+            "every": every, "every_judged": every_judged, "most": max(most, _PROBED_ROWS // len(fitting)),
+        }  # fmt: skip
+        moments = self.devices.total(probe.Moments(**asked), fitting)
+        if moments is None or not probe.Moments.rows_in(moments):
+            return {}
+        question = probe.Losses(**asked, weights=list(map(probe.solutions, moments.arrays)), own_level=own_level)
+        sums = np.array([each.arrays for each in self.devices.ask(question, judging).values()])
+        if not len(sums) or not sums[:, 0, 0].any() or not self._classes_are_told():
+            return {}
+        losses = sums[:, :, 1:]
+        if len(sums) > 2:  # no device may favour a choice by much more than the others do
+            spread = np.ptp(losses, axis=(1, 2))
+            losses = (
+                losses * np.minimum(1, most_allowed(spread[spread > 0]) / (spread + 1e-300))[:, None, None]
+                if spread.any()
+                else losses
+            )
+        return dict(zip(choices, losses.sum(axis=0).min(axis=1).tolist(), strict=True))
+
+    def _classes_are_told(self) -> bool:
+        """Validation rows that lack a class would favour the choice that never predicts it."""
+        return not self.task.classes or len(set().union(*(each.validated for each in self.described.values()))) > 1
+
+    def _windows(self, has_numbers: bool) -> list[int]:
+        asked = self.draft["window"] or 0
+        if asked != "auto":
+            require(has_numbers or not asked or self.draft["model"], "--window needs a feature that is a number.")
+            return [asked]
+        if self.draft["split"] in SHUFFLED or not has_numbers:
+            return [0]
+        fitting = [window for window in probe.WINDOWS if window <= np.median([each.length for each in self.fleet])]
+        if not self.task.learns_the_normal:
+            return [0, *fitting]
+        # No label can say what helps. A lasting change shows better in a longer mean, if the rows follow on at all.
+        follows = fitting and strongest([each.dependence for each in self.fleet])[1]
+        return [min(fitting[-1], _LONGEST_WITHOUT_LABELS) if follows else 0]
+
+    def _has_numbers(self) -> bool:
+        return not self.draft["bin_size"] and any(column.numeric for column in self.schema.columns)
+
+    def plan(self) -> Blueprint:
+        draft, has_numbers = self.draft, self._has_numbers()
+        may_scale = draft.values["named"] and has_numbers
+        if draft["personal"] == "auto" and self.task.learns_the_normal:
+            draft.settle(personal="scale" if may_scale else "none")
+        require(
+            may_scale or draft["personal"] != "scale", "--personal scale needs named clients and standardised numbers."
+        )
+        auto = draft["personal"] == "auto"
+        own_scales = [False, True] if auto and may_scale and not draft["model"] else [draft["personal"] == "scale"]
+        choices = [(window, own_scale) for own_scale in own_scales for window in self._windows(has_numbers)]
+        window, own_scale = choices[0]
+        if len(choices) > 1 and (losses := self._losses(choices, auto and not draft.private)):
+            best = min(losses, key=losses.__getitem__)
+            plainest = min(loss for (tried, _), loss in losses.items() if tried == window)
+            window = best[0] if losses[best] < _WORTHWHILE * plainest else window
+            # The server's few rows of a device give a rougher scale than the device will have.
+            enough = _WORTHWHILE ** (-5 if draft.private else 1)
+            own_scale |= losses.get((window, True), np.inf) < enough * losses.get((window, False), 0)
+        blueprint = self.blueprint(draft.group(Encoding), window, own_scale)
+        require(window or draft["detector"] != "forecast", "--detector forecast needs rows in order, and a --window.")
+        if draft.config.quantiles and not any(each.knots for each in blueprint.encoder.standard.values()):
+            LOG.warning("Quantiles add no input here, since no number has enough rows or distinct values for them.")
+        return settle_by(draft, blueprint)
