@@ -57,6 +57,7 @@ PERSONAL: dict[str, Builder | None] = {
     "finetune": FineTuned,
     "head": FedPer,
     "ditto": Ditto,
+    "alone": None,  # the comparison trains those models
 }
 SERVER_OPTIMIZERS: dict[str, Momentum | Adam] = {
     "plain": Momentum(momentum=0),

@@ -11,6 +11,7 @@ from ..datasets.dataset import Schema, load_like
 from ..datasets.notes import Note
 from ..datasets.statistics import FEWEST_ROWS, Numbers
 from ..device.cohort import Cohort
+from ..device.encoding import encode
 from ..device.federation import Federation
 from ..device.log import Log
 from ..device.plan import SplitRule
@@ -59,7 +60,7 @@ def prepare(table: Path, told: DevicePlan, client: int) -> Prepared:
         range(told.clients), expected_steps=told.expected_steps,
     )  # fmt: skip
     log = _log(table, blueprint.table, rule, client)
-    rows = log.encode(told.plan, replace(federation, method=with_users_code(told.method)).needs_readings)
+    rows = encode(log, told.plan, replace(federation, method=with_users_code(told.method)).needs_readings)
     own = blueprint.model_copy(update={"fleet_scale": rows.scales[client].tolist()} if rows.scales else {})
     step = log.streams.usual_step(log.data.moments, np.arange(len(rows.y))) if log.data.dated else 0.0
     return Prepared(federation, rows, own.model_dump_json(), step)

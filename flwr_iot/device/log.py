@@ -1,22 +1,16 @@
-"""A device's own table, which it splits and encodes by the server's plan."""
+"""A device's own table, which it splits by the server's rule."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from ..clients.rebalancing.rebalancer import RawRows
 from ..datasets.dataset import Dataset
-from ..datasets.fleet import ClientData
-from ..datasets.scaling import Scale, scale_of
 from ..datasets.split import SPLITS, Parts, Request, Split, by_hash, by_role
 from ..datasets.streams import Indices, Streams, devices_of, files_are_devices, run_starts
-from ..datasets.usual import usual
-from ..errors import require
-from ..models.blueprint import Blueprint, Inputs
 from ..seeds import generator
-from .encoded import NO_ROWS, Encoded
-from .plan import Plan, SplitRule
+from .encoded import NO_ROWS
+from .plan import SplitRule
 
 _FAR_AHEAD = 1 << 62
 
@@ -100,49 +94,3 @@ class Log:
 
     def with_split(self, split: Split) -> "Log":
         return replace(self, parts=split.parts(len(self.places)))
-
-    def scale(self, blueprint: Blueprint, rows: Indices) -> Scale | None:
-        """Measure its own scale on `rows`, where the blueprint scales by device."""
-        if blueprint.fleet_scale is None:
-            return None
-        numbers = [self.data.features[each.name].to_numpy()[rows] for each in blueprint.encoder.standard.values()]
-        columns = np.column_stack([*numbers, blueprint.task.quantities(self.data.y[rows])])
-        return scale_of(columns, np.array(blueprint.fleet_scale))
-
-    def streams_by(self, blueprint: Blueprint, split: Split) -> Streams:
-        """Return its streams with every restart of history."""
-        restarts = np.zeros(len(self.places), bool)
-        restarts[self.streams.position[split.restarts]] = True
-        pause = blueprint.history.pause if blueprint.history else 0.0
-        return self.streams.restarted(restarts).after_pauses(self.data.moments, pause)
-
-    def inputs(self, plan: Plan, split: Split) -> tuple[Inputs, Streams, Scale | None]:
-        streams = self.streams_by(plan.blueprint, split)
-        scale = self.scale(plan.blueprint, self.learnt_from(plan.rule, split))
-        scales = None if scale is None else np.tile(scale, (streams.device.max() + 1, 1, 1))
-        return plan.blueprint.inputs(self.data.features, streams, scales), streams, scale
-
-    def encode(self, plan: Plan, with_readings: bool = False) -> Encoded:
-        blueprint, task, split, y = plan.blueprint, plan.rule.task, self.split(plan.rule), self.data.y
-        inputs, streams, scale = self.inputs(plan, split)
-        number, own = (
-            self.number or 0,
-            ClientData(*map(streams.in_order, (split.train, split.validation, split.holdout))),
-        )
-        trained = own.train[task.trains_on(y[own.train])]
-        if task.visible(y) is None and (history := blueprint.running_means) and inputs.past is not None:
-            trained = trained[usual(history.middle_means(inputs.past[trained]), 2 * history.window // 3)]
-        return Encoded(
-            inputs.x, y, task.targets(inputs.x, y, inputs.units), inputs.units,
-            _readings(blueprint, inputs) if with_readings else None,
-            streams if self.number is None else replace(streams, device=np.full(len(y), number, np.int32)),
-            self.places, {number: own}, {number: trained}, {} if scale is None else {number: scale},
-        )  # fmt: skip
-
-
-def _readings(blueprint: Blueprint, inputs: Inputs) -> RawRows:
-    require(inputs.x.ndim == 2, "This method works on single rows of readings, and not on a --model's windows.")
-    joined = inputs.values if inputs.past is None else np.hstack([inputs.values, inputs.past])
-    added = joined.shape[1] - inputs.values.shape[1]
-    continuous = np.pad(blueprint.encoder.continuous, (0, added), constant_values=True)
-    return RawRows(joined, continuous, blueprint.encode_joined, inputs.values.shape[1])

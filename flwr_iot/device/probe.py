@@ -18,6 +18,7 @@ from ..datasets.notes import Array, Note
 from ..datasets.split import Split
 from ..datasets.streams import Indices, Streams
 from ..models.blueprint import Blueprint
+from .encoding import own_scale, streams_by
 from .log import Log
 from .questions import Question
 
@@ -105,8 +106,8 @@ class _Probe(Question[Sums]):
         rows = rows[kept]
         features, y = log.data.features.iloc[rows], log.data.y[rows]
         for blueprint in self.blueprints:
-            scale = log.scale(blueprint, log.learnt_from(self.rule, split))
-            streams = Streams(0 * rows, np.arange(len(rows)), log.streams_by(blueprint, split).breaks(rows))
+            scale = own_scale(log, blueprint, log.learnt_from(self.rule, split))
+            streams = Streams(0 * rows, np.arange(len(rows)), streams_by(log, blueprint, split).breaks(rows))
             inputs = blueprint.inputs(features, streams, None if scale is None else scale[None])
             wanted = y[:, None] == np.arange(task.classes) if task.classes else task.targets(inputs.x, y, inputs.units)
             wanted = np.clip(wanted, -_FURTHEST, _FURTHEST).reshape(len(y), -1).astype(np.float64)

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..datasets.streams import Indices
+from ..device.encoding import inputs_of
 from ..device.log import Log
 from ..device.plan import Plan
 from ..evaluation.assessment import Assessment
@@ -41,7 +42,7 @@ def models_at(assessment: Assessment, places: Indices) -> tuple[Model, list[str]
 
 
 def _drivers(log: Log, plan: Plan, rows: Indices, model: Model, names: list[str]) -> NDArray[np.intp]:
-    inputs, rows = log.inputs(plan, log.split(plan.rule))[0], np.searchsorted(log.places, rows)
+    inputs, rows = inputs_of(log, plan, log.split(plan.rule))[0], np.searchsorted(log.places, rows)
     # Clients that share the global model are asked about together, since each call has a cost of its own.
     models, drivers = (
         np.array([name * (name in model.personal) for name in names]),

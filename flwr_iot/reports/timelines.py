@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..datasets.streams import Indices, Mask, changes
+from ..device.encoding import inputs_of
 from ..device.log import Log
 from ..device.plan import Plan
 from ..evaluation.answers import Answers
@@ -163,7 +164,7 @@ class _Drafter:
         before = before[np.flatnonzero(np.append(True, self.part[before] >= 0))[-1] :]
         if not len(before):
             return rows, predicted
-        scores = asked.model.scores(self.log.inputs(self.plan, self.split)[0], before, asked.client)
+        scores = asked.model.scores(inputs_of(self.log, self.plan, self.split)[0], before, asked.client)
         return np.append(before, rows), np.append(self.plan.rule.task.decide(scores, asked.model.threshold), predicted)
 
     def _strip(self, device: int, incidents: bool) -> dict[str, str]:

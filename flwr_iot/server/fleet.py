@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from ..device.encoded import Encoded, packed
+from ..device.encoding import encode
 from ..device.plan import Plan
 from ..device.scoring import Models
 from ..engines.pool import Future, LocalPool, Pool
@@ -49,8 +50,8 @@ def _sizes(rows: Encoded, task: Task, local: LocalWork) -> dict[int, Size]:
     }  # fmt: skip
 
 
-def encode(shelf: Shelf, devices: list[int], plan: Plan, with_readings: bool) -> Encoded:
-    return packed((shelf.log(device).encode(plan, with_readings) for device in devices), shelf.rows)
+def _encode(shelf: Shelf, devices: list[int], plan: Plan, with_readings: bool) -> Encoded:
+    return packed((encode(shelf.log(device), plan, with_readings) for device in devices), shelf.rows)
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,7 @@ class Fleet:
     @classmethod
     def of_logs(cls, logs: Logs, plan: Plan, local: LocalWork, with_readings: bool) -> "Fleet":
         pool, held = logs.pool, zip(logs.shelves, logs.shares, strict=True)
-        packs = [pool.resident(encode, shelf, share, plan, with_readings) for shelf, share in held]
+        packs = [pool.resident(_encode, shelf, share, plan, with_readings) for shelf, share in held]
         counted = pool.results(
             [pool.call(worker, _sizes, pack, plan.rule.task, local) for worker, pack in enumerate(packs)]
         )

@@ -22,7 +22,7 @@ MOST_WINDOW = 100_000
 READING, SPLITTING, FEDERATION, METHOD, SERVER, CLIENTS, PRIVACY, FAULTS, RUNNING = GROUPS = (
     "Reading", "Splitting", "Federation", "Method", "Server", "Clients", "Privacy", "Faults", "Running",
 )  # fmt: skip
-PATHS = ("data", "test_data", "incidents")
+PATHS = ("data", "test_data", "incidents", "profiles")
 _KEYWORDS = (
     "task", "kind", "split", "partition", "strategy", "preset", "select_by", "server_optimizer", "dp_side", "rebalance",
     "optimizer", "loss", "trainer", "device", "engine", "window", "personal", "detector", "attack", "compress",
@@ -132,15 +132,16 @@ class Config(BaseModel):
 
     strategy: str = _flag(
         METHOD, "recipe", "recipe, fedavg, best-local, fedprox, scaffold, fednova, median, trimmed-mean, krum, "
-        "bounds-fusion, or pkg.module:name.")
+        "bounds-fusion, fedbuff, hierfavg, ifca, oort, moon, fedlc, fedproto, or pkg.module:name.")
     preset: Literal["recipe", "papers"] | None = _flag(
         METHOD, None, "The defaults of the encoding, the local training and the server's step.",
         "recipe; papers when --strategy names another")
     set: Arguments | None = _flag(METHOD, None, "An argument for the strategy, as NAME=VALUE. Repeatable.")
     window: Window | None = _flag(
         METHOD, None, "Rows of its device's history behind each row, or auto; 0 for none.", "auto in the recipe")
-    personal: Literal["auto", "none", "scale", "finetune", "head", "ditto"] | None = _flag(
+    personal: Literal["auto", "none", "scale", "finetune", "head", "ditto", "alone"] | None = _flag(
         METHOD, None, "What each client keeps for itself.", "auto in the recipe, when the table names its clients")
+    horizon: int | None = _flag(METHOD, None, "Forecast the target for each of a device's next N steps.", ge=1, le=1000)
     unsupervised: bool = _flag(METHOD, False, "Learn what is normal. Labels, if any, only score the result.")
     detector: Literal["covariance", "forecast"] | None = _flag(METHOD, None, "What --unsupervised fits.", "covariance")
     autoencoder: bool = _flag(METHOD, False, "Train on normal rows alone, and alarm on those badly reconstructed.")
@@ -199,6 +200,8 @@ class Config(BaseModel):
         PRIVACY, None, "The longest update. With --epsilon it adapts from there.", "1; 0.1 with --epsilon", gt=0)
     dp_side: Literal["server", "client"] = _flag(PRIVACY, "server", "Who clips the updates, under --dp-noise.")
 
+    profiles: Any = _flag(
+        FAULTS, None, "A table with a row for each kind of device: its share, speed, link, power draw and hours online.")
     dropout: float = _flag(FAULTS, 0.0, "The chance that a client misses a round.", ge=0, lt=1)
     slow_devices: float = _flag(FAULTS, 0.0, "The share of clients that train slowly.", ge=0, le=1)
     slow_links: float = _flag(FAULTS, 0.0, "The share of clients on a slow link.", ge=0, le=1)

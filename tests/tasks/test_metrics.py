@@ -8,8 +8,9 @@ from scipy.special import softmax
 from sklearn import metrics as reference
 
 from flwr_iot.clients.scoring import mean_loss
-from flwr_iot.tasks import TASKS, metrics
+from flwr_iot.tasks import TASKS
 from flwr_iot.tasks.alarms import choose_debounce, count_alarms, debounced
+from flwr_iot.tasks.histogram import bins_of
 
 
 def measure(name, y, scores, threshold=0.0):
@@ -39,9 +40,9 @@ def test_detector_with_ties(seed, digits):
 @given(st.integers(0, 999), st.integers(0, 3))
 def test_the_threshold_has_the_best_f1(seed, digits):
     y, scores = detector(seed, digits)
-    precision, recall, _ = reference.precision_recall_curve(y, scores)
+    precision, recall, _ = reference.precision_recall_curve(y, bins_of(scores))
     best = np.max(2 * precision * recall / np.maximum(precision + recall, 1e-12))
-    assert reference.f1_score(y, scores > TASKS["detect"](2).best_threshold(y, scores)) == pytest.approx(best, abs=0.01)
+    assert reference.f1_score(y, scores > TASKS["detect"](2).best_threshold(y, scores)) == pytest.approx(best)
 
 
 def test_many_classes():

@@ -1,0 +1,67 @@
+"""Encodes a device's log by the server's plan."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ..clients.rebalancing.rebalancer import RawRows
+from ..datasets.fleet import ClientData
+from ..datasets.scaling import Scale, scale_of
+from ..datasets.split import Split
+from ..datasets.streams import Indices, Streams
+from ..datasets.usual import usual
+from ..errors import require
+from ..models.blueprint import Blueprint, Inputs
+from .encoded import Encoded
+from .log import Log
+from .plan import Plan
+
+
+def own_scale(log: Log, blueprint: Blueprint, rows: Indices) -> Scale | None:
+    """Measure a device's own scale on `rows`, where the blueprint scales by device."""
+    if blueprint.fleet_scale is None:
+        return None
+    numbers = [log.data.features[each.name].to_numpy()[rows] for each in blueprint.encoder.standard.values()]
+    columns = np.column_stack([*numbers, blueprint.task.quantities(log.data.y[rows])])
+    return scale_of(columns, np.array(blueprint.fleet_scale))
+
+
+def streams_by(log: Log, blueprint: Blueprint, split: Split) -> Streams:
+    """Return a log's streams with every restart of history."""
+    restarts = np.zeros(len(log.places), bool)
+    restarts[log.streams.position[split.restarts]] = True
+    pause = blueprint.history.pause if blueprint.history else 0.0
+    return log.streams.restarted(restarts).after_pauses(log.data.moments, pause)
+
+
+def inputs_of(log: Log, plan: Plan, split: Split) -> tuple[Inputs, Streams, Scale | None]:
+    streams = streams_by(log, plan.blueprint, split)
+    scale = own_scale(log, plan.blueprint, log.learnt_from(plan.rule, split))
+    scales = None if scale is None else np.tile(scale, (streams.device.max() + 1, 1, 1))
+    return plan.blueprint.inputs(log.data.features, streams, scales), streams, scale
+
+
+def encode(log: Log, plan: Plan, with_readings: bool = False) -> Encoded:
+    blueprint, task, split, y = plan.blueprint, plan.rule.task, log.split(plan.rule), log.data.y
+    inputs, streams, scale = inputs_of(log, plan, split)
+    number, own = (
+        log.number or 0,
+        ClientData(*map(streams.in_order, (split.train, split.validation, split.holdout))),
+    )
+    trained = own.train[task.trains_on(y[own.train])]
+    if task.visible(y) is None and (history := blueprint.running_means) and inputs.past is not None:
+        trained = trained[usual(history.middle_means(inputs.past[trained]), 2 * history.window // 3)]
+    return Encoded(
+        inputs.x, y, task.targets(inputs.x, y, inputs.units), inputs.units,
+        _readings(blueprint, inputs) if with_readings else None,
+        streams if log.number is None else replace(streams, device=np.full(len(y), number, np.int32)),
+        log.places, {number: own}, {number: trained}, {} if scale is None else {number: scale},
+    )  # fmt: skip
+
+
+def _readings(blueprint: Blueprint, inputs: Inputs) -> RawRows:
+    require(inputs.x.ndim == 2, "This method works on single rows of readings, and not on a --model's windows.")
+    joined = inputs.values if inputs.past is None else np.hstack([inputs.values, inputs.past])
+    added = joined.shape[1] - inputs.values.shape[1]
+    continuous = np.pad(blueprint.encoder.continuous, (0, added), constant_values=True)
+    return RawRows(joined, continuous, blueprint.encode_joined, inputs.values.shape[1])
