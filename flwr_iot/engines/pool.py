@@ -27,6 +27,9 @@ class Pool(Protocol):
     def put(self, value: Any) -> Any:
         """Send a value once, however many calls need it."""
 
+    def put_at(self, worker: int, value: Any) -> Future:
+        """Send a value to lie on one worker's machine alone, where it outlives the worker. Under 10 MB is best."""
+
     def to_all(self, value: Any) -> Any:
         """Send a round's value, which each worker needs once, in whichever way is quickest."""
 
@@ -72,6 +75,9 @@ class LocalPool:
         return value
 
     to_all = put
+
+    def put_at(self, worker: int, value: Any) -> Future:
+        return self.call(worker, lambda: value)
 
     def resident(self, make: Callable[..., Any], *arguments: Any) -> Any:
         return _Later(make, arguments, self._lock)

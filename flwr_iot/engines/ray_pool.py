@@ -20,6 +20,7 @@ from .pool import FEW_WORKERS, Future, Pool
 from .ray_start import gpu_share, ray_session, usable_workers
 
 _RESTARTS_A_CALL = 5
+_INLINE_BYTES = 95_000  # Ray sends an argument of up to 100 kB within a call, up to 10 MB in all
 _YOUNG_OBJECTS = 20_000  # between garbage collections, which would take a fifth of the imports' time
 _START_SECONDS, _QUIET_SECONDS = 600, 20
 
@@ -50,6 +51,9 @@ class _Worker:
             make, arguments = self._value(argument.recipe)
             self._residents[argument.key] = make(*map(self._value, arguments))
         return self._residents[argument.key]
+
+    def keep(self, *chunks: bytes) -> Any:
+        return pickle.loads(b"".join(chunks))
 
     def forget(self, resident: Any) -> None:
         self._residents.pop((pickle.loads(resident) if isinstance(resident, bytes) else resident).key, None)
@@ -114,6 +118,13 @@ class RayPool:
 
     def put(self, value: Any) -> Any:
         return ray.put(dumps(value) if isinstance(value, bytes) else value)
+
+    def put_at(self, worker: int, value: Any) -> _RayFuture:
+        # Small arguments travel within the call, and leave no pages of the object store mapped in this process. Ray
+        # would keep those of a call that it may retry for as long as the result.
+        data = pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
+        chunks = (data[top : top + _INLINE_BYTES] for top in range(0, len(data), _INLINE_BYTES))
+        return _RayFuture(self.actors[worker].keep.options(max_task_retries=0).remote(*chunks))
 
     def to_all(self, value: Any) -> Any:
         return dumps(value) if self._own_ray and self.workers <= FEW_WORKERS else self.put(value)

@@ -8,6 +8,7 @@ from typing import Any, Protocol, TypeVar
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from ..device.log import Log
 from ..device.probe import Sums
@@ -16,6 +17,8 @@ from ..engines.pool import Future, LocalPool, Pool
 from ..engines.sharing import balance
 
 Result = TypeVar("Result")
+
+_CELLS_A_PIECE, _OTHER_COLUMNS = 1_000_000, 4
 
 
 class Respondents(Protocol):
@@ -74,11 +77,6 @@ def stitched(parts: list[Any]) -> Any:
     return pd.api.types.union_categoricals([part.rename_categories(part.categories.astype(object)) for part in parts])
 
 
-def _kept(piece: Log) -> Log:
-    """What a worker returns lies on its own machine, and outlives the worker."""
-    return piece
-
-
 def _visit(shelf: Shelf, function: Callable[..., Any], own: Mapping[int, tuple[Any, ...]], *shared: Any) -> Any:
     return {device: function(shelf.log(device), *shared, *arguments) for device, arguments in own.items()}
 
@@ -112,10 +110,14 @@ class Logs:
             assert block.data.owners is not None
             order = np.argsort(block.data.owners.codes, kind="stable")
             workers = worker_of[block.data.owners.codes[order]]
+            at_once = _CELLS_A_PIECE // (block.data.features.shape[1] + _OTHER_COLUMNS) + 1
             for worker in np.unique(workers).tolist():
-                if pieces[worker]:  # so that blocks never pile up here
-                    pool.first_done(pieces[worker][-1:])
-                pieces[worker].append(pool.call(worker, _kept, block.take(order[workers == worker])))
+                own = order[workers == worker]
+                for part in np.array_split(own, -(-len(own) // at_once)):
+                    if len(pieces[worker]) > 1:  # so that pieces never pile up here
+                        pool.first_done(pieces[worker][-2:-1])
+                    pieces[worker].append(pool.put_at(worker, block.take(part)))
+        pa.default_memory_pool().release_unused()
         return cls(pool, shares, [pool.resident(Shelf, *own) for own in pieces])
 
     def visit(
