@@ -10,12 +10,13 @@ from itertools import pairwise
 from pathlib import Path
 
 from flwr_iot.settings.config import GROUPS, Config, described, flag
-from flwr_iot.settings.presets import PRESETS, SHORT_LOG_ROWS
+from flwr_iot.settings.presets import PRESETS, ROUNDS_ON_SHORT_LOGS, SHORT_LOG_ROWS
 
 HERE = Path(__file__).parent
 NOTICE = "<!-- Written by docs/generate.py. Edit the code, and run that. -->"
 PUBLIC = {
     "flwr_iot": None,
+    "flwr_iot.fitting": ["Fitted"],
     "flwr_iot.prediction": ["Prediction"],
     "flwr_iot.strategies": None,
     "flwr_iot.strategies.algorithm": ["LocalModel"],
@@ -38,7 +39,7 @@ def settings() -> Iterator[str]:
                 yield f"| `{flag(name)}` | {meaning} | {default or ''} |"
         yield ""
     yield "## Presets\n\nLater rows override earlier ones. A fleet is a table that names its clients."
-    yield f"Its logs are short with fewer than {SHORT_LOG_ROWS:,} rows a device, in a simulation without privacy.\n"
+    yield f"With fewer than {SHORT_LOG_ROWS:,} rows a device and no privacy, the recipe runs {ROUNDS_ON_SHORT_LOGS['recipe']} rounds.\n"
     yield "| Preset | Tables | Values |\n|---|---|---|"
     for preset, parts in PRESETS.items():
         for tables, values in parts.items():
