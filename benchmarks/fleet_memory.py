@@ -1,7 +1,7 @@
 """Peak memory of the default run on synthetic fleets of 0.6 and 6 million rows, on one machine and on two Ray nodes.
 
-    python benchmarks/fleet_memory.py          # this machine
-    python benchmarks/fleet_memory.py --nodes  # two Ray nodes, which listen on every interface: use a closed network
+python benchmarks/fleet_memory.py          # this machine
+python benchmarks/fleet_memory.py --nodes  # two Ray nodes, in a network namespace that holds loopback alone
 """
 
 import os
@@ -41,10 +41,23 @@ def pss(root: psutil.Process) -> int:
 
 
 def peaks(table: Path, more: list[str], others: list[psutil.Process]) -> list[int]:
-    """Return the server's peak resident memory, then the peak PSS with all its children, and that of each other tree."""
-    command = [sys.executable, "-m", "flwr_iot", "run", "--data", table, "--target", "label", "--client-column", "device"]
+    """Return the server's peak resident memory, and the peak PSS of its tree and of each other one."""
+    command = [
+        sys.executable,
+        "-m",
+        "flwr_iot",
+        "run",
+        "--data",
+        table,
+        "--target",
+        "label",
+        "--client-column",
+        "device",
+    ]
     found = [0] * (2 + len(others))
-    with psutil.Popen([*command, "--rounds", "2", "--out", table.with_suffix(""), *more], stdout=subprocess.DEVNULL) as run:
+    with psutil.Popen(
+        [*command, "--rounds", "2", "--out", table.with_suffix(""), *more], stdout=subprocess.DEVNULL
+    ) as run:
         while run.poll() is None:
             with suppress(psutil.Error, OSError, StopIteration):
                 status = Path(f"/proc/{run.pid}/status").read_text().splitlines()
@@ -68,6 +81,8 @@ def on_one_machine(folder: Path) -> None:
 
 
 def on_two_nodes(folder: Path) -> None:
+    if any(status.isup for name, status in psutil.net_if_stats().items() if name != "lo"):
+        sys.exit("Ray's nodes listen on every interface. Run this under `unshare -n`, with loopback up.")
     write_fleet(table := folder / "fleet.csv", 6_000_000)
     start, nodes = [RAY, "start", "--block", "--num-cpus", "1"], []
     head = ["--head", "--port", "6400", "--include-dashboard", "false", "--disable-usage-stats"]

@@ -39,7 +39,8 @@ def settings() -> Iterator[str]:
                 yield f"| `{flag(name)}` | {meaning} | {default or ''} |"
         yield ""
     yield "## Presets\n\nLater rows override earlier ones. A fleet is a table that names its clients."
-    yield f"With fewer than {SHORT_LOG_ROWS:,} rows a device and no privacy, the recipe runs {ROUNDS_ON_SHORT_LOGS['recipe']} rounds.\n"
+    more = ROUNDS_ON_SHORT_LOGS["recipe"]
+    yield f"With fewer than {SHORT_LOG_ROWS:,} rows a device and no privacy, the recipe runs {more} rounds.\n"
     yield "| Preset | Tables | Values |\n|---|---|---|"
     for preset, parts in PRESETS.items():
         for tables, values in parts.items():

@@ -96,15 +96,10 @@ def _instructions(out: Path, address: str, devices: Sequence[str], adding: bool)
         return "  " + shlex.join([str(out / program), *map(str, words)])
 
     settings = f'target="TARGET" clients={len(list(out.glob("server/keys/*.pub")))}'
-    start = [
-        "On the server, leave the SuperLink and the proxy (nginx) running:",
-        line("server/superlink.sh"),
-        line("server/proxy.sh"),
-    ]
+    start = ["On the server, leave this running. It starts the SuperLink and nginx:", line("server/start.sh")]
+    register = ["On the server, register the new keys:", line("server/register.sh", *devices)]
     return "\n".join([
-        *([] if adding else start),
-        "Register the devices' keys, once:",
-        line("server/register.sh", *(devices if adding else ())),
+        *(register if adding else start),
         f"Move each folder of {out / 'devices'} to its device, which must reach {address}. There, with its own table:",
         *(f"  {shlex.quote(f'{name}/start.sh')} /data/readings.csv" for name in devices),
         "On the server, submit a run. The same line resumes it:",

@@ -19,18 +19,20 @@ from pathlib import Path
 
 import psutil
 import pytest
-from helpers import cli, environment, isolated
+from helpers import cli, environment, isolated, model_bytes
 
 PORT, LINK_PORT, ROUNDS = 8443, 8000, 4
 SETTINGS = f'target="state" features="heat,load,mode" clients=3 rounds={ROUNDS} client-timeout=25'
 BEGAN = time.monotonic()
 
 
-@pytest.mark.skipif(not shutil.which("nginx", path=f"{os.environ['PATH']}:/usr/sbin"), reason="needs nginx")
-def test_devices_come_and_go_and_the_server_resumes_behind_a_closed_door(tmp_path):
-    from deployment_support import NAMES, pump, write_fleet
+pytestmark = pytest.mark.skipif(not shutil.which("nginx", path=f"{os.environ['PATH']}:/usr/sbin"), reason="needs nginx")
 
-    from flwr_iot import Config, Results, predict
+
+def simulate_and_deploy(tmp_path, rehearsal):
+    from deployment_support import NAMES, write_fleet
+
+    from flwr_iot import Config
     from flwr_iot.simulation import Run
 
     write_fleet(tmp_path)
@@ -45,8 +47,23 @@ def test_devices_come_and_go_and_the_server_resumes_behind_a_closed_door(tmp_pat
     (tmp_path / "lines").write_text(lines.stdout)
 
     # In a user namespace, nginx takes itself for root and has no other user to become.
-    print(isolated([sys.executable, __file__, *["-g", "user root;"] * (os.geteuid() != 0)], tmp_path, environment()))
+    proxy_flags = ["-g", "user root;"] * (os.geteuid() != 0)
+    print(isolated([sys.executable, __file__, rehearsal.__name__, *proxy_flags], tmp_path, environment()))
+    return simulated
 
+
+@pytest.mark.slow
+def test_a_server_with_no_table_gives_the_simulations_model(tmp_path):
+    simulated = simulate_and_deploy(tmp_path, rehearse_with_no_table)
+    assert model_bytes(tmp_path / "first") == model_bytes(simulated.folder)
+
+
+def test_devices_come_and_go_and_the_server_resumes_behind_a_closed_door(tmp_path):
+    from deployment_support import NAMES, pump
+
+    from flwr_iot import Results, predict
+
+    simulated = simulate_and_deploy(tmp_path, rehearse)
     results, fresh = Results(tmp_path / "first"), pump(20)
     assert results.rounds["round"].tolist() == list(range(1, ROUNDS + 1))
     assert results.rounds["updated"].all()
@@ -127,23 +144,38 @@ def a_stranger_is_refused(server):
     assert listeners == {"127.0.0.1"}
 
 
-def rehearse(proxy_flags):
+def printed_lines():
+    """Return the commands that start the server and submit a run, and a function that starts a device."""
     lines = [shlex.split(line) for line in Path("lines").read_text().splitlines() if line.startswith("  ")]
-    start_link, start_proxy, register, *start_devices, submit = lines
-    server, here = Path(start_link[0]).parent, Path.cwd()
-    submit[-1] = f'data="{here}/server.csv" out="{here}/first" {SETTINGS}'
+    start_server, *start_devices, submit = lines
 
     def start_device(place):
-        script = start_devices[place][0]
-        table = next(here.glob(f"*tables*/{Path(script).parent}.csv"))
-        return Program(f"device-{place}", [script, table, "--port", str(9100 + place)], server.parent / "devices")
+        script, folder = start_devices[place][0], Path(start_server[0]).parents[1] / "devices"
+        table = next(Path.cwd().glob(f"*tables*/{Path(script).parent}.csv"))
+        return Program(f"device-{place}", [script, table, "--port", str(9100 + place)], folder)
+
+    return start_server, submit, start_device
+
+
+def rehearse_with_no_table(proxy_flags):
+    start_server, submit, start_device = printed_lines()
+    submit[-1] = f'out="{Path.cwd()}/first" {SETTINGS.replace("client-timeout=25", "client-timeout=140")}'
+    Program("link", start_server + proxy_flags)
+    run, _ = Program("run", submit), list(map(start_device, range(3)))
+    for line in (*(f"Round {number} of" for number in range(1, ROUNDS + 1)), "Finished with"):
+        run.says(line)
+
+
+def rehearse(proxy_flags):
+    start_server, submit, start_device = printed_lines()
+    server, here = Path(start_server[0]).parent, Path.cwd()
+    submit[-1] = f'data="{here}/server.csv" out="{here}/first" {SETTINGS}'
 
     def rounds_done():
         return len((here / "first/rounds.csv").read_text().splitlines()) - 1
 
-    link, _ = Program("link", start_link), Program("proxy", start_proxy + proxy_flags)
-    until(lambda: listens(LINK_PORT) and listens(PORT), "the server listens", link.log)
-    subprocess.run(register, check=True)
+    link = Program("link", start_server + proxy_flags)
+    link.says("The server is ready.")
     run, devices = Program("run", submit), list(map(start_device, range(3)))
     run.says("Round 1 of")
 
@@ -155,6 +187,7 @@ def rehearse(proxy_flags):
             device.stop()
         mistake = Program("mistake", [*submit[:-1], submit[-1].replace('"state"', '"stat"')])
         mistake.says("has no column 'stat'")
+        assert mistake.process.wait(100) == 1
         refused.result()
     run.says("has 0 of the 1 updates needed, and waits.")
     assert rounds_done() == 2
@@ -166,15 +199,15 @@ def rehearse(proxy_flags):
     link.crash()
     run.crash()
     assert (here / "first/model.json").exists()
-    until(lambda: not listens(LINK_PORT), "the server is gone")
-    link = Program("link-again", start_link)
-    until(lambda: listens(LINK_PORT), "the server listens again", link.log)
+    until(lambda: not listens(LINK_PORT) and not listens(PORT), "the server is gone")
+    link = Program("link-again", start_server + proxy_flags)
     # A node that was fetching a message of the killed run waits until the SuperLink has given that run up.
     run = Program("run-again", [*submit[:-1], submit[-1].replace("client-timeout=25", "client-timeout=140")])
     run.says("Resuming after round")
     run.says("Finished with")
+    assert run.process.wait(100) == 0
     assert not any("Traceback" in Path(f"{name}.log").read_text() for name in ("mistake", "run", "run-again"))
 
 
 if __name__ == "__main__":
-    rehearse(sys.argv[1:])
+    globals()[sys.argv[1]](sys.argv[2:])

@@ -3,6 +3,7 @@
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 from helpers import sensors
 
@@ -62,6 +63,16 @@ def test_reversed_updates_count_for_nothing_without_a_guide():
     model, says = federated(Bounded(Algorithm()), THREE_REVERSE, 20, 40)
     assert says.count({client: float(client >= 3) for client in range(10)}) >= 35
     np.testing.assert_allclose(model, BESTS[3:].mean(axis=0), atol=0.1)  # shortening alone leaves it 0.4 away
+
+
+def test_a_fault_that_one_device_alone_has_is_learnt_as_well_as_by_the_plain_mean(run):
+    rng, device = np.random.default_rng(1), np.repeat(np.arange(12), 1000)
+    faulty = (device == 0) & (rng.random(len(device)) < 0.25)
+    readings = rng.normal(size=(len(device), 3)) + np.outer(faulty, [0, 3, -3])
+    table = pd.DataFrame(readings, columns=list("abc")).assign(device=device, label=faulty.astype(int))
+    fleet = {"data": table, "target": "label", "client_column": "device", "personal": "none", "window": 0}
+    bounded, plain = (run(fleet, engine="local", rounds=30, bound=bound).holdout["f1"] for bound in (True, False))
+    assert bounded > plain - 0.05 > 0.7
 
 
 @pytest.mark.parametrize(
