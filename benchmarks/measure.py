@@ -21,10 +21,13 @@ from flwr_iot.settings.config import flag
 HERE = Path(__file__).parent
 RUN_SIM = [sys.executable, str(HERE.parent / "run_sim.py")]
 COMMAND = [sys.executable, "-m", "flwr_iot"]
+USERS_CODE = [str(HERE.resolve()), str(HERE.resolve().parent / "examples")]
 # A pinned OpenBLAS core type would hold the baselines back.
 ENVIRONMENT = {name: value for name, value in os.environ.items() if not name.startswith("OPENBLAS_")} | {
-    "FLWR_TELEMETRY_ENABLED": "0"
+    "FLWR_TELEMETRY_ENABLED": "0",
+    "PYTHONPATH": os.pathsep.join(USERS_CODE),
 }
+sys.path += USERS_CODE
 
 
 @dataclass

@@ -51,7 +51,7 @@ def ratio(name: str, settings: dict, mine: Measured) -> float:
 
 
 def modbus(paper: dict, _folder: Path) -> None:
-    for clients, least in ((5, 4.5), (35, 4.5), (100, 4.5), (1000, 8)):
+    for clients, least in ((5, 5), (35, 5), (100, 5), (1000, 8)):
         settings = paper | {"clients": clients}
         mine = show(f"flwr-iot, {clients} clients", ours(settings))
         judge(f"{clients} clients against JAX", ratio("compiled_jax", settings, mine), "×", least=least)
@@ -86,6 +86,23 @@ def judge_median(what: str, ratios: list[float], least: float) -> None:
 def recipe(_paper: dict, folder: Path) -> None:
     ratios = [ratio("compiled_jax", case, show(name, ours(case))) for name, case in recipe_shapes(folder).items()]
     judge_median("The recipe against JAX", ratios, least=3)
+
+
+def networks(_paper: dict, folder: Path) -> None:
+    """Times a user's own networks, on batches of 16 windows of 17 rows."""
+    plain = synthetic_fleet(folder) | {
+        "strategy": "fedavg", "rounds": ROUNDS, "local_epochs": 2, "batch_size": 16, "optimizer": "sgd", "lr": 0.1,
+        "clip_norm": 2, "rebalance": "none", "compare": False,
+    }  # fmt: skip
+    for name in ("convolution", "lstm", "gru"):
+        settings, cache = plain | {"model": f"windowed:{name}", "window": 16}, str(folder / "cache")
+        cold, warm = (ours(settings, XDG_CACHE_HOME=cache) for _ in range(2))
+        judge(f"A user's {name} against JAX", ratio("compiled_jax", settings, show(name, warm)), "×", least=2)
+        print(f"  The whole command took {warm.wall:.1f} s, and {cold.wall:.1f} s when it had to compile.")
+    plain |= {"rounds": 3 * ROUNDS}
+    built_in = show("--hidden 64,64", ours(plain | {"hidden": "64,64"}))
+    users = show("the same as a --model", ours(plain | {"model": "users_mlp:mlp"}))
+    judge("A user's MLP against the built-in one", users.seconds / built_in.seconds, "×", most=1.1)
 
 
 def methods(paper: dict, _folder: Path) -> None:
@@ -203,7 +220,7 @@ def shapes(_paper: dict, folder: Path) -> None:
         ratios.append(ratio("compiled_jax", settings, show(f"{inputs}→{hidden} {optimizer} {batch}", ours(settings))))
         if large:
             judge(f"Large products, {hidden}, against JAX", ratios[-1], "×", least=1 / 1.1)
-    judge_median("Other shapes against JAX", ratios, least=2)
+    judge_median("Other shapes against JAX", ratios, least=3)
 
 
 def start(paper: dict, folder: Path) -> None:
@@ -321,7 +338,8 @@ def tables(paper: dict, folder: Path) -> None:
 SUITES = {
     suite.__name__: suite
     for suite in (
-        modbus, recipe, methods, server, torch_trainer, shapes, start, scale, limits, features, tables, cores, gpu,
+        modbus, recipe, networks, methods, server, torch_trainer, shapes, start, scale, limits, features, tables, cores,
+        gpu,
     )
 }  # fmt: skip
 

@@ -7,9 +7,16 @@ import numpy as np
 import work
 
 
+def users_model() -> str:
+    return (vars(work.settings()).get("model") or "").partition(":")[2]
+
+
 def forward(weights: list, values: object) -> object:
     import jax
+    import jax_networks
 
+    if model := users_model():
+        return getattr(jax_networks, model)(weights, values)
     for layer in range(0, len(weights), 2):
         values = (jax.nn.relu(values) if layer else values) @ weights[layer] + weights[layer + 1]
     return values
@@ -61,7 +68,7 @@ def on_device(client: int) -> list:
     import jax
 
     most = most_rows()
-    return [jax.device_put(np.pad(array, ((0, most - len(array)), (0, 0)))) for array in work.arrays(client)]
+    return [jax.device_put(np.resize(array, (most, *array.shape[1:]))) for array in work.arrays(client)]
 
 
 def schedule_of(client: int, most: int) -> tuple[np.ndarray, int]:
@@ -80,5 +87,16 @@ def train(start: work.Arrays, client: int) -> work.Arrays:
     return list(map(np.asarray, trainer()(start, x, y, *schedule_of(client, len(y)))))
 
 
+@cache
+def predictor() -> Callable:
+    import jax
+
+    return jax.jit(lambda weights, values: forward([array.T for array in weights], values))
+
+
+def predict(weights: work.Arrays, part: int) -> np.ndarray:
+    return np.asarray(predictor()(weights, np.array_split(work.arrays("test")[0], len(work.CORES))[part]))
+
+
 if __name__ == "__main__":
-    work.run_pool(train)
+    work.run_pool(train, predict if users_model() else None)

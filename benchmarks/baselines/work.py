@@ -78,8 +78,13 @@ def _take_core(free: "multiprocessing.Queue[int]") -> None:
     os.sched_setaffinity(0, [free.get()])
 
 
-def run_pool(train: Callable[[Arrays, int], Arrays]) -> None:
-    """FedAvg with no framework: one process on each core, and the largest clients first."""
+def run_pool(
+    train: Callable[[Arrays, int], Arrays], predict: Callable[[Arrays, int], np.ndarray] | None = None
+) -> None:
+    """FedAvg with no framework: one process on each core, and the largest clients first.
+
+    A network that is no MLP needs `predict`, which gives the outputs for one core's part of the test set.
+    """
     rows, weights, board = settings().rows, arrays("start"), Scoreboard()
     order = sorted(range(len(rows)), key=lambda client: -len(arrays(client)[1]))
     fork = multiprocessing.get_context("fork")
@@ -92,5 +97,9 @@ def run_pool(train: Callable[[Arrays, int], Arrays]) -> None:
             for client, model in zip(order, pool.imap(partial(train, weights), order), strict=True):
                 for into, array in zip(total, model, strict=True):
                     into += np.float32(rows[client] / sum(rows)) * array
-            board.add(weights := total)
+            weights = total
+            if predict:
+                board.add_outputs(np.concatenate(pool.map(partial(predict, weights), range(len(CORES)))))
+            else:
+                board.add(weights)
     board.report()

@@ -16,8 +16,7 @@ def trainer_for(
     """Return a trainer of the module `factory(widths[0], widths[-1])`, or without a factory of `mlp(widths)`.
 
     Args:
-        name: One of `TRAINERS`. On a CPU, "auto" is the fused trainer for a stack of linear layers and ReLUs. For any
-            other module it is the cohort's compiled step, or eager torch if the run is too short to repay compiling.
+        name: One of `TRAINERS`. "auto" is "fused" for a stack of linear layers and ReLUs on a CPU, and else "cohort".
         expected_steps: The optimiser's steps over all clients and rounds. Trainers round differently, so it must not
             depend on how the clients are shared out.
     """
@@ -27,10 +26,10 @@ def trainer_for(
     if may_fuse and not factory:
         from .fused import FusedTrainer
 
-        return FusedTrainer(widths, lambda: trainer_for(None, widths, "cohort", device, expected_steps))
+        return FusedTrainer(widths, partial(trainer_for, None, widths, "cohort", device, expected_steps))
 
     from .cohort import CohortTrainer
-    from .compiled import FEWEST_STEPS_TO_COMPILE, CompiledTrainer
+    from .compiled import CompiledTrainer
     from .stacks import linear_stack
     from .torch_trainer import TorchTrainer, reproducible
 
@@ -44,7 +43,4 @@ def trainer_for(
         raise ValueError("The fused trainer runs only on the CPU, and only linear layers with a ReLU between each two.")
     if name == "torch":
         return TorchTrainer(module, device)
-    if device != "cpu":
-        return CohortTrainer(module, device)
-    too_short = name == "auto" and expected_steps < FEWEST_STEPS_TO_COMPILE
-    return TorchTrainer(module) if too_short else CompiledTrainer(module, expected_steps)
+    return CompiledTrainer(module, expected_steps) if device == "cpu" else CohortTrainer(module, device)

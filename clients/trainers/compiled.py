@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch.utils._pytree import tree_map
 
 from ..training import Trained, TrainRequest, batches, dense, existing_rows
 from .cohort_network import MaskedNetwork, Plan
@@ -26,24 +27,26 @@ _log = logging.getLogger(__name__)
 
 FEWEST_STEPS_TO_COMPILE = 20_000
 """Compiling takes 10 to 30 s, and saves up to a millisecond a step."""
-_STEPS_TO_REPAY_AN_OPERATION = 20
+_STEPS_TO_REPAY_AN_OPERATION = 40
 _FLOATS_STAGED, _MOST_STEPS_STAGED, _SHUFFLED_AT_ONCE = 1 << 18, 256, 1 << 14
 _PROGRAMS_KEPT = 8
+_ROUNDING = 1e-3
 
 
 class CompiledTrainer(TorchTrainer):
     """Trains `module` as `TorchTrainer` does, and leaves to that what cannot be traced.
 
     Args:
-        expected_steps: Of the whole run. With too few to repay compiling, the traced step is interpreted.
+        expected_steps: Of the whole run. With too few to repay compiling, it trains eagerly.
     """
 
     def __init__(self, module: torch.nn.Module, expected_steps: int) -> None:
         super().__init__(module)
         self.expected_steps = expected_steps
-        self._program = lru_cache(_PROGRAMS_KEPT)(self._new_program)
 
     def _train(self, request: TrainRequest) -> Trained:
+        if self.expected_steps < FEWEST_STEPS_TO_COMPILE:
+            return super()._train(request)
         # Rounding up lets clients smaller than a batch share a program, and so does always pulling, if only by 0.
         batch_size = min(request.training.batch_size, max(128, 1 << len(request.rows).bit_length()))
         program = self._program(replace(Plan.of(request), batch_size=batch_size, pulls=True))
@@ -53,10 +56,18 @@ class CompiledTrainer(TorchTrainer):
     def _network(self) -> MaskedNetwork:
         return MaskedNetwork(self.module)
 
+    @cached_property
+    def _program(self) -> Callable[[Plan], "_Program | None"]:
+        return lru_cache(_PROGRAMS_KEPT)(self._new_program)
+
     def _new_program(self, plan: Plan) -> "_Program | None":
         try:
             self._network.check(plan, clients=1)
-            return _Program(self._network, plan, self.expected_steps)
+            program = _Program(self._network, plan)
+            if self.expected_steps < _STEPS_TO_REPAY_AN_OPERATION * program.traced.operations:
+                return None
+            program.compile()
+            return program
         except Exception as error:  # neither tracing nor compiling has one way of refusing
             _log.warning("The training step cannot be compiled, and runs more slowly: %s", reason_of(error))
             return None
@@ -65,19 +76,45 @@ class CompiledTrainer(TorchTrainer):
 class _Program:
     """One plan's step. Batches are copied to a stage of its own, so it is the same for every kind and size of table."""
 
-    def __init__(self, network: MaskedNetwork, plan: Plan, expected_steps: int) -> None:
+    def __init__(self, network: MaskedNetwork, plan: Plan) -> None:
         self._state, self._size, self._fewest = CohortState(network, plan, 1), plan.batch_size, network.fewest_rows
         self._slots = slots = max(self._size, self._fewest)
         staged = min(_MOST_STEPS_STAGED, 1 + _FLOATS_STAGED // (slots * math.prod(plan.row_shape)))
         shapes = {"x": plan.row_shape, "y": (plan.targets,), "mask": ()}
         stage = {name: torch.ones(staged, 1, slots, *shape) for name, shape in shapes.items()}
         states = [self._state.tensors | {"batch": {name: stage[name][at] for name in stage}} for at in range(staged)]
+        self._eager_step, self._first_state = partial(take_step, network, plan), states[0]
         with reproducible(0):
-            traced = Traced(partial(take_step, network, plan), states[0])
-            repays = expected_steps >= max(FEWEST_STEPS_TO_COMPILE, _STEPS_TO_REPAY_AN_OPERATION * traced.operations)
-            self._step: Callable[[list[torch.Tensor]], Any] = native(traced) if repays else traced
-        self._arguments = list(map(traced.arguments, states))
+            self.traced = Traced(self._eager_step, self._first_state)
+        self._arguments = list(map(self.traced.arguments, states))
         self._stage = {name: values.numpy().reshape(staged * slots, *shapes[name]) for name, values in stage.items()}
+
+    def compile(self) -> None:
+        with reproducible(0):
+            self._step = native(self.traced)
+        self._check()
+
+    def _check(self) -> None:
+        """A trace keeps whatever Python read from a batch, such as its classes. So try it on another batch."""
+        with reproducible(0):
+            start = {kind: tree_map(_made_up, tensors) for kind, tensors in self._first_state.items()}
+            start["batch"]["y"].random_(2)
+        for stack in start["weights"].values():
+            if stack.is_floating_point() and stack[0].ndim > 1:  # with one sign, a matrix would saturate its layer
+                stack -= stack.mean()
+        for name, column in start["clients"].items():
+            column.fill_(name in ("steps", "lr", "clip_norm"))
+        changes = []
+        for step in (self._eager_step, lambda state: self._step(self.traced.arguments(state))):
+            state = tree_map(torch.clone, start)
+            with reproducible(0):
+                step(state)
+            changes.append(
+                torch.cat([(state["weights"][name] - old).ravel() for name, old in start["weights"].items()])
+            )
+        eager, compiled = (change.nan_to_num(0, 0, 0) for change in changes)
+        if (compiled - eager).norm() > _ROUNDING * eager.norm():
+            raise ValueError("what it does depends on the values in a batch.")
 
     def train(self, request: TrainRequest) -> Trained:
         self._state.load([request])
@@ -99,3 +136,8 @@ class _Program:
             places, mask = map(np.ravel, batches(steps, slots, len(listed), request.seed, self._size, self._fewest))
             for top in range(0, len(places), room):
                 yield listed[places[top : top + room]], mask[top : top + room]
+
+
+def _made_up(like: torch.Tensor) -> torch.Tensor:
+    """Small positive numbers, as variances must be, or zeros for indices."""
+    return torch.rand_like(like) / 4 if like.is_floating_point() else torch.zeros_like(like)

@@ -12,6 +12,7 @@ from flwr_iot.algorithms.fedlc import FedLC
 from flwr_iot.algorithms.fedproto import FedProto
 from flwr_iot.algorithms.moon import Moon
 from flwr_iot.clients import RebalancingClient, Training, mlp
+from flwr_iot.clients.trainers import compiled
 from flwr_iot.clients.trainers.choice import trainer_for
 from flwr_iot.strategies.changes import Layout
 
@@ -34,7 +35,7 @@ def arrays(model):
 def federated(algorithm, trainer, outputs=3):
     """Return the global model, the server's state and the clients' states."""
     training = Training("binary" if outputs == 1 else "multiclass", "sgd", RATE, EPOCHS, 64)
-    trainer, y = trainer_for(None, [5, 8, outputs], trainer, "cpu", 0), LABELS if outputs > 1 else LABELS % 2
+    trainer, y = trainer_for(None, [5, 8, outputs], trainer, "cpu", 10**6), LABELS if outputs > 1 else LABELS % 2
     clients = [RebalancingClient(trainer, X, y, sampler=None, training=training, rows=rows) for rows in ROWS]
     weights, states = arrays(network(outputs)), [{}, {}]
     state = algorithm.init(weights)
@@ -72,7 +73,8 @@ def assert_same(weights, model):
 
 
 @pytest.fixture(params=["auto", "torch"])
-def trainer(request, caplog):
+def trainer(request, caplog, monkeypatch):
+    monkeypatch.setattr(compiled, "native", lambda traced: lambda arguments: traced.graph(*arguments))  # for speed
     yield request.param
     assert not caplog.get_records("call")  # it would warn of a step that cannot be traced
 

@@ -7,7 +7,6 @@ from torch import nn
 from trainer_cases import assert_same_training
 
 from flwr_iot.clients.trainers.choice import trainer_for
-from flwr_iot.clients.trainers.compiled import FEWEST_STEPS_TO_COMPILE
 from flwr_iot.clients.trainers.torch_trainer import TorchTrainer
 from flwr_iot.clients.training import Training, TrainRequest
 
@@ -36,8 +35,8 @@ def changed(module, change):
     return module
 
 
-def chosen(module, name="auto", device="cpu", steps=0):
-    return trainer_for(lambda inputs, outputs: module, (6, 1), name, device, steps)
+def chosen(module, name="auto", device="cpu"):
+    return trainer_for(lambda inputs, outputs: module, (6, 1), name, device, 0)
 
 
 @pytest.mark.parametrize(
@@ -77,9 +76,8 @@ def test_a_stack_of_linear_layers_and_relus_is_fused(module, row_shape):
         Written(lambda net, rows: plain(net, rows) if rows.sum() > 0 else -plain(net, rows)),
     ],
 )
-def test_any_other_module_is_compiled_if_the_run_repays_it(module):
-    names = [type(chosen(module, steps=steps)).__name__ for steps in (100, FEWEST_STEPS_TO_COMPILE)]
-    assert names == ["TorchTrainer", "CompiledTrainer"]
+def test_any_other_module_takes_the_cohorts_step(module):
+    assert type(chosen(module)).__name__ == "CompiledTrainer"
     with pytest.raises(ValueError, match="only linear layers"):
         chosen(module, "fused")
 

@@ -18,17 +18,26 @@ from flwr_iot.clients.trainers import cohort, cohort_program, cohort_step, compi
 from flwr_iot.clients.trainers.cohort import CohortTrainer
 from flwr_iot.clients.trainers.compiled import CompiledTrainer
 from flwr_iot.clients.trainers.fused import FusedTrainer
+from flwr_iot.clients.trainers.small_products import with_small_products_as_loops
 from flwr_iot.clients.trainers.torch_trainer import TorchTrainer, reproducible
+from flwr_iot.clients.trainers.tracing import Traced
 from flwr_iot.clients.training import Trained, Training, TrainRequest, dense, shuffled
 
 WIDTHS = [12, 9, 7, 1]
+LONG_RUN = 10**6
 TRAINERS = {
     "fused": FusedTrainer,
     "torch": lambda widths: TorchTrainer(mlp(widths)),
     "cohort": lambda widths: CohortTrainer(mlp(widths)),
-    "traced": lambda widths: CompiledTrainer(mlp(widths), 0),
+    "traced": lambda widths: CompiledTrainer(mlp(widths), LONG_RUN),
 }
 SGD = Training("mse", "sgd", 0.05, 2, 8)
+
+
+@pytest.fixture(autouse=True)
+def interpreted(monkeypatch):
+    """Run a traced step as it is, since compiling one takes many seconds."""
+    monkeypatch.setattr(compiled, "native", lambda traced: lambda arguments: traced.graph(*arguments))
 
 
 def unequal(request, counts=(9, 30, 0, 1, 17, 16)):
@@ -263,7 +272,7 @@ def test_a_users_module_trains_on_lazy_windows_as_in_the_torch_trainer(build, fr
     np.testing.assert_allclose(stack.outputs(x, rows)[1], reference.predict(stack.weights(1), x, rows), atol=1e-5)
     assert caplog.text.count("take turns") == takes_turns
     assert max(x.asked) <= 30
-    assert_matches(CompiledTrainer(module, 0), reference, requests)
+    assert_matches(CompiledTrainer(module, LONG_RUN), reference, requests)
     assert caplog.text.count("cannot be compiled") == takes_turns
 
 
@@ -354,7 +363,12 @@ def coupled(batch):
     return distilled(batch).mean() + batch.embeddings.mean(0).square().sum()
 
 
-@pytest.mark.parametrize("function", [distilled, coupled, None])
+def by_first_label(batch):
+    """Python reads the batch, which a trace cannot see."""
+    return distilled(batch) * (1 + len(batch.labels[:3].unique()))
+
+
+@pytest.mark.parametrize("function", [distilled, coupled, by_first_label, None])
 def test_an_own_loss_trains_alike_in_every_trainer(function, caplog):
     def holding(factor):
         return lambda batch: factor * distilled(batch)
@@ -366,7 +380,7 @@ def test_an_own_loss_trains_alike_in_every_trainer(function, caplog):
         requests.append(replace(request, own_loss=own))
     reference = TorchTrainer(normalised())
     assert_matches(CohortTrainer(module), reference, requests)
-    assert_matches(CompiledTrainer(module, 0), reference, requests)
+    assert_matches(CompiledTrainer(module, LONG_RUN), reference, requests)
     assert len(caplog.records) == (0 if function is distilled else 2)
     assert not np.allclose(*(reference.train([each[1]])[0].weights[0] for each in (plain, requests)))
 
@@ -378,34 +392,67 @@ def test_a_loss_of_the_wrong_shape_is_refused():
 
 
 class Mixed(Recurrent):
-    def __init__(self, dropout=0.0):
+    def __init__(self):
         super().__init__()
-        self.across, self.dropout = nn.Conv1d(4, 4, 2), nn.Dropout(dropout)
+        self.across, self.dropout = nn.Conv1d(4, 4, 2), nn.Dropout(0.3)
 
     def forward(self, windows):
         return super().forward(self.dropout(self.across(windows.transpose(1, 2)).transpose(1, 2)))
 
 
 def test_on_a_cpu_neither_the_other_clients_nor_the_table_change_a_bit(monkeypatch):
-    module, requests = window_requests(partial(Mixed, dropout=0.3))
-    among_others, request = CompiledTrainer(module, 0).train(requests)[4], requests[4]
+    module, requests = window_requests(Mixed)
+    among_others, request = CompiledTrainer(module, LONG_RUN).train(requests)[4], requests[4]
     monkeypatch.setattr(compiled, "_MOST_STEPS_STAGED", 2)
     packed = replace(request, x=request.x[request.rows], y=request.y[request.rows], rows=np.arange(len(request.rows)))
-    assert_identical(CompiledTrainer(module, 0).train([packed])[0].weights, among_others.weights)
+    assert_identical(CompiledTrainer(module, LONG_RUN).train([packed])[0].weights, among_others.weights)
 
 
 @pytest.mark.skipif(not shutil.which("g++"), reason="there is no C++ compiler")
 def test_a_step_is_compiled_once_and_without_a_compiler_runs_eagerly(tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(compiled, "native", native.native)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    (module, requests), reference = window_requests(Mixed), TorchTrainer(Mixed())
-    assert_matches(CompiledTrainer(module, 10**6), reference, requests)
+    module, requests = window_requests(lambda: nn.Sequential(nn.Dropout(0.3), nn.Flatten(), nn.Linear(12, 1)))
+    reference, requests = TorchTrainer(module), [requests[5]] * 2  # its batches are whole, so dropout draws alike
+    assert_matches(CompiledTrainer(module, LONG_RUN), reference, requests)
     assert len(list(native.cache_folder().glob("*/*.so"))) == 1
 
-    def no_compiler(*_, **__):
+    def no_compiler():
         raise InvalidCxxCompiler
 
-    monkeypatch.setattr(torch._inductor, "aot_compile", no_compiler)
-    assert_matches(CompiledTrainer(module, 10**6), reference, [replace(requests[1], frozen=frozenset({0}))])
+    monkeypatch.setattr("torch._inductor.cpp_builder.get_cpp_compiler", no_compiler)
+    assert_matches(CompiledTrainer(module, LONG_RUN), reference, [replace(requests[1], frozen=frozenset({0}))])
     assert "cannot be compiled" not in caplog.text
-    assert_matches(CompiledTrainer(module, 10**6), reference, [replace(requests[1], correction=None)])
+    assert_matches(CompiledTrainer(module, LONG_RUN), reference, [replace(requests[1], correction=None)])
     assert "No working C++ compiler" in caplog.text
+
+
+@pytest.mark.parametrize(("steps", "compiles"), [(19_999, False), (20_000, False), (LONG_RUN, True)])
+def test_a_run_too_short_for_the_size_of_its_step_stays_eager(steps, compiles, monkeypatch):
+    asked, (module, requests) = [], window_requests(Tied)
+    monkeypatch.setattr(compiled._Program, "compile", lambda program: asked.append(program))
+    monkeypatch.setattr(compiled, "_STEPS_TO_REPAY_AN_OPERATION", 1000)
+    CompiledTrainer(module, steps).train([replace(requests[0], rows=np.arange(0))])
+    assert bool(asked) == compiles
+
+
+@pytest.mark.parametrize(
+    "shape", [(16, 32, 128), (128, 272, 6), (30, 131, 20), (16, 32, 1), (1, 5, 7), (200, 200, 200)]
+)
+def test_products_as_loops_are_the_products(shape):
+    def step(state):
+        (left, right, bias, result) = state["all"].values()
+        summed = left @ right + left.square() @ right.abs() + left.abs() @ right
+        right.mul_(2)
+        result.copy_(torch.addmm(bias, left, right) + summed)
+
+    torch.manual_seed(0)
+    rows, depth, columns = shape
+    sizes = [(rows, depth), (depth, columns), (columns,), (rows, columns)]
+    traced = Traced(step, {"all": dict(enumerate(torch.randn(size).double() for size in sizes))})
+    rewritten = with_small_products_as_loops(traced.graph, traced.examples)
+    expected = [each.clone() for each in traced.examples]
+    step({"all": dict(enumerate(expected))})
+    rewritten(*traced.examples)
+    torch.testing.assert_close(traced.examples, expected)
+    assert rewritten.code.count("aten.mm") == (2 if rows == 200 else 0)
