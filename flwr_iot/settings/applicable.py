@@ -30,6 +30,10 @@ def _without(name: str, why: str) -> Condition:
     return lambda values: not values[name], f"cannot go with {flag(name)}, {why}"
 
 
+def _not_for(*strategies: str, why: str) -> Condition:
+    return lambda values: values["strategy"] not in strategies, f"cannot go with {' or '.join(strategies)}, {why}"
+
+
 def is_private(values: Values) -> bool:
     return values["epsilon"] is not None or values["dp_noise"] is not None
 
@@ -65,6 +69,8 @@ _NAMES_NO_CLIENTS: Condition = (
 )
 _NO_BINS = _without("bin_size", "which leaves no standardised numbers")
 _ONE_MODEL: Condition = (lambda values: values["strategy"] != "bounds-fusion", "cannot go with bounds-fusion's mixture")
+_ONE_GLOBAL_MODEL = _not_for("ifca", "fedproto", why="whose clients do not train one global model")
+_NO_PROFILES = _without("profiles", "which gives each kind of device its own")
 _OWN_HOLDOUT = [_without("test_data", "which is the hold-out"), _without("train_rows", "whose later rows are held out")]
 
 NEEDS: dict[str, list[Condition]] = {
@@ -78,7 +84,13 @@ NEEDS: dict[str, list[Condition]] = {
     "sort_by": [_is("partition", "sorted")],
     "exchange": [_NOT_PRIVATE],
     "compare": [(lambda values: values["clients"] > 1, "needs two clients or more"), _HAS_LABELS],
-    "strategy": [(lambda values: not fits_from_sums(values) or values["strategy"] == "fedavg", _TRAINS[1])],
+    "strategy": [
+        (lambda values: not fits_from_sums(values) or values["strategy"] == "fedavg", _TRAINS[1]),
+        (
+            lambda v: v["strategy"] not in ("fedlc", "fedproto") or not (v["autoencoder"] or v["kind"] == "regression"),
+            "fedlc and fedproto need a model that learns classes from labels",
+        ),
+    ],
     "set": [_TRAINS],
     "window": [_NO_BINS],
     "personal": [
@@ -96,12 +108,13 @@ NEEDS: dict[str, list[Condition]] = {
     "bound": [
         (lambda values: not is_private(values), "cannot go with privacy, which clips each update already"),
         (lambda values: values["clients"] > 2, "needs three clients or more, to have a median"),
+        _not_for("hierfavg", why="whose server sees only the edges' means"),
         _ONE_MODEL,
     ],
-    "server_optimizer": [_TRAINS],
-    "server_lr": [_TRAINS],
-    "server_momentum": [_is("server_optimizer", "momentum", "adam", "yogi")],
-    "smoothing": [_TRAINS, _ONE_MODEL],
+    "server_optimizer": [_TRAINS, _ONE_GLOBAL_MODEL],
+    "server_lr": [_TRAINS, _ONE_GLOBAL_MODEL],
+    "server_momentum": [_is("server_optimizer", "momentum", "adam", "yogi"), _ONE_GLOBAL_MODEL],
+    "smoothing": [_TRAINS, _ONE_MODEL, _ONE_GLOBAL_MODEL],
     "min_updates": [_NOT_PRIVATE],
     "select_by": [
         _without("unsupervised", "where no label may choose"),
@@ -111,9 +124,15 @@ NEEDS: dict[str, list[Condition]] = {
     "keep_best": [_TRAINS],
     "patience": [_TRAINS],
     "score_clients": [_NOT_PRIVATE, _TRAINS],
-    "rebalance": [(lambda values: values["kind"] != "regression", "needs classes, and not a quantity"), _LABELLED],
+    "rebalance": [
+        (lambda values: values["kind"] != "regression", "needs classes, and not a quantity"),
+        _LABELLED,
+        _not_for("fedlc", why="whose calibrated loss takes its place"),
+    ],
     **{name: [_TRAINS] for name in ("local_epochs", "batch_size", "optimizer", "lr", "clip_norm", "model", "device")},
-    **{name: [_TRAINS] for name in ("trainer", "compress", "slow_devices", "step_seconds")},
+    **{name: [_TRAINS] for name in ("trainer", "compress", "slow_devices")},
+    "step_seconds": [_TRAINS, _NO_PROFILES],
+    "bandwidth": [_NO_PROFILES],
     "momentum": [_TRAINS, _is("optimizer", "sgd")],
     "weight_decay": [_TRAINS],
     "loss": [(lambda v: v["kind"] == "regression" or v["autoencoder"], "applies to regression and autoencoders")],

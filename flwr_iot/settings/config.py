@@ -201,7 +201,8 @@ class Config(BaseModel):
     dp_side: Literal["server", "client"] = _flag(PRIVACY, "server", "Who clips the updates, under --dp-noise.")
 
     profiles: Any = _flag(
-        FAULTS, None, "A table of kinds of device, with their share, speed, link, power draw and hours online.")
+        FAULTS, None, "A table of kinds of device, with their share, speed, link, power and hours online; or assumed, "
+        "for an example.")
     dropout: float = _flag(FAULTS, 0.0, "The chance that a client misses a round.", ge=0, lt=1)
     slow_devices: float = _flag(FAULTS, 0.0, "The share of clients that train slowly.", ge=0, le=1)
     slow_links: float = _flag(FAULTS, 0.0, "The share of clients on a slow link.", ge=0, le=1)

@@ -8,6 +8,7 @@ import tomli_w
 
 from ..errors import SettingsError
 from .config import DATA_FRAME, FORMAT, PATHS, Config
+from .profiles import ASSUMED
 
 
 def check_format(version: Any, path: Path) -> int:
@@ -29,7 +30,8 @@ def read_toml(path: Path) -> tuple[dict[str, Any], int | None]:
 def anchored(settings: dict[str, Any], folder: Path) -> dict[str, Any]:
     paths = {name: settings.get(name) for name in PATHS}
     named = {name: path for name, path in paths.items() if isinstance(path, str) and path != DATA_FRAME}
-    return settings | {name: str(folder / Path(path).expanduser()) for name, path in named.items()}
+    files = {name: path for name, path in named.items() if (name, path) != ("profiles", ASSUMED)}
+    return settings | {name: str(folder / Path(path).expanduser()) for name, path in files.items()}
 
 
 def settings_file(config: Config) -> bytes:

@@ -21,6 +21,7 @@ from . import presets
 from .applicable import check_alone, fits_from_sums, is_private, unmet
 from .config import DATA_FRAME, MOST_CLIENTS, PATHS, Config, flag
 from .derived import with_derived, without_stale
+from .profiles import ASSUMED, read_profiles
 from .resolved import FaultRates, LocalWork, Running, Schedule, Settings
 
 Group = TypeVar("Group")
@@ -58,6 +59,7 @@ class Draft:
             require(not lost, f"This run was given a DataFrame, which is not stored with it. Pass the {name} again.")
         self.config, self._defaults = config, {name: each.default for name, each in Config.model_fields.items()}
         self._defaults["select_by"] = config.select_by  # its default waits for the table
+        self.profiles = read_profiles(config.profiles)
         self.values = {name: value for name, value in config if value is not None or name not in _OPEN_UNTIL_READ}
         self.values |= {name: self.values[name] is not None for name in PATHS}
         if config.split == "auto":
@@ -236,7 +238,8 @@ class Draft:
         resolved = {name: self[name] for name in Config.model_fields if name not in PATHS}
         for name in PATHS:
             path = getattr(self.config, name)
-            resolved[name] = str(Path(path).expanduser().absolute()) if isinstance(path, str) else path
+            is_file = isinstance(path, str) and (name, path) != ("profiles", ASSUMED)
+            resolved[name] = str(Path(path).expanduser().absolute()) if is_file else path
         return Settings(
             with_derived(self.config, Config(**{name: value for name, value in resolved.items() if value is not None})),
             self.config.seed,
@@ -244,7 +247,7 @@ class Draft:
             self.group(LocalWork, training=training),
             method,
             self.group(Schedule, debounces=self["split"] not in SHUFFLED),
-            self.group(FaultRates),
+            self.group(FaultRates, profiles=self.profiles),
             self.group(Running),
             bool(self["compare"]),
         )

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from ..algorithms.catalogue import Method
 from ..clients.training import Training
 from ..tasks import Task
+from .profiles import Profile
 
 if TYPE_CHECKING:  # workers have no use for it, and it is slow to load
     from .config import Config
@@ -71,6 +72,7 @@ class FaultRates:
     flip_labels: float = 0.0
     poison: float = 0.0
     attack: str = "reverse"
+    profiles: tuple[Profile, ...] = ()
 
 
 @dataclass(frozen=True)
