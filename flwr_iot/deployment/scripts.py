@@ -117,7 +117,7 @@ PYTHONUNBUFFERED=1 flwr "$@" | {
 """
 
 _DEVICE = r"""[ -e "${1-}" ] || { echo "Usage: $0 TABLE [flags of flower-supernode], where TABLE exists" >&2; exit 2; }
-command -v flower-supernode >/dev/null || { echo "Install flwr-iot, or activate its environment." >&2; exit 2; }
+command -v flwr-iot-supernode >/dev/null || { echo "Install flwr-iot, or activate its environment." >&2; exit 2; }
 case $1 in /*) table=$1 ;; *) table=$PWD/$1 ;; esac
 table=$(printf %s "$table" | sed 's/\\/\\u005C/g; s/"/\\u0022/g')  # as a string of TOML
 shift
@@ -125,7 +125,7 @@ cd "$here"
 trap 'kill "${node-}" 2>/dev/null || :; wait; exit 0' INT TERM HUP
 # After a crash, the SuperLink refuses the key for up to a minute, and the SuperNode then exits.
 while :; do
-  flower-supernode --superlink ADDRESS --root-certificates ca.pem --auth-supernode-private-key key \
+  flwr-iot-supernode --superlink ADDRESS --root-certificates ca.pem --auth-supernode-private-key key \
     --node-config "data=\"$table\" out=\"models\"" "$@" &
   node=$!
   wait $node || :

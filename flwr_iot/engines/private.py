@@ -2,7 +2,8 @@
 
 import logging
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from types import SimpleNamespace
 from typing import Any
 
 from flwr.app import Message, Metadata, RecordDict
@@ -18,6 +19,7 @@ from flwr.supercore.task_identity import TaskIdentity
 from .processes import swapped
 
 RUN_ID = 1
+SUPERNODE_IDLE_SECONDS = 3
 CLIENT_RAISED = ErrorCode.CLIENT_APP_RAISED_EXCEPTION
 NO_REPLY = ErrorCode.REPLY_MESSAGE_UNAVAILABLE
 _IDLE_AGENTS = [
@@ -54,6 +56,12 @@ def classic_waits_checked(check: Callable[[int], None]) -> Iterator[None]:
 
     with swapped(SimpleClientManager, wait_for=checked):
         yield
+
+
+def supernode_sleeps_by(sleep: Callable[[float], None]) -> AbstractContextManager[None]:
+    from flwr.supernode import start_client_internal
+
+    return swapped(start_client_internal, time=SimpleNamespace(sleep=sleep))
 
 
 def set_message_id(metadata: Metadata, message_id: str) -> None:

@@ -11,7 +11,7 @@ from flwr.serverapp import Grid
 from .host import Pending, States
 from .private import NO_REPLY
 
-_POLL_SECONDS, _PATIENCE_SECONDS, _LAST_LOOK_SECONDS = 0.3, 0.1, 1.0
+_POLL_SECONDS, _PATIENCE_SECONDS, _LAST_LOOK_SECONDS = 0.1, 0.1, 1.0
 
 
 def exchange(grid: Grid, messages: list[Message], timeout: float) -> dict[int, Message]:

@@ -2,6 +2,7 @@
 
 import inspect
 import os
+import re
 
 from flwr.app import ArrayRecord, ConfigRecord, Message, RecordDict
 from imblearn.base import SamplerMixin
@@ -36,3 +37,16 @@ def test_rays():
 
 def test_imbalanced_learns():
     assert "self._fit_resample(X, y" in inspect.getsource(SamplerMixin.fit_resample)
+
+
+def test_a_supernode_pauses_briefly_for_its_app_and_long_when_idle():
+    from flwr.supercore.superexec import run_superexec
+    from flwr.supernode import start_client_internal
+
+    from flwr_iot.deployment.supernode import Pace
+
+    calls = set(re.findall(r"\btime\.(\w+)\(([\d.]*)", inspect.getsource(start_client_internal)))
+    assert calls == {("sleep", "0.5"), ("sleep", str(private.SUPERNODE_IDLE_SECONDS))}
+    assert "FLWR_SUPEREXEC_TASK_POLL_INTERVAL" in inspect.getsource(run_superexec)
+    pace = Pace()
+    assert [pace.pause(*each) for each in ((3, 100), (0.5, 101), (3, 102), (3, 120))] == [3, 0.1, 0.1, 3]
