@@ -9,27 +9,14 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from .dataset import (
-    BY_ROW,
-    NO_CLIENT,
-    Dataset,
-    Like,
-    Reading,
-    Source,
-    Survey,
-    described,
-    load,
-    opened,
-    read_whole,
-    sort_key,
-    survey,
-)
+from .dataset import BY_ROW, NO_CLIENT, Dataset, Like, Reading, Source, described, load, read_whole, sort_key
 from .errors import DataError
 from .outlines import Outline, agreed_schema, outline
 from .reading.blocks import Layout
 from .reading.excerpt import excerpt
 from .reading.gaps import Gaps
 from .reading.mending import mended_in_blocks
+from .reading.survey import Survey, opened, survey
 from .reading.table import Table
 
 __all__ = ["Outline", "TableInBlocks", "agreed_schema", "load_in_blocks", "outline"]

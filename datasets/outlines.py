@@ -11,7 +11,7 @@ import pandas as pd
 import pyarrow as pa
 from pydantic import BaseModel, Field, PositiveInt
 
-from .dataset import Column, Reading, Schema, Source, Survey, opened, survey
+from .dataset import Column, Reading, Schema, Source
 from .errors import MOST_CLASSES, MOST_COLUMNS, DataError, refuse_above
 from .reading.blocks import Block, Layout
 from .reading.cells import common_names, match_names
@@ -21,6 +21,7 @@ from .reading.incidents import incidents_of
 from .reading.moments import Clock
 from .reading.numbers import Notation
 from .reading.spelling import Spelling
+from .reading.survey import Survey, opened, survey
 from .reading.table import Table
 from .target import INCIDENT_TARGET, Kind, Target, is_quantity, label_key, read_target
 

@@ -212,8 +212,9 @@ def tidy(block: Block, first: bool, last: bool) -> Block:
         alike = pc.sum(pc.equal(opening, opening[index])).as_py() or 0
         if _TOTAL.fullmatch(word(next(filter(None, cells(index)), ""))) and (alike <= 2 or not cells(index)[0]):
             leave_out([index], "holds totals")
-    if last and len(kept) > _FEWEST_SUMMED and keep[kept[-1]] and _is_bare_total(block, keep, cells(kept[-1]), first):
-        leave_out(kept[-1:], "holds totals")
+    closing = kept[keep[kept]][-1:]
+    if last and keep.sum() > _FEWEST_SUMMED and _is_bare_total(block, keep, cells(closing[0]), first):
+        leave_out(closing, "holds totals")
     return block.keep(keep)
 
 
@@ -228,6 +229,10 @@ def _is_bare_total(block: Block, keep: NDArray[np.bool_], row: Row, is_whole: bo
             *_, unit = sorted(number.unit for number in numbers)
             values = parse(column, Notation(decimal=proven_mark(numbers), unit=unit or None))[0][keep]
             total, above = abs(values[-1]), abs(np.nansum(values[:-1]))
-            is_sum = abs(total - above) <= _ROUNDING * above or (not is_whole and total > above)
-            sums.append(is_sum and total > np.nanmax(np.abs(values[:-1]), initial=0) > 0)
+            largest = np.nanmax(np.abs(values[:-1]), initial=0)
+            # Of a long file, only the last rows are at hand.
+            is_sum = (
+                abs(total - above) <= _ROUNDING * above if is_whole else total > max(above, _FEWEST_SUMMED * largest)
+            )
+            sums.append(is_sum and total > largest > 0)
     return bool(sums) and (all(sums) if row[0] else 2 * sum(sums) >= len(sums))

@@ -50,7 +50,8 @@ class _Findings:
         if block.moments is None:
             self.fault = self.fault or block.time_fault or f"{block.files[0]} gives no time."
         elif not np.isnan(earliest := np.fmin.reduce(block.moments)):
-            self.dated, self.wall_clock, self.earliest = block.dated, block.wall_clock, np.fmin(self.earliest, earliest)
+            self.dated, self.wall_clock = self.dated or block.dated, self.wall_clock or block.wall_clock
+            self.earliest = np.fmin(self.earliest, earliest)
 
     def corrections(
         self, places: Indices, devices: NDArray[Any], files: NDArray[Any], times: Values, hashes: Callable[[], Any]

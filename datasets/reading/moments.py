@@ -103,13 +103,14 @@ def is_timestamp(table: Table, name: str) -> bool:
     return sum(map(dates.looks_like_moment, cells)) > 0.9 * len(cells)
 
 
-def _epoch_unit(values: Values) -> float | None:
-    """Return the parts of a second that an epoch counts. Fewer than half of the rows may be from an unset clock."""
+def _epoch_unit(values: Values, settled: bool = False) -> float | None:
+    """Return the parts of a second that an epoch counts. Some of the rows may be from an unset clock."""
     high = np.fmax.reduce(values)
     for unit in (1, 1e3, 1e6, 1e9):
         if _EPOCH_SECONDS[0] * unit < high < _EPOCH_SECONDS[1] * unit:
             early = values[values <= _EPOCH_SECONDS[0] * unit]
-            return unit if 2 * len(early) < len(values) and (early < 31 * dates.DAY * unit).all() else None
+            are_few = settled or 2 * len(early) < len(values)
+            return unit if are_few and (early < 31 * dates.DAY * unit).all() else None
     return None
 
 
@@ -220,7 +221,7 @@ def read_time(table: Table, clock: Clock, *, settled: bool = False) -> Time:
                     f"{table.name}, column {name!r}: numbers join other time columns only if they are named "
                     f"{', '.join(_PART_RANGES)}."
                 )
-            unit = _epoch_unit(numbers := table.numbers(name))
+            unit = _epoch_unit(numbers := table.numbers(name), settled)
             days = not unit and (days if settled else _counts_days(name, numbers))
             seconds = np.round((numbers - _DAY_OF_1970) * dates.DAY, 1) if days else numbers / (unit or 1)
             dated = days or unit is not None

@@ -13,6 +13,7 @@ from reading_support import read, saved
 
 from flwr_iot.datasets.dataset import Schema, blocks_like, load_like
 from flwr_iot.datasets.errors import DataError
+from flwr_iot.datasets.reading import text
 
 WHEN = pd.date_range("2024-05-13", periods=60, freq="h")
 HEAT, DAMP = np.random.default_rng(0).normal(20, 3, (2, 60)).round(2)
@@ -20,7 +21,9 @@ LOG = pd.DataFrame({"time": WHEN.astype(str), "heat": HEAT, "y": (3 * HEAT).roun
 TEXT, FINGERPRINT = LOG.to_csv(index=False), read(LOG, target="y").fingerprint()
 
 
-def test_a_last_row_of_sums_is_left_out_but_a_last_reading_with_no_time_is_not(tmp_path):
+@pytest.mark.parametrize("block_bytes", [1 << 22, 1000])
+def test_a_last_row_of_sums_is_left_out_but_a_last_reading_with_no_time_is_not(block_bytes, tmp_path, monkeypatch):
+    monkeypatch.setattr(text, "_BLOCK_BYTES", block_bytes)
     data = read(saved(tmp_path, f"{TEXT},{HEAT.sum():.2f},{LOG['y'].sum():.2f}\n"), target="y")
     assert (data.fingerprint(), data.notes) == (FINGERPRINT, ["table.csv: left out row 62, which holds totals."])
     assert read(saved(tmp_path, f"{TEXT},95,285\n"), target="y").y[-1] == 285
