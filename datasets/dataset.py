@@ -93,6 +93,10 @@ class Dataset:
     wall_clock: bool = False
     """Whether the table's times are dates with no zone."""
 
+    def __post_init__(self) -> None:
+        if self.moments is None:
+            self.written_moments = self.zoned_times = None
+
     @property
     def target(self) -> Target | None:
         return self.schema.target
@@ -120,9 +124,7 @@ class Dataset:
 
     def without_time(self, fault: str | None) -> "Dataset":
         note = Time(fault=fault).note
-        return replace(
-            self, moments=None, written_moments=None, zoned_times=None, dated=False, time_note=note, time_fault=fault
-        )
+        return replace(self, moments=None, dated=False, time_note=note, time_fault=fault)
 
     def fingerprint(self) -> str:
         """Differs when anything that a run learns from differs."""
