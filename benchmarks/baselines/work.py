@@ -19,22 +19,22 @@ Arrays = list[np.ndarray]
 def export(config: object, folder: Path) -> None:
     """Write a run's inputs for the baselines. They oversample once, where we do so in every round."""
     from flwr_iot.clients.training import dense
-    from flwr_iot.run.cohort import Cohort
-    from flwr_iot.run.setup import prepare
+    from flwr_iot.device.cohort import Cohort
     from flwr_iot.seeds import generator
+    from flwr_iot.server.setup import prepare
 
     setup = prepare(config)
-    ours, test = setup.federation, setup.split.global_test
-    cohort = Cohort(ours)
+    ours, rows = setup.federation, setup.fleet.in_one_piece()
+    cohort, test = Cohort(ours, rows), rows.part("validation")[0]
     for place, client in enumerate(ours.active):
-        drawn = cohort.client(client).rebalancer.draw(np.random.default_rng(client))
+        drawn = cohort.device(client).rebalancer.draw(np.random.default_rng(client))
         np.savez(folder / f"{place}.npz", dense(drawn.x[drawn.rows]), drawn.y[drawn.rows, None].astype(np.float32))
-    np.savez(folder / "test.npz", dense(ours.x[test]), ours.y[test], *ours.units.at(test))
-    np.savez(folder / "start.npz", *ours.network.initial_weights(generator(ours.seed, "weights")).values())
+    np.savez(folder / "test.npz", dense(rows.x[test]), rows.y[test], *rows.units.at(test))
+    np.savez(folder / "start.npz", *ours.family.initial_weights(generator(ours.seed, "weights")).values())
     more = {
         "loss": ours.task.loss,
         "clients": len(ours.active),
-        "rows": [len(ours.clients[client].train) for client in ours.active],
+        "rows": [len(rows.trained[client]) for client in ours.active],
     }
     (folder / "settings.json").write_text(json.dumps(setup.settings.config.stored() | more))
 
