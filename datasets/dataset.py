@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain, islice
@@ -178,7 +178,7 @@ def read_whole(table: Table, opening: Opening, reading: Reading) -> Dataset:
     gaps.count(table, data)
     data = gaps.without_ownerless(table, data)
     data.schema.columns = gaps.marked(data.schema.columns)
-    data.notes += gaps.notes() + (incidents.notes() if incidents else [])
+    data.notes += gaps.notes() + (incidents.notes(reading) if incidents else [])
     return mended(data)
 
 
@@ -192,7 +192,8 @@ def described(table: Table, found: Survey, said: Reading) -> Dataset:
     if reading.incidents is not None:
         target = INCIDENT_TARGET
     elif target_is_in_test_data(table, reading):
-        test = opened(reading.test_data, reading).whole()
+        given = reading.test_data
+        test = opened(pd.concat(given.values()) if isinstance(given, Mapping) else given, reading).whole()
         target = read_target(test, test.find(reading.target or ""), reading, features.codes)[0]
     schema = Schema(
         reading=replace(said, client_column=reading.client_column, incidents=None, test_data=None),

@@ -94,7 +94,7 @@ def _read_by(sample: Dataset, found: Survey, source: Source, reading: Reading, c
     if like.incidents:
         like.incidents.check(reading)
     head.schema.columns = gaps.marked(head.schema.columns)
-    head.notes += gaps.notes() + (like.incidents.notes() if like.incidents else []) + time_notes
+    head.notes += gaps.notes() + (like.incidents.notes(reading) if like.incidents else []) + time_notes
 
     def blocks() -> Iterator[Dataset]:
         for block in replay():

@@ -130,12 +130,13 @@ class Incidents:
         if not (self.matched.any() or reading.labels_optional):
             raise DataError(f"No reading lies within an incident of {self.table.name}. Check its devices and times.")
 
-    def notes(self) -> list[str]:
+    def notes(self, reading: Reading) -> list[str]:
         if self.matched.all():
             return []
         rows = self.table.rows()[~self.matched]
         shown = ", ".join(map(str, rows[:_MOST_NAMED])) + ", …" * (len(rows) > _MOST_NAMED)
-        return [f"No reading lies within {counted(len(rows), 'incident')} of {self.table.name}: row {shown}."]
+        which = "" if reading.test_data is None else " of --data"
+        return [f"No reading{which} lies within {counted(len(rows), 'incident')} of {self.table.name}: row {shown}."]
 
 
 def incidents_of(reading: Reading) -> Incidents | None:

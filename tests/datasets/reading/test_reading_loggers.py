@@ -119,6 +119,7 @@ def test_a_sensor_that_a_device_lacked_in_training_may_be_absent_later(tmp_path)
 def test_the_labels_may_be_in_the_test_table_alone():
     test = LOG.assign(state=["ok", "ok", "fault"] * 20)
     data = read(LOG, target="state", labels_optional=True, test_data=test)
+    assert data.target == read(LOG, target="state", labels_optional=True, test_data={"ash": test}).target
     assert np.isnan(data.y).all()
     assert load_like(data.schema, test).y.tolist() == [0, 0, 1] * 20
 
