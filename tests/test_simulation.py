@@ -54,8 +54,15 @@ def test_a_round_of_fedavg_is_the_mean_of_the_local_models_by_rows(run):
     assert np.abs(flat(results) - np.mean(models, axis=0)).max() > 5e-3
 
 
-@pytest.mark.parametrize("strategy", STRATEGIES)
-@pytest.mark.parametrize("target", ["state", "level", "watts"])
+@pytest.mark.parametrize(
+    ("strategy", "target"),
+    [
+        (strategy, target)
+        for strategy in STRATEGIES
+        for target in ("state", "level", "watts")
+        if target != "watts" or strategy not in ("fedlc", "fedproto")  # they need classes
+    ],
+)
 def test_every_strategy_learns_every_kind_of_target(run, strategy, target):
     results = run(strategy=strategy, target=target, rounds=12, clients=5, local_epochs=5)
     assert results.holdout["mae"] < 8 if target == "watts" else results.holdout["f1"] > 0.7

@@ -2,13 +2,14 @@
 
 import hashlib
 import itertools
+import json
 import os
 import pickle
 import re
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import TypeVar, cast
+from typing import Any, TypeVar, cast
 
 from flwr.app import RecordDict
 
@@ -44,14 +45,27 @@ def _stamp(table: Path) -> list[tuple[str, int, int, int]]:
     return [(str(path), status.st_size, status.st_mtime_ns, status.st_ctime_ns) for path, status in found.items()]
 
 
+def _has_the_plans_model(folder: Path, ticket: Ticket) -> bool:
+    """An earlier release did not mark its folders. A run that it began has kept its target and its encoding."""
+
+    def traits(blueprint: Any) -> Any:
+        features = [(each["name"], each.get("mean")) for each in blueprint["encoder"]["features"]]
+        return (blueprint["table"]["target"] or {}).get("name"), features
+
+    with suppress(ValueError, KeyError):
+        stored = json.loads((folder / "model.json").read_bytes())
+        return bool(traits(stored) == traits(json.loads(ticket.plan)["plan"]["blueprint"]))
+    return False
+
+
 def _folder_of(home: Path, ticket: Ticket) -> Path:
     """Return the run's folder: named as the server's, or with a number where another server's folder had that name."""
     for number in itertools.count(1):
         folder = home / (as_file_name(ticket.folder) + f"-{number}" * (number > 1))
         if (folder / _ORIGIN_FILE).is_file():
             is_ours = (folder / _ORIGIN_FILE).read_text() == ticket.origin
-        else:  # an earlier release left no mark, but in the names of its states
-            is_ours = not any(folder.glob("model.*")) or any(folder.glob(f".work/state-{as_file_name(ticket.run)}-*"))
+        else:
+            is_ours = not (folder / "model.json").exists() or _has_the_plans_model(folder, ticket)
             if is_ours:
                 write_files(folder, {_ORIGIN_FILE: ticket.origin.encode()})
         if is_ours:

@@ -45,6 +45,18 @@ def _table_of_format_1(folder: Path, config: Config) -> tuple[Config, Dataset]:
     return config, load(config.data, reading_of(config))
 
 
+def _table_of_format_2(folder: Path, config: Config) -> tuple[Config, Dataset]:
+    """Without labels, it dropped a switch that never changed, and kept what describes a device."""
+    data = load(config.data, reading_of(config))
+    if not (folder / DESCRIPTION_FILE).is_file():
+        return config, data
+    features = tuple(column.name for column in load_model(folder).blueprint.table.columns)
+    if set(features) == set(data.features):
+        return config, data
+    config = config.but(features=features)
+    return config, load(config.data, reading_of(config))
+
+
 def _request(config: Config, data: Dataset, own_rows: int) -> tuple[Request, Any]:
     device, given = devices_of(data, files_are_devices(data))[0], np.arange(len(data.y)) >= own_rows
     streams, held = replace(Streams.of(2 * device.astype(np.int64) + given, data.moments), device=device), given
@@ -82,7 +94,8 @@ def _parts(folder: Path, config: Config, saved: Checkpoint) -> tuple[Config, Par
         split = format1.split(_request(config, data, len(data.y))[0], config.split)
         split, rows = Split(*(labelled[part] for part in vars(split).values())), len(whole.y)
     else:
-        data = own = load(config.data, reading_of(config))
+        config, own = _table_of_format_2(folder, config)
+        data = own
         data = data if config.test_data is None else joined(data, load_like(data.schema, config.test_data))
         request, held = _request(config, data, len(own.y))
         split, prints, rows = _split_of_format_2(request, config.split), {data.fingerprint()}, len(data.y)

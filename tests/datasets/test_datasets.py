@@ -49,7 +49,7 @@ def encoded(encoder, features):
 @settings(max_examples=15)
 @given(st.sampled_from(list(DATA)), st.integers(1, 400), st.integers(1, 450), st.integers(0, 99))
 def test_each_row_goes_to_exactly_one_client(method, target, rows, clients, seed):
-    rows, clients = np.sort(rng(seed).choice(900, rows, replace=False)), 3 if method == "column" else clients
+    rows = np.sort(rng(seed).choice(900, rows, replace=False))
     try:
         parts = partition(DATA[target], rows, clients, method, rng=rng(seed))
     except DataError:
@@ -57,7 +57,7 @@ def test_each_row_goes_to_exactly_one_client(method, target, rows, clients, seed
         return
     assert len(parts) == clients
     assert sorted(np.concatenate(parts)) == rows.tolist()
-    assert method in ("dirichlet", "clusters", "column") or min(map(len, parts)) > 0
+    assert method in ("dirichlet", "clusters") or min(map(len, parts)) > 0
 
 
 def test_hetero_follows_the_papers_shares_and_leaves_enough_for_smote():
@@ -97,11 +97,6 @@ def test_the_other_partitions_are_as_uneven_as_they_claim():
     assert spread("clusters", lambda part: heat[part].mean()) > 3 * spread("iid", lambda part: heat[part].mean())
     ranges = [heat[part] for part in partition(data, ALL, 5, "sorted", rng=rng(), column="Heat")]
     assert np.all(np.diff(np.concatenate(list(map(np.sort, ranges)))) >= 0)
-    assert [set(data.owners[part]) for part in partition(data, ALL, 3, "column", rng=rng())] == [
-        {"north"},
-        {"south"},
-        {"west"},
-    ]
 
 
 def test_a_partition_can_sort_by_a_column_that_is_no_feature():
