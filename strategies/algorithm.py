@@ -1,13 +1,16 @@
 """The contract of a federated method: what a client does with the model, and what the server does with the updates."""
 
-from collections.abc import Callable, Collection
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import replace
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .changes import Layout, Received
+from .rounds import Choice, Edges, Served, Start
+from .rounds import Round as Round
+from .rounds import Step as Step
 from .sums import Mean, Sum, Total
 from .updates import ClientId, Payload, Update, Weights, split_off
 
@@ -95,34 +98,6 @@ class Learner(Protocol):
         """Return its training rows before encoding, with 0 for a word, if the algorithm sets `needs_readings`."""
 
 
-@dataclass(frozen=True)
-class Round:
-    """The server's side of one round."""
-
-    number: int
-    weights: Weights
-    """The model that the clients were sent."""
-    state: Weights
-    """The server's state."""
-    clients: int
-    """All clients, whether or not they took part."""
-    rng: np.random.Generator
-
-
-@dataclass(frozen=True)
-class Step:
-    """What the server makes of a round."""
-
-    weights: Weights | None
-    """The next model, or None to leave it as it was."""
-    state: Weights = field(default_factory=dict)
-    metrics: dict[str, float] = field(default_factory=dict)
-    """Each gets a column of `rounds.csv`, and a curve in the report."""
-    served: Weights | None = None
-    """The model to predict with, where that is not the one that clients start from."""
-    winners: list[ClientId] = field(default_factory=list)
-
-
 class Algorithm:
     """FedAvg. Subclass it, and override what your method does otherwise.
 
@@ -138,14 +113,30 @@ class Algorithm:
     """Whether a client step calls `readings`, which workers then have to hold beside the encoded rows."""
     chance: float | None = None
     """If set, each client takes part with this chance, independently, and a round without updates still counts."""
+    async_buffer: int | None = None
+    """If set, the run is asynchronous: the server steps whenever this many updates have arrived."""
+    edge_tier: Edges | None = None
+    """If set, clients report to edge servers, and the server sums the edges' models."""
+    needs_clock: bool = False
+    """Whether it reads the seconds in `Round.reports`, which only a simulation knows."""
+    one_model: bool = True
+    """Whether all clients train the one global model. If not, wrappers that work on that model are refused."""
 
-    def init(self, weights: Weights) -> Weights:
-        """Return the server's first state."""
+    def init(self, weights: Start) -> Weights:
+        """Return the server's first state. `weights` also has `rng`, `fresh()` and the number of `clients`."""
         return {}
+
+    def choose_clients(self, choice: Choice) -> Sequence[int] | None:
+        """Return which of the available clients to ask, or None for a random sample."""
+        return None
 
     def broadcast(self, weights: Weights, state: Weights) -> Payload:
         """Return what each client is sent."""
         return Payload(weights)
+
+    def client_payload(self, client: int, payload: Payload, state: Weights) -> Payload:
+        """Return what one client is sent in place of the broadcast `payload`."""
+        return payload
 
     def client_step(self, payload: Payload, state: Weights, client: Learner) -> tuple[Update, Weights]:
         """Return a client's update and its next state."""
@@ -159,26 +150,52 @@ class Algorithm:
         """Unpack an update on the server, or raise `BadReplyError`."""
         return Received(client, update.rows, layout, update.metrics, sent=layout.conform(update.arrays))
 
+    def staleness_factor(self, staleness: int) -> float:
+        """With an `async_buffer`: return the factor on an update that has missed this many of the server's steps."""
+        return 1.0
+
     def zero(self, state: Weights) -> Sum:
-        """Return an empty sum for a round's updates: `Mean`, or `Kept` for a rule that needs each one."""
+        """Return an empty sum for a round's updates: `Mean`, `GroupMeans`, or `Kept` for a rule that needs each one."""
         return Mean()
 
     def server_step(self, round: Round, total: Total) -> Step:
         """Return the next model and the server's next state."""
         return Step(round.weights | total.weights, round.state, total.metrics)
 
-    def client_model(self, weights: Weights, state: Weights, client: Learner) -> OwnModel:
+    def publish(self, state: Weights) -> Weights:
+        """Return the part of the server's state that clients may see, as `weights.published` in `client_model`."""
+        return {}
+
+    def client_model(self, weights: Served, state: Weights, client: Learner) -> OwnModel:
         """Return what a client predicts with at the end: a model, a list to average, or None for `weights`."""
         return None
+
+    def current_model(self, weights: Served, state: Weights, client: Learner) -> OwnModel:
+        """Return what a client is scored with after each round: its `client_model`, unless that just fine-tunes."""
+        return self.client_model(weights, state, client) if _trains_own_models(self) else None
+
+    def check_wrapper(self, outer: "Wrapper") -> None:
+        """Raise `ValueError` if `outer`, wrapped around this algorithm at any depth, would undo what it promises."""
+        if outer.needs_one_model and not self.one_model:
+            name, its = type(self).__name__, type(outer).__name__
+            raise ValueError(f"{its} works on the one global model, and {name}'s clients do not train such a model.")
 
 
 class Wrapper(Algorithm):
     """Changes part of another algorithm. Its own state, on either side, lies beside the other's under its name."""
 
+    needs_one_model: bool = False
+    """Whether it changes the global model, or builds on it, and so relies on the inner algorithm's `one_model`."""
+
     def __init__(self, inner: Algorithm) -> None:
         self.inner, self.prefix = inner, f"{type(self).__name__.lower()}:"
         self.score_fn, self.needed_metrics, self.chance = inner.score_fn, inner.needed_metrics, inner.chance
-        self.needs_readings = inner.needs_readings
+        self.needs_readings, self.needs_clock, self.one_model = inner.needs_readings, inner.needs_clock, inner.one_model
+        self.async_buffer, self.edge_tier = inner.async_buffer, inner.edge_tier
+        inner.check_wrapper(self)
+
+    def check_wrapper(self, outer: "Wrapper") -> None:
+        self.inner.check_wrapper(outer)
 
     def apart(self, state: Weights) -> tuple[Weights, Weights]:
         """Return the wrapper's own state, and the inner algorithm's."""
@@ -187,8 +204,17 @@ class Wrapper(Algorithm):
     def together(self, own: Weights, inner: Weights) -> Weights:
         return inner | {self.prefix + key: np.asarray(array) for key, array in own.items()}
 
-    def init(self, weights: Weights) -> Weights:
+    def init(self, weights: Start) -> Weights:
         return self.inner.init(weights)
+
+    def choose_clients(self, choice: Choice) -> Sequence[int] | None:
+        return self.inner.choose_clients(replace(choice, state=self.apart(choice.state)[1]))
+
+    def client_payload(self, client: int, payload: Payload, state: Weights) -> Payload:
+        return self.inner.client_payload(client, payload, self.apart(state)[1])
+
+    def staleness_factor(self, staleness: int) -> float:
+        return self.inner.staleness_factor(staleness)
 
     def broadcast(self, weights: Weights, state: Weights) -> Payload:
         return self.inner.broadcast(weights, self.apart(state)[1])
@@ -203,6 +229,7 @@ class Wrapper(Algorithm):
         return self.inner.receive(client, update, layout)
 
     def zero(self, state: Weights) -> Sum:
+        self.inner.check_wrapper(self)  # again, since a subclass sets its own attributes after `__init__`
         return self.inner.zero(self.apart(state)[1])
 
     def server_step(self, round: Round, total: Total) -> Step:
@@ -216,15 +243,46 @@ class Wrapper(Algorithm):
         """Return the inner algorithm's step as the wrapper would have it, and the wrapper's next state."""
         return step, own
 
-    def client_model(self, weights: Weights, state: Weights, client: Learner) -> OwnModel:
+    def publish(self, state: Weights) -> Weights:
+        return self.inner.publish(self.apart(state)[1])
+
+    def client_model(self, weights: Any, state: Weights, client: Learner) -> OwnModel:
         return self.inner.client_model(weights, self.apart(state)[1], client)
+
+    def current_model(self, weights: Served, state: Weights, client: Learner) -> OwnModel:
+        if _trains_own_models(self):
+            return self.client_model(weights, state, client)
+        return self.inner.current_model(weights, self.apart(state)[1], client)
 
 
 def innermost(algorithm: Algorithm) -> Algorithm:
     return innermost(algorithm.inner) if isinstance(algorithm, Wrapper) else algorithm
 
 
+def layers(algorithm: Algorithm) -> Iterator[Algorithm]:
+    """Yield an algorithm, and those that it wraps."""
+    yield algorithm
+    if isinstance(algorithm, Wrapper):
+        yield from layers(algorithm.inner)
+
+
+def _defines(layer: Algorithm, method: str) -> bool:
+    return getattr(type(layer), method) not in (getattr(Algorithm, method), getattr(Wrapper, method))
+
+
 def overrides(algorithm: Algorithm, method: str) -> bool:
     """Tell whether an algorithm, or one that it wraps, does a step otherwise than FedAvg."""
-    own = getattr(type(algorithm), method) not in (getattr(Algorithm, method), getattr(Wrapper, method))
-    return own or (isinstance(algorithm, Wrapper) and overrides(algorithm.inner, method))
+    return any(_defines(layer, method) for layer in layers(algorithm))
+
+
+def _trains_own_models(layer: Algorithm) -> bool:
+    return _defines(layer, "client_model") and (_defines(layer, "client_step") or _defines(layer, "publish"))
+
+
+def has_current_models(algorithm: Algorithm) -> bool:
+    """Tell whether clients have models of their own while the rounds go on, and not just at the end."""
+    return any(map(_trains_own_models, layers(algorithm))) or overrides(algorithm, "current_model")
+
+
+def wants_reports(algorithm: Algorithm) -> bool:
+    return bool(algorithm.edge_tier) or overrides(algorithm, "choose_clients") or overrides(algorithm, "client_payload")

@@ -9,7 +9,6 @@ import numpy as np
 
 from .algorithm import Algorithm, Round, Step, Wrapper
 from .changes import Layout, Received, Vector, norm
-from .privacy import Private
 from .sums import Mean, Sum, Total
 from .updates import ClientId, Payload, Weights
 
@@ -142,10 +141,6 @@ class Bounded(Wrapper):
     def __init__(self, inner: Algorithm, guide: Guide | None = None) -> None:
         super().__init__(inner)
         self.guide = guide
-        while isinstance(inner, Wrapper):
-            if isinstance(inner, Private):
-                inner.check_wrapper(self)
-            inner = inner.inner
 
     def zero(self, state: Weights) -> Sum:
         return _BoundedSum(super().zero(state), self.apart(state)[0], guided=self.guide is not None)

@@ -3,17 +3,19 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from .algorithm import Algorithm, Wrapper
+from .algorithm import Algorithm, layers, overrides, wants_reports
 from .changes import Layout
 from .intake import Intake
 from .privacy import Private, SystemRandom
+from .refusals import check_without_a_clock
+from .rounds import Start
 from .rules import RoundReport
-from .server_half import ServerHalf
+from .server_half import Call, ServerHalf
 from .updates import LOG, BadReplyError, ClientId, Update, Weights, checked_count
 
 Replies = Iterable[tuple[ClientId, Callable[[], Update]]]
@@ -29,11 +31,20 @@ class AlgorithmHolder:
     def hold(self, algorithm: Algorithm, min_updates: int, fraction: float) -> None:
         if algorithm.chance is not None and (fraction < 1 or min_updates > 1):
             raise ValueError("Privacy does its own sampling, by its chance, and cannot wait for min_updates.")
+        check_without_a_clock(algorithm)
+        if overrides(algorithm, "choose_clients"):
+            raise ValueError("This algorithm chooses its clients, and in a Flower app the sampling is Flower's own.")
         self.algorithm, self.min_updates, self.half = algorithm, min_updates, ServerHalf(algorithm)
         self.current: Weights = {}
         self.clients = 0
         self.report = RoundReport()
         """The latest round's winners, scores and rejected replies."""
+
+    def open(self, number: int, weights: Weights) -> Call:
+        if self.half.state is None:
+            start = Start(weights, self.clients, np.random.default_rng(0), partial(_shuffled, weights))
+            self.half.state = self.algorithm.init(start)
+        return self.half.open(number, weights)
 
     def state_dict(self) -> Weights:
         used = {_USED: np.array(list(self.half.used.items()), np.uint64)} if self.half.used else {}
@@ -46,7 +57,7 @@ class AlgorithmHolder:
     @property
     def shows_clients_metrics(self) -> bool:
         """A privacy budget does not cover them."""
-        return not any(isinstance(each, Private) for each in _layers(self.algorithm))
+        return not any(isinstance(each, Private) for each in layers(self.algorithm))
 
     def sampled(self, instructions: list[Any]) -> list[Any]:
         if self.algorithm.chance is None:
@@ -67,9 +78,9 @@ class AlgorithmHolder:
                     updates[client] = decode()
             except BadReplyError as error:
                 failures[client] = str(error)
-        algorithm, call = self.algorithm, self.half.open(number, self.current)
-        call = replace(call, weights=self.current or _commonest_blank(list(updates.values())))
-        intake, layout = Intake(call.zero, rejected=failures), Layout(algorithm.blank(call.weights))
+        algorithm, call = self.algorithm, self.open(number, self.current or _commonest_blank(list(updates.values())))
+        intake = Intake(call.zero, wants_reports(algorithm), rejected=failures)
+        layout = Layout(algorithm.blank(call.weights))
         for client, update in updates.items():
             if received := intake.screen(algorithm, layout, client, update):
                 intake.add(received, algorithm.score_fn)
@@ -88,8 +99,9 @@ class AlgorithmHolder:
         return set(intake.accepted), own | counts
 
 
-def _layers(algorithm: Algorithm) -> list[Algorithm]:
-    return [algorithm, *(_layers(algorithm.inner) if isinstance(algorithm, Wrapper) else ())]
+def _shuffled(weights: Weights, rng: np.random.Generator) -> Weights:
+    """A strategy cannot make a model. But random starting weights in another order are as good as another draw."""
+    return {key: rng.permutation(array.ravel()).reshape(array.shape) for key, array in weights.items()}
 
 
 def _commonest_blank(updates: list[Update]) -> Weights:

@@ -8,8 +8,9 @@ import numpy as np
 
 from .algorithm import Algorithm, ScoreFn
 from .changes import Layout, Received
+from .rounds import Report
 from .sums import Sum
-from .updates import BadReplyError, ClientId, Update, Weights, checked_count
+from .updates import BadReplyError, ClientId, Update, Weights, checked_count, finite_numbers
 
 
 @dataclass
@@ -17,9 +18,13 @@ class Intake:
     """What some of a round's clients have sent. Intakes of other clients merge into it."""
 
     sum: Sum
+    keeps_reports: bool = False
     accepted: list[ClientId] = field(default_factory=list)
     rejected: dict[ClientId, str] = field(default_factory=dict)
     scores: dict[ClientId, tuple[float, ...]] = field(default_factory=dict)
+    reports: dict[ClientId, Report] = field(default_factory=dict)
+    versions: dict[ClientId, int] = field(default_factory=dict)
+    """The round in which a client made its update, where that is not the round that takes it in."""
 
     def screen(self, algorithm: Algorithm, layout: Layout, client: ClientId, update: Update) -> Received | None:
         try:
@@ -39,12 +44,15 @@ class Intake:
             return
         self.sum.add(update)
         self.accepted.append(update.client)
+        if self.keeps_reports:
+            self.reports[update.client] = Report(0.0, update.rows, finite_numbers(update.metrics))
 
     def merge(self, other: "Intake") -> None:
         self.sum.merge(other.sum)
         self.accepted += other.accepted
         self.rejected |= other.rejected
         self.scores |= other.scores
+        self.reports |= other.reports
 
 
 def _check_finite(update: Received) -> None:

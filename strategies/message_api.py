@@ -51,15 +51,19 @@ class AlgorithmStrategy(AlgorithmHolder, FlowerFedAvg):
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
         self.current = to_weights(arrays)
-        payload = self.half.open(server_round, self.current).payload
-        messages = self.sampled(list(super().configure_train(server_round, to_record(payload.arrays), config, grid)))
+        messages = self.sampled(list(super().configure_train(server_round, arrays, config, grid)))
         self.clients = len(list(grid.get_node_ids()))  # Flower has waited for them by now
         self._asked = {message.metadata.dst_node_id for message in messages}
-        if self.half.clients_have_state:
-            for message in messages:
-                used = self.half.used.get(message.metadata.dst_node_id, 0)
-                told = ConfigRecord({**config, USED_ROUND: used})
-                message.content = RecordDict({**message.content, self.configrecord_key: told})
+        call = self.half.addressed(self.open(server_round, self.current), sorted(self._asked))
+        broadcast = to_record(call.payload.arrays)
+        for message in messages:
+            node = message.metadata.dst_node_id
+            sent = to_record(call.own_payloads[node].arrays) if call.own_payloads else broadcast
+            message.content = RecordDict({**message.content, self.arrayrecord_key: sent})
+            if self.half.clients_have_state:
+                message.content[self.configrecord_key] = ConfigRecord(
+                    {**config, USED_ROUND: self.half.used.get(node, 0)}
+                )
         return messages
 
     def aggregate_train(

@@ -68,6 +68,8 @@ class Yogi(Adam):
 class Stepped(Wrapper):
     """Takes the change that `inner` would make to the model as a gradient, and lets `optimizer` take the step."""
 
+    needs_one_model = True
+
     def __init__(self, inner: Algorithm, optimizer: ServerOptimizer) -> None:
         super().__init__(inner)
         self.optimizer = optimizer
@@ -91,6 +93,8 @@ def stepped(algorithm: Algorithm, optimizer: ServerOptimizer | None) -> Algorith
 
 class Smoothed(Wrapper):
     """Clients train from `inner`'s model, and predictions come from its running mean, which keeps `memory` a round."""
+
+    needs_one_model = True
 
     def __init__(self, inner: Algorithm, memory: float) -> None:
         super().__init__(inner)

@@ -9,7 +9,7 @@ from typing import Any
 
 from flwr.serverapp.strategy import Strategy
 
-from ..errors import SettingsError, suggest
+from ..errors import SettingsError, require, suggest
 from ..strategies import (
     Adam,
     Algorithm,
@@ -25,14 +25,22 @@ from ..strategies import (
 from ..strategies.algorithm import ScoreFn, innermost, overrides
 from ..strategies.optimizers import Stepped
 from ..strategies.privacy import ClippedOnClients
+from ..strategies.refusals import check_parts
 from . import flowers
 from .detectors import DETECTORS, Shape
 from .ditto import Ditto
+from .fedbuff import FedBuff
+from .fedlc import FedLC
 from .fednova import FedNova
 from .fedper import FedPer
+from .fedproto import FedProto
 from .fedprox import FedProx
 from .finetune import FineTuned
 from .fusion import BoundsFusion
+from .hierfavg import HierFAVG
+from .ifca import IFCA
+from .moon import Moon
+from .oort import Oort
 from .scaffold import Scaffold
 
 Builder = Callable[..., Any]
@@ -49,6 +57,13 @@ STRATEGIES: dict[str, Builder] = {
     "trimmed-mean": flowers.trimmed_mean,
     "krum": flowers.krum,
     "bounds-fusion": BoundsFusion,
+    "fedbuff": FedBuff,
+    "hierfavg": HierFAVG,
+    "ifca": IFCA,
+    "oort": Oort,
+    "moon": Moon,
+    "fedlc": FedLC,
+    "fedproto": FedProto,
 }
 PERSONAL: dict[str, Builder | None] = {
     "auto": lambda inner: FineTuned(inner, cautious=True),
@@ -95,6 +110,7 @@ class Method:
     optimizer: Momentum | Adam = SERVER_OPTIMIZERS["plain"]
     smoothing: float = 0.0
     fraction: float = 1.0
+    min_updates: int = 1
     dropout: float = 0.0
     lr: float = 0.0
     reports_loss: bool = False
@@ -148,7 +164,8 @@ class _Maker:
             return builder(**arguments)
         except Exception as error:  # the user's code, or the user's arguments
             advice = " Give it with --set NAME=VALUE." * ("required" in str(error))
-            raise SettingsError(f"Cannot build {name}: {type(error).__name__}: {error}.{advice}") from None
+            cause = f"{type(error).__name__}: {str(error).rstrip('.')}"
+            raise SettingsError(f"Cannot build {name}: {cause}.{advice}") from None
 
 
 def _users_own(method: Method, clients: int, score_fn: ScoreFn, make: _Maker) -> Algorithm:
@@ -209,11 +226,32 @@ def build(method: Method, clients: int, score_fn: ScoreFn, shape: Shape) -> Algo
         raise SettingsError(f"--set {name}: {method.strategy} has no such argument. {hint}")
     if method.privacy.dp_clip:
         algorithm = _private(algorithm, method, clients)
+    _check_sizes(algorithm, method, clients)
+    try:
+        check_parts(algorithm := _with_server_steps(algorithm, method))
+    except ValueError as error:
+        raise SettingsError(f"--strategy {method.strategy}: {error}") from None
+    return algorithm
+
+
+def _with_server_steps(algorithm: Algorithm, method: Method) -> Algorithm:
     if method.optimizer != SERVER_OPTIMIZERS["plain"]:
         algorithm = Stepped(algorithm, method.optimizer)
     if method.smoothing:
         algorithm = Smoothed(algorithm, method.smoothing)
     return Bounded(algorithm) if method.bound else algorithm
+
+
+def _check_sizes(algorithm: Algorithm, method: Method, clients: int) -> None:
+    """A default shrinks to fit a small fleet, but a size that the user asked for does not."""
+    if algorithm.async_buffer:
+        at_work, size = asked_a_round(method.fraction, clients), algorithm.async_buffer
+        fills = size <= at_work or "buffer" not in method.set
+        require(fills, f"--set buffer={size} could never fill, with {at_work} clients at work at a time.")
+        require(size >= method.min_updates, f"--min-updates {method.min_updates} is more than the buffer of {size}.")
+    if algorithm.edge_tier and "edges" in method.set:
+        count = algorithm.edge_tier.count
+        require(count <= clients, f"--set edges={count} is more than the {clients} clients.")
 
 
 def client_half(method: Method, algorithm: Algorithm) -> Method:

@@ -13,6 +13,8 @@ class Ditto(Wrapper):
         pull: The paper's λ. With 0 a client trains alone, and with more its model stays nearer the global one.
     """
 
+    needs_one_model = True
+
     def __init__(self, inner: Algorithm, pull: float = 0.1) -> None:
         super().__init__(inner)
         self.pull = pull

@@ -13,12 +13,17 @@ class FedPer(Wrapper):
     The global model's last layer follows the mean of their changes. No client uses it, but a new device can.
     """
 
+    needs_one_model = True
+
     def client_step(self, payload: Payload, state: Weights, client: Learner) -> tuple[Update, Weights]:
         (head, inner), shared = self.apart(state), payload.weights
         update, inner = self.inner.client_step(replace(payload, weights=shared | head), inner, client)
         moved = {key: update.weights[key] for key in shared.keys() - body(shared)}
         sent = update.weights | {key: shared[key] + (moved[key] - head[key]) for key in head}
         return replace(update, weights=sent), self.together(dict(sorted(moved.items())), inner)
+
+    def current_model(self, weights: Weights, state: Weights, client: Learner) -> Weights:
+        return weights | self.apart(state)[0]
 
     def client_model(self, weights: Weights, state: Weights, client: Learner) -> Weights | None:
         return tuned(client, weights | self.apart(state)[0], body(weights))[0]

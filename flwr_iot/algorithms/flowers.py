@@ -12,7 +12,7 @@ from flwr.serverapp import Grid
 from flwr.serverapp import strategy as flower
 
 from ..errors import RunFailedError
-from ..strategies import Algorithm, AlgorithmStrategy, Kept, Round, Step, Total, Update
+from ..strategies import Algorithm, AlgorithmStrategy, Kept, Round, Step, Total, Update, Wrapper
 from ..strategies.changes import Received
 from ..strategies.records import to_content, to_record, to_weights
 from ..strategies.sums import Sum
@@ -85,6 +85,11 @@ class FlowerStrategy(Algorithm):
     @property
     def resumable(self) -> bool:
         return hasattr(self.strategy, "load_state_dict")
+
+    def check_wrapper(self, outer: Wrapper) -> None:
+        # The strategy does its own sampling, so only a wrapper's sum can reach what is within it.
+        if isinstance(self.strategy, AlgorithmStrategy) and type(outer).zero is not Wrapper.zero:
+            self.strategy.algorithm.check_wrapper(outer)
 
     def init(self, weights: Weights) -> Weights:
         state: dict[str, Any] = getattr(self.strategy, "state_dict", dict)()

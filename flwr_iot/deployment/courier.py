@@ -16,11 +16,14 @@ from ..device.scoring import Models
 from ..engines.grid import VirtualGrid
 from ..engines.private import CLIENT_RAISED
 from ..engines.remote import RemoteTransport, is_silence
+from ..errors import SettingsError
 from ..models.predictor import Predictor
 from ..server.couriers import Messages, Receiver
+from ..strategies import Payload
 from ..strategies.records import to_record
+from ..strategies.refusals import check_without_a_clock
 from ..strategies.server_half import Call
-from ..strategies.updates import LOG
+from ..strategies.updates import LOG, Weights
 from ..tasks.sums import ScoreSums
 from .exchange import AlarmCounts, Ending, Scores, record
 from .roster import Answer, Roster, answer_in, plain
@@ -69,6 +72,10 @@ class RealDevices(Messages):
     """A silent device drops out of its round. A round that cannot be held waits, and does not count."""
 
     def __init__(self, server: Receiver, roster: Roster, transport: RemoteTransport) -> None:
+        try:
+            check_without_a_clock(server.algorithm)
+        except ValueError as error:
+            raise SettingsError(str(error)) from None
         super().__init__(server, VirtualGrid(transport, range(roster.places)), roster.timeout)
         self.roster, self.transport, self.least = roster, transport, server.federation.schedule.min_updates
         self.task, self.best_rounds = server.federation.task, dict[Any, int]()
@@ -102,10 +109,17 @@ class RealDevices(Messages):
             self.roster.wait_for_a_change(present, self.grace)
 
     def ask(self, action: str, models: Models, kind: type[Answer], guess: float = 0.0) -> dict[int, Answer]:
-        """Send a model to all that are connected, and return the notes that come back."""
-        arrays, clients, messages = to_record(models.shared.weights), sorted(self.roster.present()), []
+        """Send the final model to all that are connected, and return the notes that come back."""
+        return self._ask(action, models, self.server.state.published, self.best_rounds, kind, guess)
+
+    def _ask(
+        self, action: str, models: Models, published: Weights, rounds: Any, kind: type[Answer], guess: float = 0.0
+    ) -> dict[int, Answer]:
+        """`rounds` says which of each device's states goes with the model."""
+        arrays = to_record(Payload(models.shared.weights, extra=published).arrays)
+        clients, messages = sorted(self.roster.present()), []
         for client in clients:
-            best_round = self.best_rounds.get(client, 0)
+            best_round = rounds.get(client, 0)
             content = record(
                 Ending(best_round=best_round, threshold=models.threshold, debounce=models.debounce, guess=guess)
             )
@@ -123,10 +137,16 @@ class RealDevices(Messages):
                 LOG.warning("%s is left out: its sums are not those of this task.", self.roster.listed([client]))
         return ScoreSums.joined(parts)
 
-    def evaluate(self, model: Predictor) -> ScoreSums | None:
-        while not (answers := self.ask("validate", Models(model), Scores)):
+    def _validate(self, action: str, model: Predictor, published: Weights, counted: Counted) -> ScoreSums | None:
+        while not (answers := self._ask(action, Models(model), published, counted.used, Scores)):
             self.roster.wait_for_a_change(set(self.roster.nodes), self.grace)
         return self._sums(answers)
+
+    def evaluate(self, model: Predictor) -> ScoreSums | None:
+        return self._validate("validate", model, {}, Counted())
+
+    def evaluate_own(self, model: Predictor, published: Weights, counted: Counted) -> ScoreSums | None:
+        return self._validate("validate_own", model, published, counted)
 
     def personalise(
         self, model: Predictor, counted: Counted, scored: bool

@@ -15,6 +15,7 @@ from ..device.scoring import Models
 from ..engines.private import CLIENT_RAISED
 from ..errors import LOG, DataError
 from ..models.predictor import Predictor, served_by
+from ..strategies import Payload
 from ..strategies.algorithm import overrides
 from ..strategies.records import ROWS_KEY, keep_versions, to_weights, versions_in
 from .exchange import AlarmCounts, Counts, Ending, Name, Scores, read, record
@@ -66,9 +67,14 @@ def _answer(note: BaseModel, message: Message) -> Message:
     return Message(record(note), reply_to=message)
 
 
+def _sent(message: Message) -> Payload:
+    """The model, and as `extra` what the server has published of its state."""
+    return Payload.of(to_weights(message.content.array_records["arrays"]))
+
+
 def _sent_model(cohort: Cohort, message: Message) -> Models:
     family = served_by(cohort.algorithm, cohort.federation.family)
-    return Models(Predictor(family, to_weights(message.content.array_records["arrays"])))
+    return Models(Predictor(family, _sent(message).weights))
 
 
 def _validates(cohort: Cohort) -> bool:
@@ -81,10 +87,10 @@ def _own_models(storage: Storage, cohort: Cohort, message: Message) -> Models:
 
     def personalise() -> dict[int, Predictor]:
         share = Share([client], Counted(best={client: ending.best_round}))
-        return cohort.personalise(models.shared.weights, share, {client: storage.versions()})
+        return cohort.personalise(models.shared.weights, _sent(message).extra, share, {client: storage.versions()})
 
     makes_one = overrides(cohort.algorithm, "client_model") and len(cohort.rows.trained[client])
-    personal = storage.personal(models.shared.weights, personalise) if makes_one else {}
+    personal = storage.personal(_sent(message).arrays, personalise) if makes_one else {}
     return replace(models, personal=personal, threshold=ending.threshold, debounce=ending.debounce)
 
 
@@ -133,6 +139,18 @@ def _evaluate(message: Message, context: Context) -> Message:
 def _validate(message: Message, context: Context) -> Message:
     cohort = _open(message, context)[1].cohort()
     return _answer(Scores.of(cohort.evaluate(_sent_model(cohort, message)) if _validates(cohort) else None), message)
+
+
+@client_app.query("validate_own")
+def _validate_own(message: Message, context: Context) -> Message:
+    storage, prepared = _open(message, context)
+    cohort, client, sums = prepared.cohort(), storage.ticket.client, None
+    if _validates(cohort):
+        trains = [client] if len(cohort.rows.trained[client]) else []
+        share = Share(trains, Counted(used={client: read(Ending, message.content).best_round}))
+        states = {client: storage.versions()}
+        sums = cohort.evaluate_own(_sent_model(cohort, message), _sent(message).extra, share, states)
+    return _answer(Scores.of(sums), message)
 
 
 @client_app.query("personalise")

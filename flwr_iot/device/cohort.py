@@ -3,6 +3,7 @@
 import math
 import traceback
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ from ..clients.training import Trained, TrainRequest
 from ..errors import RunFailedError
 from ..models.module import Module
 from ..models.predictor import Predictor
+from ..strategies import Served
 from ..strategies.algorithm import ScoreFn, overrides
 from ..strategies.changes import Received
 from ..strategies.client_state import BEST_ROUND, USED_ROUND, Versions, state_that_counts
@@ -88,9 +90,10 @@ class Cohort:
         if hasattr(self.trainer, "train_stack") and self._stacks(reception):
             self._fit_stacked(reception, share.clients)
             return reception.collected, states
-        states, sent = dict(states), call.payload.nbytes
+        states, broadcast = dict(states), call.payload.nbytes
         steps = [partial(self._turn, call, share.counted, client, states.get(client, {})) for client in share.clients]
         for client, turn in zip(share.clients, in_step(self.trainer, steps, share.together), strict=True):
+            sent = call.own_payloads[client].nbytes if call.own_payloads else broadcast
             if isinstance(turn, str):
                 reception.take(client, turn, Cost(0, 0, sent, 0))
                 continue
@@ -105,12 +108,13 @@ class Cohort:
     def _turn(self, call: Call, counted: Counted, client: int, versions: Versions, run: Run) -> Turn | str:
         try:
             config = {"server-round": call.number, **counted.config(client)}
-            return self.device(client).take_turn(call.payload, config, versions, run)
+            return self.device(client).take_turn(call.payload_for(client), config, versions, run)
         except Exception:  # the user's code
             return f"it reported an error: {traceback.format_exc()}"
 
     def _stacks(self, reception: Reception) -> bool:
-        plain = not any(overrides(self.algorithm, step) for step in ("client_step", "broadcast", "blank", "receive"))
+        steps = "client_step", "broadcast", "client_payload", "blank", "receive"
+        plain = not any(overrides(self.algorithm, step) for step in steps)
         return plain and reception.layout.floats == len(reception.layout.origin)
 
     def _fit_stacked(self, reception: Reception, clients: list[int]) -> None:
@@ -143,13 +147,24 @@ class Cohort:
     def evaluate(self, models: Models) -> ScoreSums | None:
         return self.scorer.sums(models)
 
-    def personalise(self, weights: Weights, share: Share, states: ClientStates) -> dict[int, Predictor]:
+    def evaluate_own(self, models: Models, published: Weights, share: Share, states: ClientStates) -> ScoreSums | None:
+        """Score each device with the model that it would use after this round."""
+        personal = self._own_models(Served(models.shared.weights, published), share, states, final=False)
+        return self.evaluate(replace(models, personal=personal))
+
+    def personalise(
+        self, weights: Weights, published: Weights, share: Share, states: ClientStates
+    ) -> dict[int, Predictor]:
         """Each device starts from its state as it was when the final model was made."""
+        return self._own_models(Served(weights, published), share, states, final=True)
+
+    def _own_models(self, served: Served, share: Share, states: ClientStates, final: bool) -> dict[int, Predictor]:
+        rounds = share.counted.best if final else share.counted.used
 
         def step(client: int, run: Run) -> Predictor | None:
-            state = state_that_counts(states.get(client, {}), {USED_ROUND: share.counted.best.get(client, 0)})
+            state = state_that_counts(states.get(client, {}), {USED_ROUND: rounds.get(client, 0)})
             try:
-                return self.device(client).personalise(weights, state, run)
+                return self.device(client).personalise(served, state, final, run)
             except Exception:  # the user's code
                 raise RunFailedError(f"Client {client} could not make its model: {traceback.format_exc()}") from None
 

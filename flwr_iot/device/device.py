@@ -12,7 +12,7 @@ from ..clients.local_round import LocalRound
 from ..clients.training import Arrays, Trained, Trainer, TrainRequest
 from ..models.predictor import Predictor
 from ..seeds import seed_globals
-from ..strategies import Algorithm, Payload, Update
+from ..strategies import Algorithm, Payload, Served, Update
 from ..strategies.client_state import Versions, state_that_counts, with_state
 from ..strategies.updates import Weights
 from .encoded import Encoded
@@ -79,10 +79,10 @@ class Device(RebalancingClient):
         self._versions, arrays = with_state(self._versions, state, config), update.arrays
         return list(arrays.values()), update.rows, {**update.metrics, NAMES: "\n".join(arrays)}
 
-    def personalise(self, weights: Weights, state: Weights, run: Run | None = None) -> Predictor | None:
-        """Return the model that this device makes of the final one, unless it keeps that."""
+    def personalise(self, weights: Served, state: Weights, final: bool, run: Run | None = None) -> Predictor | None:
+        """Return the model that this device makes of the `final` one, or of a round's, unless it keeps that."""
         self._seed_users_code(_AFTER_THE_ROUNDS)
         self.names, local = list(weights), self.for_round(_AFTER_THE_ROUNDS)
         local.run = run or local.run
-        own = self.algorithm.client_model(weights, state, local)
+        own = (self.algorithm.client_model if final else self.algorithm.current_model)(weights, state, local)
         return None if own is None else Predictor.personal(self.federation.family, own, weights)

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 from ..seeds import generator
 from ..strategies import Algorithm, Update
-from ..strategies.algorithm import ScoreFn
+from ..strategies.algorithm import ScoreFn, wants_reports
 from ..strategies.changes import Layout, Received
 from ..strategies.intake import Intake
 from ..strategies.server_half import Call
 from . import attacks
-from .faults import Faults
+from .faults import DROPPED, TOOK_PART, Faults
 
 
 class Cost(NamedTuple):
@@ -28,7 +28,7 @@ class Collected:
 
     intake: Intake
     visits: list[tuple[Any, ...]] = field(default_factory=list)
-    """For each client: its id, whether it was late, its simulated seconds, and then its `Cost`."""
+    """For each client: its id, its status, its simulated seconds, and then its `Cost`."""
     colluders: list[Received] = field(default_factory=list)
     """Attackers' honest updates, which wait for those of the others."""
 
@@ -49,7 +49,7 @@ def merged_elsewhere(first: Collected, *others: Collected) -> Collected:
 class Reception:
     def __init__(self, call: Call, algorithm: Algorithm, faults: Faults, score_fn: ScoreFn | None) -> None:
         self.call, self.algorithm, self.faults, self.score_fn = call, algorithm, faults, score_fn
-        self.collected = Collected(Intake(copy.deepcopy(call.zero)))
+        self.collected = Collected(Intake(copy.deepcopy(call.zero), wants_reports(algorithm)))
 
     @cached_property
     def layout(self) -> Layout:
@@ -58,10 +58,10 @@ class Reception:
     def take(self, client: int, update: Update | Received | str, cost: Cost, source: Any = None) -> None:
         """Take a client's update, or the cause of its failure."""
         faults, intake = self.faults, self.collected.intake
-        seconds = faults.seconds(client, cost.steps, cost.bytes_down + cost.bytes_up)
-        late = 0 < faults.rates.round_timeout < seconds
-        self.collected.visits.append((client, late, seconds, *cost))
-        if late:
+        status, seconds = faults.outcome(client, cost.steps, cost.bytes_down + cost.bytes_up, self.call.now)
+        cost = cost._replace(bytes_up=0) if status == DROPPED else cost
+        self.collected.visits.append((client, status, seconds, *cost))
+        if status != TOOK_PART:
             return
         if isinstance(update, str):
             intake.rejected[client] = update

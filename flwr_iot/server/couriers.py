@@ -1,6 +1,6 @@
 """The two ways in which a round reaches its devices. Both run the same code on them, and give the same bytes."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
@@ -36,6 +36,7 @@ from ..strategies.server_half import Call
 from ..strategies.updates import BadReplyError, Weights
 from ..tasks.sums import ScoreSums
 from .fleet import Fleet
+from .state import ServerState
 
 
 class Devices(Protocol):
@@ -46,6 +47,9 @@ class Devices(Protocol):
 
     def evaluate(self, model: Predictor) -> ScoreSums | None:
         """Return the sums on their validation rows."""
+
+    def evaluate_own(self, model: Predictor, published: Weights, counted: Counted) -> ScoreSums | None:
+        """The same, each with its own model of the moment."""
 
     def personalise(
         self, model: Predictor, counted: Counted, scored: bool
@@ -68,6 +72,7 @@ class Receiver(Protocol):
     federation: Federation
     algorithm: Algorithm
     scorer: Scorer | None
+    state: ServerState
 
 
 def reception_at(server: Receiver, call: Call) -> Reception:
@@ -122,10 +127,11 @@ class Cohorts:
         # A user's code may draw from the global generators, in an order that threads would change.
         threads = pool.has_every_core and federation.method.source is None and federation.local.trainer == "fused"
         together = LAST_TOGETHER if threads and ends_sooner_together(shares, self.loads) else 0
-        sent, sums = pool.to_all(call), list[Future]()
+        sent, sums = None if call.own_payloads else pool.to_all(call), list[Future]()
         for machine in pool.machines:
             busy = [worker for worker in machine if worker < len(shares) and shares[worker]]
-            partials = [self._start(worker, sent, Share(shares[worker], counted, together)) for worker in busy]
+            calls = {worker: call.only_for(shares[worker]) if sent is None else sent for worker in busy}
+            partials = [self._start(worker, calls[worker], Share(shares[worker], counted, together)) for worker in busy]
             one_for_the_machine = len(partials) > (1 if len(pool.machines) > 1 else FEW_WORKERS)
             sums += [pool.call(machine[0], merged_elsewhere, *partials)] if one_for_the_machine else partials
         reception = reception_at(self.server, call)
@@ -150,17 +156,21 @@ class Cohorts:
     def evaluate(self, model: Predictor) -> ScoreSums | None:
         return self._sums([self.pool.to_all(Models(model))] * len(self.cohorts))
 
+    def _with_states(self, step: Callable[..., Any], counted: Counted, *given: Any) -> list[Any]:
+        sent = list(map(self.pool.to_all, given))
+        calls = [
+            self.pool.call(worker, step, own, *sent, Share(self.shares[worker], counted), self.kept[worker])
+            for worker, own in enumerate(self.cohorts)
+        ]
+        return self.pool.results(calls)
+
+    def evaluate_own(self, model: Predictor, published: Weights, counted: Counted) -> ScoreSums | None:
+        return ScoreSums.joined(self._with_states(Cohort.evaluate_own, counted, Models(model), published))
+
     def personalise(
         self, model: Predictor, counted: Counted, scored: bool
     ) -> tuple[dict[int, Predictor], ScoreSums | None]:
-        sent = self.pool.put(model.weights)
-        calls = [
-            self.pool.call(
-                worker, Cohort.personalise, own, sent, Share(self.shares[worker], counted), self.kept[worker]
-            )
-            for worker, own in enumerate(self.cohorts)
-        ]
-        parts = self.pool.results(calls)
+        parts = self._with_states(Cohort.personalise, counted, model.weights, self.server.state.published)
         personal = dict(sorted((item for part in parts for item in part.items()), key=lambda item: item[0]))
         return personal, self._sums([Models(model, personal=part) for part in parts]) if scored else None
 
@@ -223,7 +233,11 @@ class Messages:
         else:
             config = ConfigRecord({"server-round": call.number})
             content = RecordDict({"arrays": to_record(call.payload.arrays), "config": config})
-            messages = [Message(content, client, "train") for client in invited]
+            own = {
+                client: RecordDict({"arrays": to_record(payload.arrays), "config": config})
+                for client, payload in call.own_payloads.items()
+            }
+            messages = [Message(own.get(client, content), client, "train") for client in invited]
         for message in messages if overrides(self.server.algorithm, "client_step") else ():
             told: Any = counted.config(message.metadata.dst_node_id)
             message.content = RecordDict({**message.content, "counted": ConfigRecord(told)})
@@ -253,6 +267,10 @@ class _SimulatedMessages(Messages):
     def __init__(self, cohorts: Cohorts, grid: VirtualGrid, timeout: float) -> None:
         super().__init__(cohorts.server, grid, timeout)
         self.cohorts, self.evaluate, self.alarm_counts = cohorts, cohorts.evaluate, cohorts.alarm_counts
+
+    def evaluate_own(self, model: Predictor, published: Weights, counted: Counted) -> ScoreSums | None:
+        self.cohorts.restore(self.states())
+        return self.cohorts.evaluate_own(model, published, counted)
 
     def personalise(
         self, model: Predictor, counted: Counted, scored: bool

@@ -1,15 +1,12 @@
 """The round loop. It is ours, because Flower's `Strategy.start` can neither resume nor stop early."""
 
 import time
-import traceback
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from ..algorithms.catalogue import asked_a_round
 from ..algorithms.flowers import SCORES
 from ..device.cohort import Counted
 from ..device.encoded import Encoded
@@ -17,18 +14,19 @@ from ..device.federation import Federation
 from ..device.scoring import Models, Scorer
 from ..errors import RunFailedError
 from ..models.predictor import Predictor, served_by
-from ..seeds import generator, globals_restored, seed_globals
-from ..strategies import Step
-from ..strategies.algorithm import overrides
+from ..seeds import generator, globals_restored
+from ..strategies import Served, Start, Step
+from ..strategies.algorithm import has_current_models, overrides
 from ..strategies.bounding import SAY
-from ..strategies.privacy import SystemRandom
 from ..strategies.server_half import ServerHalf
 from ..strategies.updates import Weights, finite_numbers, like
 from ..tasks.metrics import signed
 from ..tasks.sums import Evaluation, alarm_rule_of, evaluation_of
 from .couriers import Devices
 from .participation import STATUSES, Participation
+from .policies import gather
 from .state import ServerState
+from .users_code import users_code
 from .watchdog import Watchdog
 
 RoundListener = Callable[[dict[str, Any], Participation], None]
@@ -44,8 +42,12 @@ class Server:
         self.algorithm = federation.algorithm(self.scorer.rank if self.scorer else None)
         self.half, self.served_family = ServerHalf(self.algorithm), served_by(self.algorithm, federation.family)
         weights = federation.family.initial_weights(generator(self.seed, "weights"))
-        with globals_restored(), self._users_code("init", 0):
-            self.half.state = self.algorithm.init(weights)
+        start = Start(weights, federation.clients, generator(self.seed, "init"), federation.family.initial_weights)
+        with globals_restored(), users_code(federation, "init", 0):
+            self.half.state = self.algorithm.init(start)
+        # Personal models are outside a privacy budget, so nothing that is shared may follow from them.
+        self.private = bool(federation.method.privacy.dp_clip)
+        self.scores_own_models = has_current_models(self.algorithm) and not self.private
         self.state = ServerState.start(weights, federation.clients)
         self.watchdog = Watchdog(len(federation.active), self.schedule.min_updates)
 
@@ -69,19 +71,18 @@ class Server:
 
     def _round(self, devices: Devices, number: int) -> tuple[dict[str, Any], Participation]:
         state, federation, began = self.state, self.federation, time.perf_counter()
-        with self._users_code("broadcast", number):
+        with users_code(federation, "broadcast", number):
             call = self.half.open(number, state.weights)
-        collected, dropped = devices.fit(call, self._invite(number), self.counted)
-        participation = Participation(collected, dropped, federation.fault_rates.round_timeout)
-        with self._users_code("server_step", number):
+        intake, participation = gather(self, devices, call)
+        with users_code(federation, "server_step", number):
             rng, clients = generator(self.seed, "round", number), len(federation.active)
-            step, total = self.half.close(call, collected.intake, clients, rng, self.schedule.min_updates)
+            step, total = self.half.close(call, intake, clients, rng, self.schedule.min_updates)
         self.watchdog.review(number, participation, step.weights is not None, state)
         self._validate(devices, step, number)
         own_metrics = finite_numbers(step.metrics) | devices.strategys_evaluation(number, state.weights)
 
         notes = total.notes if total else {}
-        scores = collected.intake.scores | notes.get(SCORES, {})
+        scores = intake.scores | notes.get(SCORES, {})
         participation.scores = {client: signed(self.schedule.select_by, rank[0]) for client, rank in scores.items()}
         state.count(number, participation, step.weights is not None, notes.get(SAY, {}))
         row = {
@@ -94,18 +95,6 @@ class Server:
             **participation.totals(),
         }
         return row | {"strategy_" * (name in row) + name: value for name, value in own_metrics.items()}, participation
-
-    def _invite(self, number: int) -> list[int]:
-        clients = list(self.federation.active)
-        if self.schedule.fraction == 1:
-            return clients
-        rng: Any = generator(self.seed, "invite", number) if self.federation.method.privacy.seeded else SystemRandom()
-        draws = rng.random(len(clients))
-        if self.algorithm.chance is not None:
-            chosen = np.flatnonzero(draws < self.algorithm.chance)
-        else:
-            chosen = np.sort(np.argsort(draws)[: asked_a_round(self.schedule.fraction, len(clients))])
-        return [clients[place] for place in chosen]
 
     def _evaluation(self, sums: Any) -> Evaluation:
         return evaluation_of(self.federation.task, sums, self.schedule.select_by, self.federation.method.bound)
@@ -120,8 +109,11 @@ class Server:
                 state.latest = self._evaluate(devices, Predictor(self.federation.family, state.weights)).metrics
             return
         state.weights = _like_the_model(step.weights, state.weights)
-        served = step.served or state.weights
-        evaluation = self._evaluate(devices, Predictor(self.served_family, served))
+        with users_code(self.federation, "publish", number):
+            served = Served(step.served or state.weights, self.algorithm.publish(self.half.state or {}))
+        model = Predictor(self.served_family, dict(served))
+        own = devices.evaluate_own(model, served.published, self.counted) if self.scores_own_models else None
+        evaluation = self._evaluation(own) if own else self._evaluate(devices, model)
         if not evaluation.loss < _DIVERGED_LOSS:
             raise RunFailedError(
                 f"The model diverged in round {number}: its loss is {evaluation.loss:.3g}. Lower --lr or --server-lr."
@@ -135,32 +127,17 @@ class Server:
     def finish(self, devices: Devices) -> Models:
         """Let each device make its own model of the final one, and choose the threshold and alarm rule for those."""
         task, models = self.federation.task, self.so_far
-        # Personal models are outside a privacy budget, so nothing that is shared may follow from them.
-        private = self.scorer if self.federation.method.privacy.dp_clip else None
+        private = self.scorer if self.private else None
         if overrides(self.algorithm, "client_model"):
             personal, sums = devices.personalise(models.shared, self.counted, scored=not private)
             models = replace(models, personal=personal)
             if sums and (evaluation := self._evaluation(sums)).metrics:
                 models = replace(models, threshold=evaluation.threshold)
+                self.state.personal_metrics = evaluation.metrics
         if not self.federation.debounces:
             return models
         counts = private.alarm_counts(self.so_far) if private else devices.alarm_counts(models)
         return replace(models, debounce=alarm_rule_of(task, counts, self.federation.method.bound))
-
-    @contextmanager
-    def _users_code(self, step: str, number: int) -> Iterator[None]:
-        """Seed the global generators for a user's algorithm, and name it if it fails."""
-        method = self.federation.method
-        if method.source is None:
-            yield
-            return
-        seed_globals(self.seed, step, number)
-        try:
-            yield
-        except RunFailedError:
-            raise
-        except Exception:
-            raise RunFailedError(f"{method.strategy} failed in {step}: {traceback.format_exc()}") from None
 
 
 def _like_the_model(new: Weights, old: Weights) -> Weights:

@@ -1,40 +1,73 @@
 """What became of each client in a round."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
 
+from ..device.faults import DROPPED, LATE, REJECTED, Faults
 from ..device.reception import Collected
 
 STATUSES = ("took part", "dropped out", "late", "rejected")
-TOOK_PART, DROPPED, LATE, REJECTED = range(4)
+
+Visit = tuple[Any, ...]
+"""As in `Collected.visits`."""
+_COLUMNS = 7
+
+
+def visits_of(collected: Collected, dropped: Collection[int]) -> list[Visit]:
+    """Return a visit for each client that was asked, with its final status."""
+    visits, rejected = collected.visits, collected.intake.rejected
+    if rejected:
+        visits = [(visit[0], REJECTED, *visit[2:]) if visit[0] in rejected else visit for visit in visits]
+    return [*visits, *((client, DROPPED, 0.0, 0, 0, 0, 0) for client in dropped)]
+
+
+def seconds_waited(visits: Sequence[Visit], timeout: float) -> float:
+    """The server waits for the slowest client, or until the timeout if one never answers in time."""
+    if timeout and any(visit[1] in (DROPPED, LATE) for visit in visits):
+        return timeout
+    return float(max(map(itemgetter(2), visits), default=0))
 
 
 class Participation:
-    """Columns with an entry for each client that the round asked, in client order."""
+    """Columns with an entry for each time that the server heard of a client in this round, in client order."""
 
-    def __init__(self, collected: Collected, dropped: Collection[int], timeout: float) -> None:
-        visits = sorted([*collected.visits, *((client, False, 0.0, 0, 0, 0, 0) for client in dropped)])
-        table = np.array(visits, np.float64).reshape(-1, 7).T
-        self.seconds = table[2]
-        self.client, late, _, self.steps, self.rebalancing, self.bytes_down, self.bytes_up = table.astype(np.int64)
-        self.causes: dict[Any, str] = dict(sorted(collected.intake.rejected.items()))
+    def __init__(
+        self, visits: Sequence[Visit], causes: Mapping[Any, str], seconds: float, faults: Faults, *labels: str
+    ) -> None:
+        """`labels` name any whole numbers that a policy has added to each visit."""
+        table = np.array(sorted(visits, key=itemgetter(0)), np.float64).reshape(-1, _COLUMNS + len(labels)).T
+        whole, self.seconds, self.simulated_seconds = table.astype(np.int64), table[2], seconds
+        self.client, self.status, _, self.steps, self.rebalancing, self.bytes_down, self.bytes_up = whole[:_COLUMNS]
+        self.more: dict[str, Any] = dict(zip(labels, whole[_COLUMNS:], strict=True))
+        if faults.rates.profiles:
+            self.more["joules"] = faults.watts[self.client] * self.seconds
+        self.causes: dict[Any, str] = dict(sorted(causes.items()))
         self.scores: dict[Any, float] = {}
-        self.status = late * LATE
-        for status, clients in ((DROPPED, dropped), (REJECTED, self.causes)):
-            self.status[np.searchsorted(self.client, list(clients))] = status
         self.counts: list[int] = np.bincount(self.status, minlength=len(STATUSES)).tolist()
-        # The server waits for the slowest client, or until the timeout if one never answers in time.
-        waited_out = timeout and self.counts[LATE] + self.counts[DROPPED]
-        self.simulated_seconds = timeout if waited_out else float(self.seconds.max(initial=0))
+        self._tier: tuple[int, int, float] | None = None
+
+    def add_tier(self, bytes_down: int, bytes_up: int, seconds: float) -> None:
+        """Count what passed between the edges and the server, and how long the server waited for that."""
+        self._tier = bytes_down, bytes_up, seconds
 
     def totals(self) -> dict[str, Any]:
-        down, up = int(self.bytes_down.sum()), int(self.bytes_up.sum())
-        return {
+        cloud_down, cloud_up, cloud_seconds = self._tier or (0, 0, 0.0)
+        down, up = int(self.bytes_down.sum()) + cloud_down, int(self.bytes_up.sum()) + cloud_up
+        totals = {
             "steps": int(self.steps.sum()), "bytes": down + up, "simulated_seconds": self.simulated_seconds,
             "bytes_down": down, "bytes_up": up,
         }  # fmt: skip
+        if "joules" in self.more:
+            totals["joules"] = float(self.more["joules"].sum())
+        if self._tier:
+            totals |= {
+                "edge_bytes": down + up - cloud_down - cloud_up, "cloud_bytes": cloud_down + cloud_up,
+                "edge_seconds": self.simulated_seconds - cloud_seconds, "cloud_seconds": cloud_seconds,
+            }  # fmt: skip
+        return totals
 
 
 def last_line(cause: str) -> str:

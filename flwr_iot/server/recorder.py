@@ -46,7 +46,10 @@ class Recorder:
 
     @property
     def _fixed_settings(self) -> dict[str, Any]:
-        return {name: value for name, value in self.config.stored().items() if name not in (*FREE_ON_RESUME, "derived")}
+        free = (*FREE_ON_RESUME, "derived")
+        fixed = {name: value for name, value in self.config.stored().items() if name not in free}
+        profiles = self.server.federation.fault_rates.profiles  # their file may move, but not change
+        return fixed | ({"profiles": list(map(list, profiles))} if profiles else {})
 
     def begin(self) -> None:
         if not self.server.is_over:
@@ -61,9 +64,9 @@ class Recorder:
             [row["round"]] * len(clients), clients, map(STATUSES.__getitem__, taken.status.tolist()),
             map(taken.scores.get, clients), taken.steps.tolist(), taken.seconds.round(4).tolist(),
             map(_OUTCOMES.__getitem__, taken.rebalancing.tolist()), map(causes.get, clients),
-            taken.bytes_down.tolist(), taken.bytes_up.tolist(),
+            taken.bytes_down.tolist(), taken.bytes_up.tolist(), *(column.tolist() for column in taken.more.values()),
         )  # fmt: skip
-        self.logs[CLIENTS_FILE].append(_CLIENT_COLUMNS, zip(*columns, strict=True))
+        self.logs[CLIENTS_FILE].append((*_CLIENT_COLUMNS, *taken.more), zip(*columns, strict=True))
         self.logs[ROUNDS_FILE].append(list(row), [list(row.values())])
         if self.pace.due or self.server.is_over:
             with self.pace.saving():

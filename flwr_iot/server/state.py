@@ -8,12 +8,14 @@ import numpy as np
 
 from ..clients import Outcome
 from ..settings.resolved import Schedule
+from ..strategies import Served
 from ..strategies.updates import Weights
 from ..tasks.metrics import Metrics
 from ..tasks.sums import Evaluation
+from .clock import Clock
 from .participation import STATUSES, Participation
 
-_GROUPS = ("weights", "tallies", "final")
+_GROUPS = ("weights", "tallies", "final", "published")
 
 
 @dataclass
@@ -34,6 +36,11 @@ class ServerState:
     hopeless_rounds: int = 0
     used_by_final: list[tuple[int, int]] = field(default_factory=list)
     """Each client with a state, and its last round that went into `final`."""
+    published: Weights = field(default_factory=dict)
+    """What the algorithm let clients see of its state when `final` was made."""
+    clock: Clock = field(default_factory=Clock)
+    personal_metrics: Metrics = field(default_factory=dict)
+    """Once the run is over: the validation scores with the clients' own models, if they have any."""
 
     @classmethod
     def start(cls, weights: Weights, clients: int) -> "ServerState":
@@ -45,28 +52,31 @@ class ServerState:
         stale = self.best_round > 0 and 0 < schedule.patience <= self.rounds - self.best_round
         return stale or self.rounds >= schedule.rounds
 
-    def accept(self, number: int, served: Weights, evaluation: Evaluation, keep_best: bool, used: Any) -> None:
+    def accept(self, number: int, served: Served, evaluation: Evaluation, keep_best: bool, used: Any) -> None:
         self.latest = evaluation.metrics
         if evaluation.telling and list(evaluation.rank) > self.best_rank:
             self.best_rank, self.best_round = list(evaluation.rank), number
         elif not self.best_rank:  # until some rows can tell models apart, the latest is the best
             self.best_round = number
         if self.best_round == number or not keep_best:
-            self.final, self.final_round, self.threshold = served, number, evaluation.threshold
-            self.used_by_final = sorted(used.items())
+            self.final, self.final_round, self.threshold = dict(served), number, evaluation.threshold
+            self.used_by_final, self.published = sorted(used.items()), served.published
 
     def count(self, number: int, participation: Participation, updated: bool, say: Mapping[Any, float]) -> None:
         self.rounds, self.unchanged_rounds = number, self.unchanged_rounds + (not updated)
-        self.tallies["attendance"][participation.client, participation.status] += 1
-        self.tallies["rebalancing"][participation.client, participation.rebalancing] += participation.steps > 0
+        np.add.at(self.tallies["attendance"], (participation.client, participation.status), 1)
+        trained = (participation.steps > 0).astype(np.int64)
+        np.add.at(self.tallies["rebalancing"], (participation.client, participation.rebalancing), trained)
         self.tallies["held_back"][list(say)] += 1 - np.array(list(say.values()))
 
     def pack(self) -> tuple[dict[str, Weights], dict[str, Any]]:
         """Return groups of arrays, and the rest as plain values."""
         held = {each.name: getattr(self, each.name) for each in fields(self)}
-        return {name: held.pop(name) for name in _GROUPS}, held
+        under_way, held["clock"] = self.clock.pack()
+        return {name: held.pop(name) for name in _GROUPS} | {"under_way": under_way}, held
 
     @classmethod
     def unpack(cls, groups: dict[str, Weights], values: dict[str, Any]) -> "ServerState":
-        held: dict[str, Any] = {name: groups[name] for name in _GROUPS}
-        return cls(**held | values)
+        held: dict[str, Any] = {name: groups.get(name, {}) for name in _GROUPS}
+        held["clock"] = Clock.unpack(groups.get("under_way", {}), values.get("clock", {}))
+        return cls(**values | held)

@@ -1,7 +1,8 @@
 """Reports each kind of failure once, and stops a run that is hopeless."""
 
+from ..device.faults import TOOK_PART
 from ..errors import LOG, RunFailedError
-from .participation import TOOK_PART, Participation, last_line
+from .participation import Participation, last_line
 from .state import ServerState
 
 _MOST_HOPELESS_ROUNDS = 5

@@ -16,10 +16,13 @@ from scipy import optimize, stats
 from flwr_iot import SettingsError, resume
 from flwr_iot.algorithms.catalogue import STRATEGIES
 from flwr_iot.algorithms.detectors import DETECTORS
+from flwr_iot.algorithms.flowers import FlowerStrategy
 from flwr_iot.strategies import (
     Algorithm,
+    AlgorithmStrategy,
     Bounded,
     Compressed,
+    Kept,
     Momentum,
     Payload,
     Private,
@@ -27,6 +30,7 @@ from flwr_iot.strategies import (
     Smoothed,
     Stepped,
     Update,
+    Wrapper,
     epsilon_spent,
     noise_for,
 )
@@ -136,6 +140,27 @@ def test_every_order_of_wrappers_is_refused_or_holds_a_client_to_the_clip():
         else:
             moved = summed(build(), [*others, [0, 1000]]) - summed(build(), others)
             assert moved.tolist() == pytest.approx([0, 1], abs=1e-5), names
+
+
+def test_a_users_wrapper_may_change_neither_the_sum_nor_the_sampling():
+    class Peeking(Wrapper):
+        def zero(self, state):
+            return Kept()
+
+    class AskingAll(Wrapper):
+        def __init__(self, inner):
+            super().__init__(inner)
+            self.chance = 1.0
+
+    sampled = Private(Algorithm(), 1.0, 100, chance=0.1)
+    for inner in (sampled, Smoothed(sampled, 0.5), FlowerStrategy(AlgorithmStrategy(sampled), "mine")):
+        Stepped(inner, Momentum()).zero({})
+        with pytest.raises(ValueError, match="Peeking cannot go around Private"):
+            Peeking(inner)
+    with pytest.raises(ValueError, match="on its own"):
+        private(Peeking(Algorithm()))
+    with pytest.raises(ValueError, match="AskingAll cannot change"):
+        AskingAll(sampled).zero({})
 
 
 def test_the_manuals_epsilon_for_changed_rows():
