@@ -51,15 +51,26 @@ def _measures(run: Finished, goal: float | None) -> dict[str, Any]:
         rounds = run.results.rounds
         row["seconds_per_round"] = rounds["seconds"].median()
         row |= {name: rounds[name].sum() for name in _SIMULATED_COSTS if name in rounds}
-        if (
-            goal is not None
-            and (met := rounds[metric] <= goal if metric in metrics.LOWER_IS_BETTER else rounds[metric] >= goal).any()
-        ):
-            row |= {
-                "rounds_to_target": rounds["round"][met.idxmax()],
-                "seconds_to_target": rounds["seconds"].cumsum()[met.idxmax()],
-            }
+        row |= {} if goal is None else _spent_to_reach(run.results, goal)
     return row
+
+
+def _validation_score(results: Results, metric: str) -> float | None:
+    """Return the final score of the models that clients would really use."""
+    score: float | None = (results.summary.get("personal_validation") or results.summary["global_test"])[metric]
+    return score
+
+
+def _spent_to_reach(results: Results, goal: float) -> dict[str, float]:
+    rounds, metric = results.rounds, results.summary["headline"]
+    # Fine-tuning comes after the last round, and may be what reaches the target.
+    scores = np.array([*rounds[metric], _validation_score(results, metric)], float)
+    met = np.flatnonzero(scores <= goal if metric in metrics.LOWER_IS_BETTER else scores >= goal)
+    if not len(met):
+        return {}
+    taken = rounds[: met[0] + 1]
+    spent = {f"{name}_to_target": taken[name].sum() for name in ("seconds", *_SIMULATED_COSTS) if name in taken}
+    return {"rounds_to_target": len(taken), **spent}
 
 
 def _setting(entry: Entry, name: str) -> Any:
@@ -78,7 +89,7 @@ def _chosen(planned: list[Planned], folder: Path) -> list[tuple[Planned, list[En
             return -np.inf
         results = Results(folder / "runs" / trial.key)
         name = "loss" if results.config.unsupervised else results.summary["headline"]
-        score = results.summary["global_test"][name]
+        score = _validation_score(results, name)
         return -np.finfo(float).max.item() if score is None else float(metrics.signed(name, score))
 
     sweeps: dict[tuple[Any, ...], list[Planned]] = {}

@@ -191,6 +191,8 @@ class Comparison:
             columns[f"Seeds at {goal:g}"] = list(map(_seeds_at_target, groups))
             columns["Rounds to it"] = [mean_and_interval(own["rounds_to_target"], 1) for own in groups]
             columns["Seconds to it"] = means("seconds_to_target")
+            for name in self._known(("simulated_seconds_to_target", "joules_to_target")):
+                columns[f"{_COSTS[name.removesuffix('_to_target')][0]} to it"] = means(name)
         rows = list(map(list, zip(cases, *columns.values(), strict=True)))
         note = "A run has one core. Bytes are measured: both ways, and up to the server."
         return self._table("cost", "Cost", list(columns), rows, note=note)
