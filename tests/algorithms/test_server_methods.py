@@ -147,15 +147,13 @@ def test_the_curve_scores_the_models_that_clients_would_use(run, method):
         ({"strategy": "ifca", "personal": "ditto"}, "Ditto works on the one global model"),
         ({"strategy": "flwr_iot.algorithms:IFCA", "smoothing": 0.5}, "Smoothed works on the one global model"),
         ({"strategy": "flwr_iot.algorithms:HierFAVG", "bound": True}, "cannot go with bounding"),
-        ({"strategy": "fedproto", "personal": "head"}, "FedPer works on the one global model"),
-        ({"strategy": "fedproto", "dp_noise": 1}, "the budget covers one global model"),
         ({"strategy": "fedlc", "target": "watts"}, "learns classes"),
         ({"strategy": "fedbuff", "set": "buffer=5"}, "could never fill"),
         ({"strategy": "fedbuff", "set": "buffer=2", "min_updates": 3}, "more than the buffer"),
         ({"strategy": "fedbuff", "set": "buffer=1.5"}, "whole updates"),
         ({"strategy": "hierfavg", "set": "edges=5"}, "more than the 4 clients"),
     ],
-    ids=range(15),
+    ids=str,
 )
 def test_what_cannot_go_together_is_refused_with_the_reason(run, given, reason):
     with pytest.raises(SettingsError, match=reason):

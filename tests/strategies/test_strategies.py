@@ -9,6 +9,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from closing import closed
 from flwr.app import Array, ArrayRecord, ConfigRecord, Error, Message, MetricRecord, RecordDict
 from flwr.common import Code, EvaluateRes, FitRes, Status, ndarrays_to_parameters, parameters_to_ndarrays
 from flwr.server import strategy as flower_classic
@@ -275,7 +276,7 @@ def step(algorithm, current, state, updates):
     layout, intake = Layout(algorithm.blank(current)), Intake(algorithm.zero(state))
     for client, update in enumerate(updates):
         intake.add(intake.screen(algorithm, layout, client, update), algorithm.score_fn)
-    return intake.close(algorithm, layout, Round(1, current, state, 1, np.random.default_rng(0)), 1)[0]
+    return closed(algorithm, intake, Round(1, current, state, 1, np.random.default_rng(0)))[0]
 
 
 def test_a_server_step_leaves_running_variances_to_the_mean():
