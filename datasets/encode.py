@@ -117,6 +117,11 @@ class Encoder(BaseModel):
         """The features that are standardised numbers, by their place."""
         return {place: feature for place, feature in enumerate(self.features) if isinstance(feature, Standard)}
 
+    @cached_property
+    def numbers(self) -> dict[int, Standard | Bins]:
+        """The features that are numbers, by their place."""
+        return {place: feature for place, feature in enumerate(self.features) if not isinstance(feature, Categories)}
+
     def deviations(self, values: Values) -> Values:
         """Return the standardised numbers alone, with NaN for missing ones."""
         features = self.standard.values()

@@ -22,6 +22,7 @@ FAINT = 1e-3
 YOUTH = 4.0
 
 _SHARES_OF_THE_WINDOW = (1 / 9, 1 / 3, 1)
+_PAUSE_STEPS = 10
 
 
 class History(BaseModel):
@@ -52,6 +53,22 @@ class History(BaseModel):
     def gain(self) -> float:
         """Longer means differ less, and the network learns little from a small input."""
         return float(self.window**0.5 / 2.5)
+
+    @property
+    def quickest_span(self) -> int:
+        return max(1, round(_SHARES_OF_THE_WINDOW[0] * self.window))
+
+    def pause_at(self, pace: Any) -> Any:
+        """Return the pause of a device that usually logs a row every `pace`."""
+        return pace * max(self.window, _PAUSE_STEPS)
+
+    def restarts(self, gaps: Floats, earlier_gaps: Floats, pauses: Any) -> Mask:
+        """Tell where history restarts, from the time before each row and before its forerunner, or NaN.
+
+        A second long silence in a row is no pause, but the pace of a device that logs more slowly than was thought.
+        """
+        longest = np.where(earlier_gaps > pauses, self.pause_at(earlier_gaps), pauses)
+        return np.asarray((gaps < 0) | ((gaps > longest) & (pauses > 0)))
 
     @staticmethod
     def width(readings: int) -> int:

@@ -7,18 +7,20 @@ from numpy.typing import NDArray
 
 _FAR = 5.0  # in deviations, as measured by the median
 _FLOOR, _LEAST_DEVIATION = 1e-3, 0.15
-_MOST_UNUSUAL = 0.35
+_MOST_UNUSUAL, _MOSTLY = 0.35, 0.5
 _ROWS_A_READING = 10
 
 
-def usual(means: NDArray[Any], lingers: int) -> NDArray[np.bool_]:
+def usual(means: NDArray[Any], lingers: int, readings: NDArray[Any] | None = None) -> NDArray[np.bool_]:
     """Tell which of a device's rows, in order, are not within `lingers` rows after one that is far from the median.
 
     `means` are running means of its standardised readings. Where too many rows would go, they are a way in which the
-    device works, and all stay.
+    device works, and all stay. So is the leap of a switch or a count, which mostly repeats itself among the `readings`.
     """
-    rows, readings = means.shape
-    if rows < _ROWS_A_READING * (readings + 2):
+    if readings is not None and len(readings) > 1:
+        means = means[:, np.mean(readings[1:] == readings[:-1], axis=0) <= _MOSTLY]
+    rows, columns = means.shape
+    if not columns or rows < _ROWS_A_READING * (columns + 2):
         return np.ones(rows, bool)
     variances, axes = np.linalg.eigh(np.atleast_2d(np.cov(means.T)))
     whitened = means @ (axes / np.sqrt(np.maximum(variances, 0) + _FLOOR) @ axes.T)

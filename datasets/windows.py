@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .streams import Indices
+from .streams import Indices, Mask
 
 
 @dataclass(frozen=True)
@@ -34,3 +34,18 @@ class Windows:
         places = np.maximum(ends[:, None] + np.arange(-self.window, 1), self.first[ends, None])
         cut = self.encoded[places.ravel()]
         return np.asarray(cut if isinstance(cut, np.ndarray) else cut.toarray()).reshape(len(ends), *self.shape[1:])
+
+
+def behind(tails: NDArray[Any], rows: NDArray[Any], starts: Mask) -> tuple[NDArray[Any], Mask, Indices, NDArray[Any]]:
+    """Put each stream's rows behind its earlier ones, of which all `tails` hold equally many.
+
+    Returns all rows, where their streams start, where the given rows stand among them, and each stream's next tail.
+    """
+    length, firsts = tails.shape[1], np.flatnonzero(starts)
+    own = np.arange(len(rows)) + length * np.cumsum(starts)
+    joined = np.empty((len(rows) + length * len(firsts), *rows.shape[1:]), tails.dtype)
+    joined[own], joined[own[firsts, None] + np.arange(-length, 0)] = rows, tails
+    joined_starts = np.zeros(len(joined), bool)
+    joined_starts[own[firsts] - length] = True
+    lasts = own[np.append(firsts[1:], len(rows)) - 1]
+    return joined, joined_starts, own, joined[lasts[:, None] + np.arange(1 - length, 1)]

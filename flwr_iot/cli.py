@@ -93,6 +93,12 @@ ConfigFile = Annotated[
 Resume = Annotated[Path | None, typer.Option(help="Carry on the run in this folder.", rich_help_panel=RUNNING)]
 HelpAll = Annotated[bool, typer.Option("--help-all", help="Show every flag.", is_eager=True, callback=_show_every_flag)]
 RunFolder = Annotated[Path, typer.Argument(help="A finished run's folder.")]
+Calibrate = Annotated[
+    str | None, typer.Option(metavar="PATH", help="A table of new devices' normal rows, to scale them by.")
+]
+FalseAlarmRate = Annotated[
+    float | None, typer.Option(metavar="X", help="Move a detector's threshold to this share of normal rows.")
+]
 
 
 @app.command(epilog=_EXAMPLES)
@@ -166,20 +172,38 @@ def study(
 @app.command(epilog="Example: flwr-iot predict runs/earlier new.csv --out alarms.csv")
 def predict(
     run_dir: RunFolder,
-    table: Annotated[str, typer.Argument(help="The rows to score. Columns match by name.")],
-    out: Annotated[Path, typer.Option(help="A new CSV file, which gets one row for each row of the table.")],
+    table: Annotated[
+        str,
+        typer.Argument(help="The rows to score, or - for CSV or JSON Lines on standard input. Columns match by name."),
+    ],
+    out: Annotated[
+        Path | None,
+        typer.Option(help="A new CSV file, which gets one row for each row.", show_default="standard output, with -"),
+    ] = None,
     decimal: Annotated[str | None, typer.Option(click_type=click.Choice([".", ","]), help="The decimal mark.")] = None,
     client: Annotated[str | None, typer.Option(help="The device that all rows are from.")] = None,
-    calibrate: Annotated[
-        str | None, typer.Option(help="A table of new devices' normal rows, to scale them by.")
+    state: Annotated[
+        Path | None, typer.Option(help="A file that carries each device's history and alarms from call to call.")
     ] = None,
+    calibrate: Calibrate = None,
+    false_alarm_rate: FalseAlarmRate = None,
 ) -> None:
-    """Score a new table with a run's model, encoding and threshold."""
-    from . import prediction, terminal
+    """Score a new table or a stream with a run's model, encoding and threshold."""
+    if table != "-" and out is None:
+        raise SettingsError("Name a file for the predictions with --out.")
+    from . import prediction
 
-    terminal.show_prediction(
-        prediction.predict(run_dir, table, out, decimal=decimal, client=client, calibrate=calibrate), out
-    )
+    options: dict[str, Any] = {
+        "decimal": decimal, "client": client, "state": state, "calibrate": calibrate,
+        "false_alarm_rate": false_alarm_rate,
+    }  # fmt: skip
+    if table == "-":
+        with prediction.Stream(run_dir, **options) as stream:
+            stream.follow(sys.stdin, out)
+    elif out is not None:
+        from . import terminal
+
+        terminal.show_prediction(prediction.predict(run_dir, table, out, **options), out)
 
 
 @app.command(epilog="Example: flwr-iot export runs/earlier --out detector.onnx")
@@ -189,11 +213,16 @@ def export(
         Path | None, typer.Option(help="A new file: .onnx, or .h for C.", show_default="model.onnx in the run's folder")
     ] = None,
     client: Annotated[str | None, typer.Option(help="The device whose own model to write.")] = None,
+    calibrate: Calibrate = None,
+    false_alarm_rate: FalseAlarmRate = None,
 ) -> None:
     """Write a run's model as one ONNX file or C header that takes the raw columns."""
     from . import exports
 
-    print(f"Wrote {exports.export(run_dir, out, client=client, tell=print)}")
+    path = exports.export(
+        run_dir, out, client=client, calibrate=calibrate, false_alarm_rate=false_alarm_rate, tell=print
+    )
+    print(f"Wrote {path}")
 
 
 @app.command(epilog="Example: flwr-iot deploy --server hub.example.com --devices pump-1,pump-2,pump-3 --out plant")

@@ -1,36 +1,40 @@
-"""Scores a new table with a run's model, a block of rows at a time."""
+"""Scores new rows with a run's model: a whole table, a table in pieces, or a stream."""
 
 import csv
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import IO, Any, Self
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
 
-from .datasets.dataset import NO_CLIENT, Dataset, blocks_like, load_like
-from .datasets.encode import Categories
+from .datasets.arrivals import sift
+from .datasets.dataset import Dataset, blocks_like, load_like
+from .datasets.lines import LineParser, Row, RowReader, as_written, batches
 from .datasets.reading.sources import Source
-from .datasets.streams import devices_of
+from .datasets.streams import Streams, devices_of
 from .datasets.threads import mapped
-from .errors import DataError, SettingsError, require, suggest
-from .models.causes import spelled
+from .errors import LOG, DataError, SettingsError, require, suggest
+from .models.answers import COLUMNS, Scoreboard, answers
+from .models.calibration import InService, in_service, owned_by
 from .models.model import Model
-from .models.monitor import Judged, Monitor, OutOfOrderError, calibrated
+from .models.monitor import Judged, Monitor, OutOfOrderError
+from .models.remarks import Remarks
 from .store.folder import as_text, refuse_unwritable, replacing
 from .store.model_files import HoldsModel, model_in
-from .tasks import Task
-from .tasks.classify import MOST_RANKED_CELLS
+from .store.state_file import held, load_state, save_state
 from .tasks.metrics import Metrics
 
-_COLUMNS = ("prediction", "score", "sensors", "row", "file", "time", "client")
-_SCORES_AT_ONCE = 1 << 22
-_MOST_NOTES, _NAMED = 20, 5
+_CELLS_AT_ONCE = 1 << 22
+_WORK_A_SAVE = 10  # times its cost, so that saving the state takes a tenth of a busy stream's time at most
+_IDLE_SECONDS = 0.2
 
 
 @dataclass
@@ -45,119 +49,76 @@ class Prediction:
     notes: list[str] = field(default_factory=list)
 
 
-def _refuse_to_lose(out: Path, table: Source) -> None:
+class _Session:
+    """Takes blocks of rows one after another. A `live` one also knows the rows that are sent twice, or come late."""
+
+    def __init__(self, service: InService, client: str | None, live: bool, state: Path | None) -> None:
+        self.model, self.client, self.live, self.state = service.model, client, live, state
+        tells_apart = self.model.personal or self.model.scales or service.stand_in
+        self.remarks = Remarks(self.model, service.known if tells_apart else (), service.stand_in, live)
+        self.monitor = Monitor(self.model)
+        self.arrived = load_state(state, self.monitor) if state else {}
+
+    def judge(self, block: Dataset, as_they_came: bool = False) -> tuple[Dataset, Judged] | None:
+        """Return the rows that count, if any do, and the answers. A device's rows go by time, or `as_they_came`."""
+        block, blueprint, order, late = owned_by(self.client, block), self.model.blueprint, None, None
+        if block.time_fault and blueprint.history:
+            raise DataError(f"{block.time_fault.rstrip('.')}. This model needs each device's rows in time order.")
+        if self.live and block.moments is None:
+            self.remarks.note(
+                "The rows have no time, so one that is sent twice counts twice, and none is known as late."
+            )
+        elif self.live and block.moments is not None:
+            device, names = devices_of(block, blueprint.by_file)
+            order = np.arange(len(device)) if as_they_came else Streams.of(device, block.moments).order
+            owners, values = [names[each] for each in device.tolist()], blueprint.encoder.compact(block.features)
+            repeats, late = sift(self.arrived, owners, block.moments, values, order)
+            self.remarks.repeats += int(repeats.sum())
+            self.remarks.late += int(late.sum())
+            if repeats.any():
+                block, late = block.take(~repeats), late[~repeats]
+            order = Streams.of(device[~repeats], None if as_they_came or not blueprint.history else block.moments).order
+        if not len(block.y):
+            return None
+        judged = self.monitor.judge(block, order, late)
+        self.remarks.add(block, judged.status)
+        return block, judged
+
+    def save(self) -> None:
+        if self.state:
+            save_state(self.state, self.monitor, self.arrived)
+
+
+def _refuse_to_lose(out: Path, *inputs: Any) -> None:
     require(not out.is_dir(), f"{out} is a folder. --out names a file.")
-    if out.exists():
-        with out.open("rb") as file:
-            header = next(csv.reader([file.readline(200).decode(errors="replace").replace("\0", "")]), [])
-        ours = not out.stat().st_size or (header[:1] == ["prediction"] and set(header) <= set(_COLUMNS))
-        if not ours or (isinstance(table, str | Path) and Path(table).exists() and out.samefile(table)):
-            raise SettingsError(f"{out} exists and holds something other than predictions. Name another --out.")
+    is_input = any(isinstance(each, str | Path) and Path(each).resolve() == out.resolve() for each in inputs)
+    header = _header_of(out)
+    if is_input or not (header is None or (header[:1] == ["prediction"] and set(header) <= set(COLUMNS))):
+        raise SettingsError(f"{out} exists and holds something other than predictions. Name another --out.")
     refuse_unwritable(out)
 
 
-class _Scoreboard:
-    """Holds each labelled row's target and prediction, and as many of their scores as the ranked metrics need."""
-
-    def __init__(self, task: Task) -> None:
-        self.task, self.step = task, 1
-        self.rows: list[tuple[Any, Any]] = []
-        self.ranked: list[tuple[Any, Any]] = []
-
-    def add(self, block: Dataset, judged: Judged) -> None:
-        # A label that the model lacks is one that it gets wrong.
-        y = block.y if block.has_new_label is None else np.where(block.has_new_label, self.task.classes, block.y)
-        if (known := ~np.isnan(y)).any():
-            self.rows.append((y[known], judged.predicted[known]))
-            self.ranked.append((y[known][:: self.step], judged.scores[known][:: self.step].copy()))
-        if judged.scores.ndim > 1 and sum(scores.size for _, scores in self.ranked) > MOST_RANKED_CELLS:
-            self.ranked, self.step = [(y[::2], scores[::2].copy()) for y, scores in self.ranked], 2 * self.step
-
-    def scores(self) -> Metrics | None:
-        if not self.rows:
-            return None
-        counted, ranked = (map(np.concatenate, zip(*each, strict=True)) for each in (self.rows, self.ranked))
-        return self.task.measure(*counted) | self.task.ranked(*ranked)
+def _header_of(path: Path) -> list[str] | None:
+    if not path.exists() or not path.stat().st_size:
+        return None
+    with path.open("rb") as file:
+        return next(csv.reader([file.readline(200).decode(errors="replace").replace("\0", "")]), [])
 
 
-class _Remarks:
-    """What is worth saying about the rows, over all blocks."""
-
-    def __init__(self, model: Model, known_devices: Iterable[str]) -> None:
-        self.model, self.known_devices = model, set(known_devices)
-        self.notes, self.new_devices = dict[str, None](), dict[str, None]()
-        self.new_labels, self.new_words, self.words = Counter[str](), Counter[str](), Counter[str]()
-
-    def add(self, block: Dataset) -> None:
-        self.notes |= dict.fromkeys(block.notes[: _MOST_NOTES - len(self.notes)])
-        self.new_labels.update(block.new_labels)
-        if self.known_devices:
-            device, names = devices_of(block, self.model.blueprint.by_file)
-            self.new_devices |= {
-                names[each]: None for each in pd.unique(device) if names[each] not in self.known_devices
-            }
-        for feature in self.model.blueprint.encoder.features:
-            if isinstance(feature, Categories):
-                words = pd.Categorical(block.features[feature.name]).dropna()
-                self.words[feature.name] += len(words)
-                self.new_words[feature.name] += int(np.sum(feature.codes(words) < 0))
-
-    def __iter__(self) -> Iterator[str]:
-        yield from self.notes
-        if self.new_labels:
-            shown = ", ".join(map(repr, list(self.new_labels)[:_NAMED]))
-            yield f"The model knows no label {shown}: those {self.new_labels.total():,} rows count as wrong."
-        for name, count in (+self.new_words).items():
-            share = "Every word" if count == self.words[name] else f"In {count:,} rows, the word"
-            yield f"{share} of {name!r} is new to the model, and sets no input."
-        what = "scale" if self.model.scales else "weights"
-        if NO_CLIENT in self.new_devices:
-            yield f"Rows that name no device get the fleet's {what}. Say whose they are with --client."
-        if names := [repr(name) for name in self.new_devices if name != NO_CLIENT]:
-            who = ", ".join(names[:_NAMED]) + (f" and {len(names) - _NAMED:,} more" if len(names) > _NAMED else "")
-            advice = " Pass a stretch of their normal rows as --calibrate." * bool(self.model.scales)
-            yield f"The run never trained on {who}, so they get the fleet's {what}.{advice}"
+def _as_csv(table: Any) -> Any:
+    pyarrow.csv.write_csv(table, text := pa.BufferOutputStream(), pyarrow.csv.WriteOptions(include_header=False))
+    return text.getvalue()
 
 
-def _columns(model: Model, block: Dataset, judged: Judged, text: Callable[[Any], Any], in_folder: bool) -> Any:
-    def words(codes: Any, levels: Iterable[str]) -> Any:
-        return pa.array([text(level) for level in levels], pa.string()).take(codes)
-
-    blueprint = model.blueprint
-    columns = {"prediction": words(judged.predicted, blueprint.labels) if blueprint.labels else judged.predicted}
-    if (confidence := blueprint.task.confidence(judged.scores)) is not None:
-        columns["score"] = confidence
-    if judged.causes is not None:
-        width = len(blueprint.encoder.features) + 1
-        codes, kinds = pd.factorize(np.ravel_multi_index(tuple(judged.causes.T + 1), (width,) * judged.causes.shape[1]))
-        columns["sensors"] = words(codes, spelled(model, np.column_stack(np.unravel_index(kinds, (width,) * 3)) - 1))
-    columns["row"] = block.rows
-    if in_folder:
-        columns["file"] = words(block.files.codes, block.files.categories)
-    if (moments := block.moments) is not None:
-        whole = not block.dated or not (moments % 1).any()
-        stamps = (
-            np.rint(moments * (1 if whole else 1e6)).astype("datetime64[s]" if whole else "datetime64[us]")
-            if block.dated
-            else moments
-        )
-        columns["time"] = stamps
-    if block.owners is not None:
-        columns["client"] = words(block.owners.codes, map(str, block.owners.categories))
-    return pa.table(columns)
-
-
-def _in_pieces(blocks: Iterable[Dataset], model: Model, client: str | None, whole: bool) -> Iterator[Dataset]:
-    at_once = max(1, _SCORES_AT_ONCE // model.blueprint.widths[-1])
+def _in_pieces(blocks: Iterable[Dataset], model: Model) -> Iterator[Dataset]:
+    """Cut blocks, so that many classes or long raw windows take bounded memory."""
+    at_once = max(1, _CELLS_AT_ONCE // max(model.blueprint.widths[-1], model.blueprint.fresh_memory().size))
     for block in blocks:
-        if client is not None:
-            block = replace(block, owners=pd.Categorical.from_codes(np.zeros(len(block.y), np.int8), [client]))
-        if whole or len(block.y) <= at_once:
+        if len(block.y) <= at_once:
             yield block
             continue
         for top in range(0, len(block.y), at_once):
-            piece = block.take(np.arange(top, min(top + at_once, len(block.y))))
-            yield replace(piece, new_labels={} if top else block.new_labels)
+            yield replace(block.take(slice(top, top + at_once)), new_labels={} if top else block.new_labels)
 
 
 def predict(
@@ -168,6 +129,8 @@ def predict(
     decimal: str | None = None,
     client: str | None = None,
     calibrate: "Source | None" = None,
+    state: str | Path | None = None,
+    false_alarm_rate: float | None = None,
 ) -> Prediction:
     """Predict each row of a file, a folder or a DataFrame, whose columns match the run's by name.
 
@@ -178,72 +141,198 @@ def predict(
         decimal: The table's decimal mark, where it is not the run's.
         client: The device that all rows are from, where the table does not say.
         calibrate: A table with a stretch of each new device's normal rows, from which to take its own scale.
+        state: A file that carries each device's history and alarms on from the last call, and to the next.
+        false_alarm_rate: The share of normal rows that may be above a detector's threshold, in place of the run's.
     """
-    model = model_in(run)
-    schema, scales = model.blueprint.table, dict(model.scales)
-    if calibrate is not None:
-        require(model.blueprint.fleet_scale, "This model scales all devices alike, so there is nothing to calibrate.")
-        (stretch,) = _in_pieces([load_like(schema, calibrate, decimal=decimal)], model, client, whole=True)
-        scales |= calibrated(model, stretch)
-    known = [*model.blueprint.devices, *scales]
-    if client is not None and known:
+    service = in_service(model_in(run), client, calibrate, false_alarm_rate, decimal)
+    model, known, path = service.model, service.known, None if out is None else Path(out)
+    if client is not None and known and state is None:  # a state needs a name for a new device, too
         require(client in known, f"The run has no client {client!r}. {suggest(client, known)}")
-    if out is not None:
-        _refuse_to_lose(Path(out), table)
-
-    def attempt(blocks: Iterable[Dataset], whole: bool) -> Prediction:
-        pieces = _in_pieces(blocks, model, client, whole)
-        return _predict(
-            Monitor(model, scales), pieces, _Remarks(model, known), table, None if out is None else Path(out)
-        )
-
-    try:
-        return attempt(blocks_like(schema, table, decimal=decimal), whole=False)
-    except OutOfOrderError:  # history needs the rows sorted, and so all at hand
-        return attempt([load_like(schema, table, decimal=decimal)], whole=True)
-
-
-def _predict(
-    monitor: Monitor, blocks: Iterable[Dataset], remarks: _Remarks, table: Source, out: Path | None
-) -> Prediction:
-    model, result, kept = monitor.model, Prediction(), []
-    board, in_folder = (
-        _Scoreboard(model.blueprint.task),
-        not isinstance(table, pd.DataFrame) and (Path(table).is_dir() or Path(table).suffix == ".zip"),
-    )
-
-    def score(block: Dataset) -> tuple[Dataset, Judged, Any]:
-        judged = monitor.judge(block)
-        columns = _columns(model, block, judged, str if out is None else as_text, in_folder)
-        if out is None:
-            return block, judged, columns
-        pyarrow.csv.write_csv(columns, text := pa.BufferOutputStream(), pyarrow.csv.WriteOptions(include_header=False))
-        return block, judged, (columns.column_names, text.getvalue())
-
-    # History goes from block to block, and a torch module cannot serve two threads at once.
-    spread: Any = map if model.blueprint.module or model.blueprint.history else mapped
+    if path:
+        _refuse_to_lose(path, table, calibrate, state)
+    if state is None:
+        try:
+            blocks = _in_pieces(blocks_like(model.blueprint.table, table, decimal=decimal), model)
+            return _predict(_Session(service, client, live=False, state=None), blocks, table, path)
+        except OutOfOrderError:  # history needs the rows sorted, and so all at hand
+            pass
     with ExitStack() as stack:
-        file, header = stack.enter_context(replacing(out)) if out else None, None
-        for block, judged, written in spread(score, (block for block in blocks if len(block.y))):
+        if state:
+            stack.enter_context(held(Path(state)))
+        schema = model.blueprint.table
+        whole = as_written(schema, table, decimal) if state else load_like(schema, table, decimal=decimal)
+        session = _Session(service, client, live=state is not None, state=Path(state) if state else None)
+        result = _predict(session, [whole], table, path)
+        session.save()  # last, so that a call which is killed can simply be made again
+        return result
+
+
+def _predict(session: _Session, blocks: Iterable[Dataset], table: Source, out: Path | None) -> Prediction:
+    model, result, board = session.model, Prediction(), Scoreboard(session.model.blueprint.task)
+    in_folder = not isinstance(table, pd.DataFrame) and (Path(table).is_dir() or Path(table).suffix == ".zip")
+
+    def judged_blocks() -> Iterator[tuple[Dataset, Judged]]:
+        for block, judged in filter(None, map(session.judge, blocks)):
             result.rows += len(block.y)
             board.add(block, judged)
-            remarks.add(block)
-            if file is None:
-                kept.append(written)
-                continue
-            if header is None:
-                file.write(",".join(header := written[0]).encode() + b"\n")
-            if written[0] != header:
-                raise DataError(
-                    f"{block.files[0]} lacks a time or a client column that the other files have, or the reverse."
-                )
-            file.write(written[1])
-        if not result.rows:
-            raise DataError(f"{'the DataFrame' if isinstance(table, pd.DataFrame) else table} has no rows of readings.")
+            yield block, judged
+
+    def as_csv(judged: tuple[Dataset, Judged]) -> tuple[str, list[str], Any]:
+        columns = answers(model, *judged, as_text, in_folder)
+        return judged[0].files[0], columns.column_names, _as_csv(columns)
+
     if out is None:
-        frame = pa.concat_tables(kept, promote_options="permissive").to_pandas()
-        result.frame = (
-            frame.set_axis(table.index) if isinstance(table, pd.DataFrame) and len(table) == len(frame) else frame
-        )
-    result.scores, result.notes = board.scores(), list(remarks)
+        parts = [answers(model, *each, str, in_folder) for each in judged_blocks()]
+        frame = pa.concat_tables(parts, promote_options="permissive").to_pandas() if parts else _no_answers()
+        if isinstance(table, pd.DataFrame) and len(frame) == len(table) - session.remarks.repeats:
+            frame = frame.set_axis(table.index[frame["row"] - 1] if session.remarks.repeats else table.index)
+        result.frame = frame
+    else:
+        _write(mapped(as_csv, judged_blocks()), out)
+    if not result.rows and not session.remarks.repeats:
+        raise DataError(f"{'the DataFrame' if isinstance(table, pd.DataFrame) else table} has no rows of readings.")
+    result.scores, result.notes = board.scores(), list(session.remarks)
     return result
+
+
+def _no_answers() -> pd.DataFrame:
+    return pd.DataFrame(columns=COLUMNS).astype({"row": int})
+
+
+def _write(parts: Iterator[tuple[str, list[str], Any]], out: Path) -> None:
+    """With no rows, a file that is there stays: it may hold the answers from when they were first sent."""
+    if (first := next(parts, None)) is None:
+        if not out.exists():
+            out.write_text(",".join(COLUMNS) + "\n")
+        return
+    with replacing(out) as file:
+        file.write(",".join(first[1]).encode() + b"\n")
+        for source, header, text in chain([first], parts):
+            if header != first[1]:
+                raise DataError(f"{source} lacks a time or a client column that the other files have, or the reverse.")
+            file.write(text)
+
+
+class Stream:
+    """Scores rows as they come, and gives what `predict` gives for the whole log.
+
+    It takes the arguments of `predict`. With a `state`, use it in a `with` block, or `close` it: it holds the file
+    until then, and saves as it goes.
+    """
+
+    def __init__(
+        self,
+        run: str | Path | HoldsModel,
+        *,
+        decimal: str | None = None,
+        client: str | None = None,
+        calibrate: "Source | None" = None,
+        state: str | Path | None = None,
+        false_alarm_rate: float | None = None,
+    ) -> None:
+        service = in_service(model_in(run), client, calibrate, false_alarm_rate, decimal)
+        self._reader, self._rows = RowReader(service.model.blueprint.table, decimal), 0
+        self._unsaved, self._save_due = False, 0.0
+        with ExitStack() as stack:
+            if state:
+                stack.enter_context(held(Path(state)))
+            self._session = _Session(service, client, live=True, state=Path(state) if state else None)
+            self._holding = stack.pop_all()
+
+    def predict(self, row: Row) -> dict[str, Any] | None:
+        """Return the answer to a row of cells by their columns' names, or None if it was sent before."""
+        is_wide = self._session.model.blueprint.table.reading.client_per_column
+        require(not is_wide, "Each row of this model's table holds several devices' readings, so use predict_many.")
+        self._rows += 1
+        found = list(self._reader.read([row], [self._rows]))
+        if isinstance(found[0], tuple):
+            raise DataError(f"Row {self._rows}: {found[0][1]}")
+        tables = list(self._answers(found, str))
+        self._save_if_due()
+        return dict(tables[0].to_pylist()[0]) if tables else None
+
+    def predict_many(self, rows: Sequence[Row] | pd.DataFrame) -> pd.DataFrame:
+        """Do the same for many rows, which is far quicker. One that cannot be read is left out, with a warning."""
+        records = rows.to_dict("records") if isinstance(rows, pd.DataFrame) else rows
+        numbers, self._rows = range(self._rows + 1, self._rows + 1 + len(records)), self._rows + len(records)
+        tables = list(self._answers(self._reader.read(records, numbers), str))
+        self._save_if_due()
+        return pa.concat_tables(tables, promote_options="permissive").to_pandas() if tables else _no_answers()
+
+    @property
+    def notes(self) -> list[str]:
+        """What is worth saying about the rows so far."""
+        return list(self._session.remarks)
+
+    def close(self) -> None:
+        """Save the state, and let go of its file."""
+        with self._holding:
+            self._save_due = 0.0
+            self._save_if_due()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _answers(self, found: Iterable[Dataset | tuple[int, str]], text: Callable[[Any], Any]) -> Iterator[Any]:
+        """If this is interrupted, the state stays as it was last saved, since it may be half changed."""
+        session, remarks, unsaved, self._unsaved = self._session, self._session.remarks, self._unsaved, False
+        for block in found:
+            if isinstance(block, tuple):
+                LOG.warning("Left out row %s: %s", *block)
+                continue
+            late, devices, notes = remarks.late, len(remarks.new_devices), len(remarks.notes)
+            judged, unsaved = session.judge(block, as_they_came=True), True
+            if remarks.late > late:
+                LOG.warning("Up to row %s, %s rows came late.", block.rows[-1], remarks.late)
+            for remark in (*list(remarks.notes)[notes:], *remarks.about_devices(list(remarks.new_devices)[devices:])):
+                LOG.warning("%s", remark)
+            if judged:
+                yield answers(session.model, *judged, text, in_folder=False)
+        self._unsaved = unsaved
+
+    def _save_if_due(self) -> None:
+        if self._unsaved and (began := time.monotonic()) >= self._save_due:
+            self._session.save()
+            self._unsaved, self._save_due = False, began + _WORK_A_SAVE * (time.monotonic() - began)
+
+    def follow(self, source: IO[Any], out: str | Path | None = None) -> None:
+        """Answer each line of CSV or JSON Lines as it comes, in CSV, until `source` ends.
+
+        The answers go to standard output, or to the file `out`. With a state they are added to it.
+        """
+        parser, state, header = LineParser(self._session.model.blueprint.table), self._session.state, None
+        with ExitStack() as stack:
+            file: IO[bytes] = sys.stdout.buffer
+            if out is not None:
+                _refuse_to_lose(path := Path(out), state)
+                header = _header_of(path) if state else None
+                file = stack.enter_context(path.open("ab" if state else "wb"))
+            for lines in batches(source.fileno(), _IDLE_SECONDS):
+                for table in self._answers(self._reader.read(*self._parsed(parser, lines)), as_text):
+                    if header is None:
+                        file.write(",".join(header := table.column_names).encode() + b"\n")
+                    cells = [table[name] if name in table.column_names else pa.nulls(len(table)) for name in header]
+                    file.write(_as_csv(pa.table(cells, header)))
+                    file.flush()
+                self._save_if_due()  # after the answers, so that a kill loses none
+        for remark in self._session.remarks.about_rows():
+            LOG.warning("%s", remark)
+
+    def _parsed(self, parser: LineParser, lines: list[bytes]) -> tuple[list[Row], list[int]]:
+        rows, numbers = [], []
+        for line in lines:
+            self._rows += 1
+            try:
+                row = parser.parse(line)
+            except DataError:
+                raise
+            except ValueError as error:
+                LOG.warning("Left out row %s: %s.", self._rows, error)
+                continue
+            if row is not None:
+                rows.append(row)
+                numbers.append(self._rows)
+        return rows, numbers

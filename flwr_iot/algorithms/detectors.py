@@ -7,15 +7,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ..datasets.statistics import FEWEST_ROWS
+from ..datasets.wild import wild
 from ..strategies import Algorithm, Learner, Payload, Round, Step, Total, Update
 from ..strategies.updates import Weights
 
 Matrix = NDArray[Any]
 
-_FEWEST_ROWS = 5  # the moments of fewer would give a reading away
 _FLOOR = 1e-3  # of a variance, so that a reading which never varied does not alarm at its last digit
-_DRIFT_ROOM = 10.0
-_SINGLE_ROW_WEIGHT = 0.1
+_DRIFT_ROOM, _LEAP_ROOM = 6.0, 1.25
+_FEWEST_FOR_TAILS = 50
+_SINGLE_ROW_WEIGHT = 0.2
+_LOOSENESS = 0.2  # the share of its variance by which each reading may stray from what the others imply
 
 
 @dataclass(frozen=True)
@@ -50,26 +53,41 @@ def _one_thread() -> Any:
 
 
 class Covariance(Algorithm):
-    """The Mahalanobis distance of a row from the normal ones; with history, mainly that of its recent mean.
+    """The Mahalanobis distance of a row from the normal ones; with history, mainly that of its latest few rows.
 
-    The slower a combination of readings moved in training, the further it is allowed to drift.
+    The slower a combination of readings moved in training, the further it is allowed to drift. An input that leaps now
+    and then, as a switch or a count does, is measured by its leaps and not by its variance.
     """
 
     def __init__(self, shape: Shape) -> None:
         self.shape = shape
 
     def blank(self, weights: Weights) -> Payload:
-        return Payload({}, extra={"moments": np.zeros((1 + self.shape.used,) * 2)})
+        used = self.shape.used
+        return Payload({}, extra={"moments": np.zeros((1 + used, 1 + used)), "leaps": np.zeros(used)})
 
     def client_step(self, payload: Payload, state: Weights, client: Learner) -> tuple[Update, Weights]:
-        rows = np.column_stack([np.ones(client.rows), client.inputs()[:, : self.shape.used]])
+        if client.rows < FEWEST_ROWS:  # their moments would give a reading away
+            return Update({}, client.rows, extra=self.blank({}).extra), state
+        inputs = client.inputs()[:, : self.shape.used].astype(np.float64)
+        inputs = self._without_rarities(inputs[~wild(inputs[:, : self.shape.encoded]).any(axis=1)])
+        rows = np.column_stack([np.ones(len(inputs)), inputs])
         with _one_thread():
-            moments = rows.T @ rows / client.rows * (client.rows >= _FEWEST_ROWS)
-        return Update({}, client.rows, extra={"moments": moments}), state
+            moments = rows.T @ rows / len(rows)
+        return Update({}, client.rows, extra={"moments": moments, "leaps": _leaps(inputs)}), state
+
+    def _without_rarities(self, inputs: Matrix) -> Matrix:
+        """Flatten each input that stands out in only a few rows: its products with the others would be those rows."""
+        usual, shape = np.median(inputs, axis=0), self.shape
+        odd_rows = np.count_nonzero(inputs != usual, axis=0)
+        rare = (odd_rows > 0) & (odd_rows < min(FEWEST_ROWS, len(inputs) / 2))
+        rare[shape.encoded :] = np.tile(rare[list(shape.readings)], len(shape.rates))  # its running means tell as much
+        return np.where(rare, usual, inputs)
 
     def server_step(self, round: Round, total: Total) -> Step:
         moments, shape = total.extra["moments"], self.shape
-        moments = (moments + moments.T) / 2 / max(moments[0, 0], 1e-12)
+        sent = max(moments[0, 0], 1e-12)
+        moments, leaps = (moments + moments.T) / 2 / sent, _LEAP_ROOM * np.maximum(total.extra["leaps"], 0) / sent
         mean = moments[0, 1:]
         with _one_thread():
             covariance = _spectral(moments[1:, 1:] - np.outer(mean, mean), 1, floor=0)
@@ -80,9 +98,10 @@ class Covariance(Algorithm):
             for slower in range(1, len(means)):
                 means[slower] = means[slower - 1] - means[slower] / shape.gain
             errors = own - _regression(covariance, own, np.vstack([own[:0], *means[::2]]))
-            layers = [_spectral(errors @ covariance @ errors.T, -0.5) @ errors]
+            layers = [_spectral(errors @ covariance @ errors.T + np.diag(own @ leaps), -0.5) @ errors]
             if means:
                 lasting, spread = self.lasting(covariance, errors[list(shape.readings)], own, means)
+                spread = spread + np.diag(means[0] @ leaps)
                 layers = [_SINGLE_ROW_WEIGHT**0.5 * layers[0], _spectral(spread, -0.5) @ lasting]
         matrix, (weights_key, bias_key) = np.vstack(layers), round.weights
         padded = np.pad(matrix, ((0, 0), (0, round.weights[weights_key].shape[1] - shape.used)))
@@ -90,10 +109,11 @@ class Covariance(Algorithm):
 
     def lasting(self, covariance: Matrix, errors: Matrix, own: Matrix, means: list[Matrix]) -> tuple[Matrix, Matrix]:
         """Return the combinations of inputs that show a lasting change, and the covariance to measure them by."""
-        _, middle, long = means
-        slow, quick = long @ covariance @ long.T, own[list(self.shape.readings)] - long
-        drift = slow @ _spectral(quick @ covariance @ quick.T, -1) @ slow
-        return middle, middle @ covariance @ middle.T + _DRIFT_ROOM * drift
+        readings, (short, _, long), rate = own[list(self.shape.readings)], means, self.shape.rates[0]
+        latest = short + rate * (readings - short)  # the shortest mean, once it has taken the row in
+        slow, quick, spread = (each @ covariance @ each.T for each in (long, readings - long, latest))
+        drift = slow @ _spectral(quick, -1) @ slow
+        return latest, spread + _LOOSENESS * np.diag(np.diag(spread)) + _DRIFT_ROOM * drift
 
 
 class Forecast(Covariance):
@@ -106,6 +126,17 @@ class Forecast(Covariance):
             twice = mean if rate == rates[1] else (rates[1] * mean - rate * means[1]) / (rates[1] - rate)
             mean_error = mean_error + errors @ mean.T @ twice
         return mean_error, mean_error @ covariance @ mean_error.T
+
+
+def _leaps(inputs: Matrix) -> Matrix:
+    """Return how much wider than its variance each input's tails are, by its fourth moment. A bell curve's are not."""
+    if len(inputs) < _FEWEST_FOR_TAILS:
+        return np.zeros(inputs.shape[1])
+    ordered = np.sort(inputs, axis=0)
+    held = np.clip(inputs, ordered[FEWEST_ROWS - 1], ordered[-FEWEST_ROWS])  # so that no one row decides
+    squares = np.square(held - held.mean(axis=0))
+    variances = squares.mean(axis=0)
+    return np.asarray(np.maximum(np.square(squares).mean(axis=0) / (3 * variances + 1e-12) - variances, 0))
 
 
 def _spectral(covariance: Matrix, power: float, floor: float = _FLOOR) -> Matrix:

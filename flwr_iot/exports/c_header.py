@@ -9,14 +9,17 @@ import numpy as np
 from ..datasets.encode import FURTHEST_DEVIATIONS
 from ..datasets.history import FAINT, MEANS, MEMORY, YOUTH
 from ..datasets.reading.codes import LARGEST
+from ..datasets.scaling import FAR_FROM_ANY_HOUR, HOUR, HOURS
 from ..errors import require
 from ..models.c_source import CELL_BYTES, CForm, Table, rendered
+from ..models.health import COUNTERS
 from ..models.model import Model
+from .alarm_rule import c_debounced
 from .c_tables import tables_of, words_of
-from .sources import debounce_of, sources_of, target_units
+from .sources import sources_of, target_units
 
 # Upper bounds for a Cortex-M4 under gcc -Os and -O2, with what the header draws from the C libraries.
-_CODE_BYTES = {"model_score": 1300, "model_remember": 800, "expf": 900}
+_CODE_BYTES = {"model_score": 1300, "model_remember": 800, "model_watch": 400, "model_usual": 500, "expf": 900}
 _WORD_TABLE_BYTES = 28
 _FRAME_BYTES = 320
 _STRING_OR_PREFIX = re.compile(r'"[^"\n]*"|\b(model|MODEL)(?=_)')  # our strings hold no plain quote
@@ -35,8 +38,9 @@ def render(model: Model, name: str) -> tuple[bytes, list[str]]:
         (folder / "header.h.jinja").read_text("utf-8"), folder,
         **tables, words=words, family=family, widths=blueprint.widths, inputs=len(blueprint.table.columns),
         task=blueprint.task, history=blueprint.history, encoded=blueprint.encoder.width, threshold=model.threshold,
-        debounce=debounce_of(model), units=target_units(blueprint),
-        FAINT=FAINT, MEANS=MEANS, YOUTH=YOUTH, FURTHEST=FURTHEST_DEVIATIONS, LARGEST=LARGEST,
+        debounce=model.debounce, judged=c_debounced(model.debounce), warm_up=model.warm_up,
+        units=target_units(blueprint), FAR_FROM_ANY_HOUR=FAR_FROM_ANY_HOUR,
+        FAINT=FAINT, MEANS=MEANS, YOUTH=YOUTH, FURTHEST=FURTHEST_DEVIATIONS, LARGEST=LARGEST, HOURS=HOURS, HOUR=HOUR,
     )  # fmt: skip
     # With a guard of its own, a second model of the same name is an error, and is not silently left out.
     guard = f"MODEL_H_{hashlib.sha256(body.encode()).hexdigest()[:12].upper()}"
@@ -56,11 +60,12 @@ def footnote(text: str) -> bytes:
 
 
 def _needs(model: Model, body: str, tables: list[Table], word_tables: int, family: CForm) -> str:
-    blueprint, of_last = model.blueprint, debounce_of(model)[1]
+    blueprint, of_last = model.blueprint, model.debounce[1]
     code = sum(size for function, size in _CODE_BYTES.items() if f" {function}(" in body)
     flash = code + _WORD_TABLE_BYTES * word_tables + sum(table.size for table in tables) + family.flash
     memory = 2 * CELL_BYTES * MEMORY * len(blueprint.encoder.standard) * bool(blueprint.history)
-    state = CELL_BYTES + memory + -(-of_last // 4) * 4 * (of_last > 1)
+    counters = CELL_BYTES * (COUNTERS + 1) * len(blueprint.encoder.numbers)
+    state = 4 * CELL_BYTES + memory + counters + -(-(of_last - 1) // CELL_BYTES) * CELL_BYTES
     floats = len(blueprint.table.columns) + blueprint.widths[0] + blueprint.widths[-1]
     stack = _FRAME_BYTES + CELL_BYTES * floats + family.stack
     return (

@@ -4,14 +4,35 @@ from typing import Any
 
 from ..datasets.encode import Bins, Categories, Standard
 from ..datasets.reading.codes import LARGEST
-from ..models.c_source import CELL_BYTES, Source, Table, divisor, real, records, texts
-from ..models.model import Model
-from .sources import sources_of
+from ..models.blueprint import Blueprint
+from ..models.c_source import CELL_BYTES, Source, Table, divisor, floats, pair, real, records, texts
+from ..models.model import FLEET, Model
+from .sources import cycle_of, sources_of
 
 
 def tables_of(model: Model) -> dict[str, Table]:
     names = [column.name for column in model.blueprint.table.columns]
-    return {"names": texts(names), "labels": texts(model.blueprint.labels), **_encoding(sources_of(model.blueprint))}
+    sources = sources_of(model.blueprint)
+    watched = (sources[place].reading for place in model.blueprint.encoder.numbers)
+    limits = zip(watched, *(map(real, each) for each in model.habits_of(FLEET)[:4]), strict=True)
+    return {
+        "names": texts(names),
+        "labels": texts(model.blueprint.labels),
+        "limits": records(list(limits), 5),
+        **_cycle(model.blueprint, sources),
+        **_encoding(sources),
+    }
+
+
+def _cycle(blueprint: Blueprint, sources: list[Source]) -> dict[str, Table]:
+    if (cycle := cycle_of(blueprint)) is None:
+        return {"cycles": floats(()), "hourly": floats(())}
+    cycles = [
+        (own, sources[place].reading, pair(cycle.means[own]), divisor(cycle.spreads[own]))
+        for own, place in enumerate(blueprint.encoder.standard)
+        if cycle.hourly[:, own].any()
+    ]
+    return {"cycles": records(cycles, 5), "hourly": floats(cycle.hourly.T.ravel())}
 
 
 def words_of(model: Model) -> dict[int, Table]:

@@ -9,9 +9,10 @@ from ..datasets.dataset import Column
 from ..datasets.encode import FURTHEST_DEVIATIONS, Bins, Categories, Standard
 from ..datasets.reading.cells import BOOLEANS, MISSING_WORDS, level, word
 from ..datasets.reading.codes import given_codes
+from ..datasets.scaling import FAR_FROM_ANY_HOUR, HOUR, HOURS
 from ..models.blueprint import Blueprint
-from ..models.onnx_nodes import DOUBLE, STRING, Graph
-from .sources import sources_of
+from ..models.onnx_nodes import DOUBLE, INTEGER, STRING, Graph
+from .sources import Cycle, cycle_of, sources_of
 from .word_patterns import pattern_for
 
 
@@ -22,20 +23,29 @@ class Encoded:
     """By the feature's place in the encoder, on the device's own scale, and NaN where missing."""
     deviations: list[str] = field(default_factory=list)
     """As `Encoder.deviations` gives them."""
+    readings: list[str] = field(default_factory=list)
+    """Each of `Encoder.numbers`, in the table's own units."""
 
 
 def encode(graph: Graph, blueprint: Blueprint) -> Encoded:
     for column in blueprint.table.columns:
         graph.input(column.name, DOUBLE if column.numeric and not column.worded else STRING)
     encoded, missing = Encoded(), MISSING_WORDS | set(given_codes(blueprint.table.reading.missing)[1])
-    for place, source in enumerate(sources_of(blueprint)):
-        feature, cells = source.feature, graph("Unsqueeze", source.column.name, [1])
+    sources, standard = sources_of(blueprint), list(blueprint.encoder.standard)
+    cells = [graph("Unsqueeze", source.column.name, [1]) for source in sources]
+    values = {place: _number(graph, sources[place].column, cells[place]) for place in blueprint.encoder.numbers}
+    encoded.readings = list(values.values())
+    if cycle := cycle_of(blueprint):
+        numbers = graph("Concat", *(values[place] for place in standard), axis=1)
+        numbers = _without_cycle(graph, cycle, numbers)
+        values |= {place: graph.cut(numbers, own, own + 1, axis=1) for own, place in enumerate(standard)}
+    for place, source in enumerate(sources):
+        feature = source.feature
         if isinstance(feature, Categories):
-            encoded.inputs += [graph.cast(_is_any(graph, cells, _words(each, missing))) for each in feature.levels]
+            words = (_words(each, missing) for each in feature.levels)
+            encoded.inputs += [graph.cast(_is_any(graph, cells[place], each)) for each in words]
             continue
-        value = graph(
-            "Div", graph("Sub", _number(graph, source.column, cells), source.units.centre), source.units.spread
-        )
+        value = graph("Div", graph("Sub", values[place], source.units.centre), source.units.spread)
         encoded.numbers[place] = value
         if isinstance(feature, Bins):
             encoded.inputs.append(_bins(graph, feature, value))
@@ -43,6 +53,24 @@ def encode(graph: Graph, blueprint: Blueprint) -> Encoded:
             encoded.deviations.append(graph("Div", graph("Sub", value, feature.mean), feature.scale))
             encoded.inputs += _standard(graph, feature, value, encoded.deviations[-1])
     return encoded
+
+
+def _without_cycle(graph: Graph, cycle: Cycle, numbers: str) -> str:
+    """Add the optional input `time`, and return what `without_cycles` gives."""
+    name = graph.input(graph.public_name("time"), DOUBLE, "times")
+    seconds = graph("Unsqueeze", graph.constant([np.nan], name), [1])
+    missing = graph("Or", graph("IsNaN", seconds), graph("IsInf", seconds))
+    offsets = graph("Sub", graph("Unsqueeze", graph("Sub", numbers, cycle.means), [1]), cycle.hourly)
+    distances = graph("Min", graph("Abs", graph("Div", offsets, cycle.spreads)), FAR_FROM_ANY_HOUR)
+    counts = graph("And", graph("Not", graph("IsNaN", offsets)), cycle.hourly.any(axis=0))
+    likeliest = graph("ArgMin", graph("ReduceSum", graph("Where", counts, distances, 0.0), [2], keepdims=0), axis=1)
+    hours = graph("Where", missing, graph.cast(likeliest), graph("Div", seconds, float(HOUR)))
+    passed, hour = graph("Sub", hours, graph("Floor", hours)), graph.cast(graph("Floor", hours), INTEGER)
+    before, after = (
+        graph("Gather", cycle.hourly, graph("Squeeze", graph("Mod", graph("Add", hour, later), HOURS), [1]))
+        for later in (0, 1)
+    )
+    return graph("Sub", numbers, graph("Add", before, graph("Mul", passed, graph("Sub", after, before))))
 
 
 def within(graph: Graph, deviations: str, limit: float) -> str:

@@ -9,9 +9,11 @@ import onnx
 from ..errors import require
 from ..models.model import Model
 from ..models.onnx_nodes import DOUBLE, FLOAT, INTEGER, IR_VERSION, STRING, Graph, State
+from .alarm_rule import onnx_debounced
 from .onnx_encoding import encode
-from .onnx_history import debounced, running_means, windows
-from .sources import debounce_of, target_units
+from .onnx_history import running_means, windows
+from .onnx_status import status
+from .sources import target_units
 
 _PRODUCER = "flwr-iot"
 _MOST_BYTES = 2_000_000_000  # protobuf holds no more than 2 GiB
@@ -30,7 +32,9 @@ def render(model: Model, name: str) -> tuple[bytes, list[str]]:
     x = graph.single(x)
     outputs = model.family.onnx_form(graph, model.weights, x, encoded.numbers)
     _HEADS[blueprint.task.head](_Head(graph, state, model, x, outputs))
+    statuses = status(graph, state, model, encoded, x)
     state.declare()
+    graph.output("status", statuses, STRING)
     whole = graph.model(_PRODUCER)
     facts = {"threshold": model.threshold} if blueprint.task.raises_alarms else {}
     facts |= {"pause": history.pause} if history else {}
@@ -80,7 +84,8 @@ class _Head:
 
     def _alarm(self, score: str) -> None:
         above = self.graph("Greater", score, np.float32(self.model.threshold))
-        self._label(self.graph.cast(debounced(self.graph, self.state, above, debounce_of(self.model)), INTEGER), score)
+        alarming = onnx_debounced(self.graph, self.state, above, self.model.debounce)
+        self._label(self.graph.cast(alarming, INTEGER), score)
 
     def _label(self, chosen: str, score: str) -> None:
         labels = np.array(self.model.blueprint.labels, object)

@@ -1,14 +1,11 @@
 """The ONNX nodes that look back along a device's rows: running means, raw windows and debouncing."""
 
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
-from onnx import helper
 
 from ..datasets.history import FAINT, MEANS, YOUTH, History
-from ..models.onnx_nodes import DOUBLE, Graph, State
-from ..tasks.alarms import Debounce
+from ..models.onnx_nodes import Graph, State
 from .onnx_encoding import within
 
 
@@ -18,9 +15,11 @@ def running_means(graph: Graph, state: State, history: History, deviations: list
     z, present = within(graph, joined, history.limit), graph.cast(graph("Not", graph("IsNaN", joined)))
 
     def running(towards: str, rate: float, slot: int) -> str:
-        start = graph("Add", state.take([1, len(deviations)]), fresh[slot])
-        added = graph("Concat", start, graph("Mul", towards, rate), axis=0)
-        totals = _decaying_sum(graph, added, np.full(len(deviations), 1 - rate))
+        def follow(before: str, step: str) -> str:
+            return graph("Add", graph("Mul", before, 1 - rate), step)
+
+        start = graph("Add", state.take(shape := [len(deviations)]), fresh[slot])
+        totals = graph.recurrence(follow, start, shape, graph("Mul", towards, rate))
         state.keep(graph("Sub", graph.cut(totals, -1), fresh[slot]))
         return graph.cut(totals, 0, -1)
 
@@ -35,21 +34,6 @@ def running_means(graph: Graph, state: State, history: History, deviations: list
     return [means[0], *moves, spread, youth]
 
 
-def _decaying_sum(graph: Graph, added: str, kept: Any) -> str:
-    """Return `total[t] = kept * total[t - 1] + added[t]`."""
-    before, row, decayed, after, shown = (graph.new_name("step") for _ in range(5))
-    steps = [
-        helper.make_node("Mul", [before, graph.constant(kept)], [decayed]),
-        helper.make_node("Add", [decayed, row], [after]),
-        helper.make_node("Identity", [after], [shown]),
-    ]
-    values = [helper.make_tensor_value_info(name, DOUBLE, kept.shape) for name in (before, row, after, shown)]
-    body = helper.make_graph(steps, graph.new_name("body"), values[:2], values[2:])
-    totals = graph("Scan", np.zeros_like(kept), added, body=body, num_scan_inputs=1)
-    graph.nodes[-1].output.insert(0, graph.new_name("last"))
-    return totals
-
-
 def windows(graph: Graph, state: State, x: str, window: int, width: int) -> str:
     """Return what `Windows` gives: each row behind its earlier ones, where a stream's first row fills in."""
     seen, rows = state.take([1]), graph("Squeeze", graph("Shape", x, end=1))
@@ -59,16 +43,4 @@ def windows(graph: Graph, state: State, x: str, window: int, width: int) -> str:
     state.keep(graph.cut(joined, -window))
     return graph(
         "Gather", joined, graph("Add", graph("Unsqueeze", graph("Range", 0, rows, 1), [1]), np.arange(window + 1))
-    )
-
-
-def debounced(graph: Graph, state: State, above: str, rule: Debounce) -> str:
-    at_least, of_last = rule
-    if of_last == 1:
-        return above
-    flags = graph("Concat", [0.0], state.take([of_last - 1]), graph.cast(above), axis=0)
-    state.keep(graph.cut(flags, 1 - of_last))
-    sums = graph("CumSum", flags, 0)
-    return graph(
-        "GreaterOrEqual", graph("Sub", graph.cut(sums, of_last), graph.cut(sums, 0, -of_last)), float(at_least)
     )

@@ -1,10 +1,22 @@
 """What both exports need to know of each feature: where it comes from, and where its inputs go."""
 
+from typing import NamedTuple
+
+import numpy as np
+
+from ..datasets.encode import Values
+from ..datasets.scaling import has_cycle
 from ..models.blueprint import Blueprint
 from ..models.c_source import Source
-from ..models.model import Model
 from ..tasks import Units
-from ..tasks.alarms import NO_DEBOUNCE, Debounce
+
+
+class Cycle(NamedTuple):
+    """The device's daily cycle, as `without_cycles` takes it off, with a column for each of `Encoder.standard`."""
+
+    hourly: Values
+    means: Values
+    spreads: Values
 
 
 def sources_of(blueprint: Blueprint) -> list[Source]:
@@ -22,10 +34,12 @@ def target_units(blueprint: Blueprint) -> Units:
     return _own_scale(blueprint)[-1] if blueprint.fleet_scale else Units(blueprint.centre, blueprint.spread)
 
 
-def debounce_of(model: Model) -> Debounce:
-    """As in `predict`, only a model with history remembers its earlier rows' alarms."""
-    return model.debounce if model.blueprint.history else NO_DEBOUNCE
+def cycle_of(blueprint: Blueprint) -> Cycle | None:
+    if not has_cycle(blueprint.fleet_scale or ()):
+        return None
+    scale = np.array(blueprint.fleet_scale)[:, :-1]
+    return Cycle(scale[2:], scale[0], scale[1])
 
 
 def _own_scale(blueprint: Blueprint) -> list[Units]:
-    return [Units(centre, spread) for centre, spread in zip(*blueprint.fleet_scale or (), strict=True)]
+    return [Units(centre, spread) for centre, spread in zip(*(blueprint.fleet_scale or [])[:2], strict=True)]

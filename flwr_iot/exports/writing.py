@@ -6,8 +6,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from ..datasets.dataset import Source
+from ..datasets.scaling import has_cycle
 from ..errors import LOG, SettingsError, require, suggest
-from ..models.model import Model
+from ..models.calibration import in_service
+from ..models.model import FLEET, Model
 from ..store.folder import refuse_unwritable, write_files
 from ..store.layout import EXPORT_FILES
 from ..store.model_files import DESCRIPTION_FILE, PERSONAL_FILE, WEIGHTS_FILE, HoldsModel, model_files, model_in
@@ -39,6 +42,8 @@ def export(
     out: str | Path | None = None,
     *,
     client: str | None = None,
+    calibrate: "Source | None" = None,
+    false_alarm_rate: float | None = None,
     tell: Callable[[str], object] = LOG.warning,
 ) -> Path:
     """Write a run's model as one file that takes the raw columns, and return its path.
@@ -47,20 +52,25 @@ def export(
         run: A finished run's folder, its `Results`, or a fitted model.
         out: A file that ends in `.onnx`, or in `.h` for a C header. By default, `model.onnx` in the run's folder.
         client: The device whose own weights and scale to write. By default, those that a new device gets.
+        calibrate: A table with a stretch of a new device's normal rows, from which to take its own scale.
+        false_alarm_rate: The share of normal rows that may be above a detector's threshold, in place of the run's.
         tell: Gets each remark, such as the flash and RAM that a header needs.
     """
-    model, folder = model_in(run), _folder_of(run)
+    trained, folder = model_in(run), _folder_of(run)
     if out is None and folder is None:
         raise SettingsError("This model has no folder, so name the file to write.")
     path = Path(out or Path(folder or "", EXPORT_FILES[0]))
     require(not path.is_dir(), f"{path} is a folder. --out names a file.")
     if (form := _FORMS.get(path.suffix.lower())) is None:
         raise SettingsError(f"{path} ends in neither .onnx nor .h, which choose between ONNX and a C header.")
+    model, known, _, calibrated = in_service(trained, client, calibrate, false_alarm_rate, decimal=None)
     if client is not None:
-        known = [*model.blueprint.devices, *model.scales, *model.personal]
         known = known or [*_client_names(folder), *model.blueprint.table.clients]
         require(client in known, f"The run has no client {client!r}. {suggest(client, known)}")
-    identity = _identity(model, folder)
+    elif calibrated:
+        require(len(calibrated) == 1, "--calibrate holds several devices' rows. Say with --client which to export.")
+        (client,) = calibrated
+    identity = _identity(trained, folder)
     _refuse_to_lose(path, folder, form, identity)
     content, remarks = form.render(model if client is None else model.of(client), path.stem)
     refuse_unwritable(path)
@@ -70,6 +80,8 @@ def export(
         tell(
             f"This is the model of a new device, with the fleet's {' and '.join(own)}. --client writes a device's own."
         )
+    if has_cycle(model.scale_of(client or FLEET)):
+        tell("This device has a daily cycle, so it sees more if each row has its time: the input time, or model_clock.")
     for remark in remarks:
         tell(remark)
     return path

@@ -10,18 +10,29 @@ from pydantic import BaseModel
 
 from ..algorithms.detectors import Shape
 from ..clients.training import Rows
-from ..datasets.dataset import Schema
+from ..datasets.dataset import Dataset, Schema
 from ..datasets.encode import Encoder, Values
 from ..datasets.history import History
-from ..datasets.scaling import Scale
+from ..datasets.scaling import Scale, stacked, without_cycles
 from ..datasets.streams import Streams, run_starts
 from ..datasets.target import Target
-from ..datasets.windows import Windows
+from ..datasets.windows import Windows, behind
 from ..tasks import TASKS, Task, Units
+from ..tasks.reconstruct import Distance
 from .family import Trainable
 from .linear import Linear
 from .module import Module
 from .network import Network
+
+_NO_ROW = np.inf
+
+
+def seconds_of(data: Dataset) -> Values | None:
+    """Return the rows' dates as their clocks showed them, where a table has them."""
+    if data.moments is None or not data.dated:
+        return None
+    written = data.written_moments
+    return data.moments if written is None else np.where(np.isnan(written), data.moments, written)
 
 
 @dataclass
@@ -100,35 +111,69 @@ class Blueprint(BaseModel):
             return Module(self.widths, self.module, self.history.window if self.history else 0)
         return Network(self.widths) if self.hidden else Linear(self.widths)
 
+    @property
+    def follows_the_day(self) -> bool:
+        """Whether a device's scale takes off its daily cycle. With labels, the cycle may be what there is to learn."""
+        return self.task_name == Distance.name
+
     def scales_for(self, devices: Sequence[str], known: Mapping[str, Scale]) -> Values | None:
         """Return each device's scale, where the blueprint scales by device."""
         if self.fleet_scale is None:
             return None
-        return np.array([known.get(device, self.fleet_scale) for device in devices])
+        return stacked([known.get(device, self.fleet_scale) for device in devices])
 
-    def scaled(self, values: Values, device: NDArray[Any], scales: Values | None) -> Values:
-        if scales is not None:
-            values = values.copy(order="F")
-            for column, place in enumerate(self.encoder.standard):
-                values[:, place] = (values[:, place] - scales[device, 0, column]) / scales[device, 1, column]
+    def scaled(
+        self, values: Values, device: NDArray[Any], scales: Values | None, seconds: Values | None = None
+    ) -> Values:
+        """`seconds` are the rows' dates, which scales with a daily cycle need."""
+        if scales is None:
+            return values
+        values, places = values.copy(order="F"), list(self.encoder.standard)
+        if scales.shape[1] > 2:
+            values[:, places] = without_cycles(values[:, places], scales[:, :, :-1], device, seconds)
+        for column, place in enumerate(places):
+            values[:, place] = (values[:, place] - scales[device, 0, column]) / scales[device, 1, column]
         return values
 
-    def inputs(self, features: Any, streams: Streams, scales: Values | None, memories: Values | None = None) -> Inputs:
-        """Encode a table. `memories` holds one for each start of a stream that carries on from earlier rows."""
-        values, order = self.scaled(self.encoder.compact(features), streams.device, scales), streams.order
+    def fresh_memory(self) -> Values:
+        """Return what a stream carries before its first row: running means, or for raw windows no rows at all."""
+        if self.history is None:
+            return np.zeros(0)
+        if self.module:
+            return np.full((self.history.window, len(self.encoder.features)), _NO_ROW)
+        return self.history.fresh(len(self.encoder.standard))
+
+    def inputs(
+        self, features: Any, streams: Streams, scales: Values | None, memories: Values | None = None,
+        seconds: Values | None = None,
+    ) -> Inputs:  # fmt: skip
+        """Encode a table. `memories` holds one for each start of a stream, if they carry on from earlier rows."""
+        return self.inputs_of(self.encoder.compact(features), streams, scales, memories, seconds)
+
+    def inputs_of(
+        self, values: Values, streams: Streams, scales: Values | None, memories: Values | None, seconds: Values | None
+    ) -> Inputs:
+        """Do as `inputs` does, for what `Encoder.compact` gave."""
+        values, order = self.scaled(values, streams.device, scales, seconds), streams.order
         units = Units(self.centre, self.spread)
         if scales is not None:
             units = Units(scales[:, 0, -1], scales[:, 1, -1], streams.device)
         if self.history is None:
             return Inputs(values, None, self.encoder.expand(values), units)
         if self.module:
-            windows = Windows(
-                self.encoder.expand(values[order]), streams.position, run_starts(streams.starts), self.history.window
-            )
-            return Inputs(values, None, windows, units)
+            return self._in_windows(values, streams, units, self.history.window, memories)
         past, memories = self.history.columns(self.encoder.deviations(values)[order], streams.starts, memories)
         past = past if (np.diff(order) > 0).all() else past[streams.position]
         return Inputs(values, past, self.encoder.expand(values, past), units, memories)
+
+    def _in_windows(self, values: Values, streams: Streams, units: Units, window: int, tails: Values | None) -> Inputs:
+        rows, starts, position = values[streams.order], streams.starts, streams.position
+        if tails is not None:
+            tails = np.where(tails == _NO_ROW, rows[starts][:, None], tails)
+            rows, starts, own, tails = behind(tails, rows, starts)
+            position = own[position]
+        windows = Windows(self.encoder.expand(rows), position, run_starts(starts), window)
+        return Inputs(values, None, windows, units, np.zeros(0) if tails is None else tails)
 
     def encode_joined(self, joined: Values) -> Rows:
         """Encode rows that hold the values and then the past, as a sampler of new readings makes them."""

@@ -1,6 +1,6 @@
 """A trained model, with what each device keeps for itself."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 from numpy.typing import NDArray
@@ -10,6 +10,7 @@ from ..strategies.updates import Weights
 from ..tasks.alarms import NO_DEBOUNCE, Debounce
 from .blueprint import Blueprint, Inputs
 from .family import Family
+from .health import Habits
 from .predictor import Predictor
 
 FLEET = ""
@@ -32,6 +33,12 @@ class Model:
     """The devices that have a threshold of their own."""
     normal_quantiles: dict[str, list[float]] = field(default_factory=dict)
     """The score that each of `FALSE_ALARM_RATES` of the normal rows exceed, for `FLEET` and those in `thresholds`."""
+    habits: dict[str, Habits] = field(default_factory=dict)
+    """What is usual for each known device's sensors, and for `FLEET`."""
+
+    def __post_init__(self) -> None:
+        if self.blueprint.history is None:  # rows in no known order say nothing about each other's alarms
+            self.debounce = NO_DEBOUNCE
 
     @property
     def weights(self) -> Weights:
@@ -44,15 +51,39 @@ class Model:
     def threshold_of(self, device: str) -> float:
         return self.thresholds.get(device, self.threshold)
 
+    def scale_of(self, device: str) -> Any:
+        return self.scales.get(device, self.blueprint.fleet_scale or ())
+
+    def habits_of(self, device: str) -> Habits:
+        known = self.habits.get(device) or self.habits.get(FLEET)
+        return known or Habits.unknown(len(self.blueprint.encoder.numbers))
+
+    def pause_of(self, device: str) -> float:
+        """Return the silence after which a device's history restarts. With 0, it never does."""
+        history, own = self.blueprint.history, self.habits.get(device)
+        if history is None or not history.pause:
+            return 0.0
+        return history.pause_at(own.pace) if own and own.pace else history.pause
+
+    @property
+    def warm_up(self) -> int:
+        """How many of a stream's first rows have too little history behind them, or could not have alarmed."""
+        return self.blueprint.history.quickest_span + self.debounce[0] - 1 if self.blueprint.history else 0
+
     def of(self, device: str) -> "Model":
         """Return the model as one device has it: all that is its own stands in place of the fleet's."""
-        scale = {"fleet_scale": self.scales[device].tolist()} if device in self.scales else {}
+        own: dict[str, Any] = {"fleet_scale": self.scales[device].tolist()} if device in self.scales else {}
+        if history := self.blueprint.history:
+            own["history"] = history.model_copy(update={"pause": self.pause_of(device)})
         quantiles = self.normal_quantiles.get(device if device in self.thresholds else FLEET)
-        return replace(
-            self, blueprint=self.blueprint.model_copy(update=scale), shared=self.personal.get(device, self.shared),
-            threshold=self.threshold_of(device), normal_quantiles={FLEET: quantiles} if quantiles else {},
-            personal={}, scales={}, thresholds={},
-        )  # fmt: skip
+        return Model(
+            self.blueprint.model_copy(update=own),
+            self.personal.get(device, self.shared),
+            self.threshold_of(device),
+            self.debounce,
+            normal_quantiles={FLEET: quantiles} if quantiles else {},
+            habits={FLEET: self.habits_of(device)} if self.habits else {},
+        )
 
     def scores(self, inputs: Inputs, rows: NDArray[Any], device: str = FLEET) -> NDArray[Any]:
         predictor = self.personal.get(device, self.shared)

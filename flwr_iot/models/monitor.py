@@ -1,7 +1,6 @@
-"""Scores a table a block at a time, carrying each device's history and recent alarms from one block to the next."""
+"""Scores rows a block at a time, carrying each device's history, alarms and sensors' health on to the next block."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -9,26 +8,19 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from ..datasets.dataset import Dataset
-from ..datasets.encode import Values
-from ..datasets.scaling import Scale, scale_of
-from ..datasets.streams import Streams, changes, devices_of
+from ..datasets.streams import Indices, Mask, Streams, devices_of
+from ..datasets.windows import behind
 from ..tasks.alarms import debounced
+from . import health
+from .blueprint import Inputs, seconds_of
 from .causes import MOST_NAMED, causes
-from .model import Model
+from .model import FLEET, Model
+
+_LATE = "\0late"
 
 
 class OutOfOrderError(Exception):
     """A device's rows went back in time, to before those of an earlier block."""
-
-
-@dataclass
-class _Carried:
-    moment: float
-    memory: Values | None
-    above: NDArray[Any]
-    """Whether its latest rows were above the threshold."""
-    features: pd.DataFrame | None
-    """Its latest rows, for a model that takes raw windows."""
 
 
 @dataclass(frozen=True)
@@ -38,117 +30,149 @@ class Judged:
     scores: NDArray[Any]
     predicted: NDArray[Any]
     causes: NDArray[np.intp] | None
+    status: pd.Categorical
 
 
-def calibrated(model: Model, data: Dataset) -> dict[str, Scale]:
-    """Measure each device's scale on a stretch of its own rows."""
-    blueprint = model.blueprint
-    device, names = devices_of(data, blueprint.by_file)
-    numbers = blueprint.encoder.compact(data.features)[:, list(blueprint.encoder.standard)]
-    numbers = np.column_stack([numbers, data.y if blueprint.task.has_units else np.full(len(device), np.nan)])
-    own_rows = Streams.of(device, None).by_device(np.arange(len(device)))
-    return {names[device[rows[0]]]: scale_of(numbers[rows], np.array(blueprint.fleet_scale)) for rows in own_rows}
-
-
-@dataclass
 class Monitor:
-    model: Model
-    scales: Mapping[str, Scale]
-    _carried: dict[str, _Carried] = field(default_factory=dict)
+    """All that it remembers is in `carried`, which has one record for each device in `places`."""
 
-    def judge(self, block: Dataset) -> Judged:
-        model, blueprint, history = self.model, self.model.blueprint, self.model.blueprint.history
-        device, names = devices_of(block, blueprint.by_file)
-        count, moments = len(device), block.moments if history else None
-        streams = Streams.of(device, moments).after_pauses(moments, history.pause if history else 0)
-        firsts = np.flatnonzero(changes(device[streams.order]))
-        own_rows = dict(
-            zip(
-                (names[each] for each in device[streams.order[firsts]]),
-                np.split(streams.order, firsts[1:]),
-                strict=True,
-            )
-        )
-        going_on = {name: kept for name, rows in own_rows.items() if (kept := self._going_on(name, rows, moments))}
+    def __init__(self, model: Model) -> None:
+        self.model, self.task, blueprint = model, model.blueprint.task, model.blueprint
+        memory = blueprint.fresh_memory()
+        record = [
+            ("moment", float),  # of its latest row
+            ("gap", float),  # between its latest two rows
+            ("rows", float),  # since its history began
+            ("memory", float, memory.shape),
+            ("above", np.uint8, (model.debounce[1] - 1,)),  # whether its latest scores were above the threshold
+            ("counters", float, (health.COUNTERS, len(blueprint.encoder.numbers))),
+        ]
+        self._fresh = np.zeros(1, record)
+        self._fresh["moment"] = self._fresh["gap"] = np.nan
+        self._fresh["memory"] = memory
+        self.places: dict[str, int] = {}
+        self.carried = self._fresh[:0]
 
-        features, scales = block.features, blueprint.scales_for(names, self.scales)
-        if blueprint.module and going_on:
-            features, extended = _after_their_tails(features, streams, firsts, own_rows, going_on)
-            inputs = blueprint.inputs(features, extended, scales)
+    def judge(self, block: Dataset, order: Indices | None = None, late: Mask | None = None) -> Judged:
+        """Take each device's rows in time order, or else in the `order` given.
+
+        Rows that are `late` form a stream beside their device's own, and leave that as it was.
+        """
+        model, blueprint = self.model, self.model.blueprint
+        device, names = _present(*devices_of(block, blueprint.by_file))
+        moments = block.moments if blueprint.history else None
+        track = device if late is None else device + len(names) * late
+        if order is None:
+            streams = Streams.of(track, moments)
         else:
-            inputs = blueprint.inputs(features, streams, scales, self._memories(streams, firsts, own_rows, going_on))
+            by_track = Streams.of(track[order], None)
+            streams = Streams(track, order[by_track.order], by_track.starts)
+        firsts = np.flatnonzero(streams.starts)
+        lasts = np.append(firsts[1:], len(device)) - 1
+        keys = [
+            names[each % len(names)] + _LATE * (each >= len(names)) for each in track[streams.order[firsts]].tolist()
+        ]
+        places = self._places_of(keys)
+        before = self.carried[places]
 
-        groups = {name: rows for name, rows in own_rows.items() if name in model.personal}
-        if shared := [rows for name, rows in own_rows.items() if name not in groups]:
-            groups[""] = np.concatenate(shared)
-        parts = [model.scores(inputs, rows, name) for name, rows in groups.items()]
-        scores = np.empty((count, *parts[0].shape[1:]), parts[0].dtype)
-        scores[np.concatenate(list(groups.values()))] = np.concatenate(parts)
-        thresholds = np.array([model.threshold_of(name) for name in names], scores.dtype)
-        predicted = above = blueprint.task.decide(scores, thresholds[device])
-        if history:
-            predicted, last_start = above.copy(), np.cumsum(streams.starts) - 1
-            for name, rows in own_rows.items():
-                memory = inputs.memories[last_start[streams.position[rows[-1]]]] if len(inputs.memories) else None
-                breaks = streams.starts[streams.position[rows]]
-                predicted[rows] = self._carry(name, going_on.get(name), block, rows, above[rows], breaks, memory)
-        if not blueprint.task.raises_alarms:
-            return Judged(scores, predicted, None)
-        blamed = np.full((count, MOST_NAMED), -1)
+        ordered_moments = np.full(len(device), np.nan) if moments is None else moments[streams.order]
+        gaps, restarts = self._silences(ordered_moments, firsts, before, names, device[streams.order])
+        if order is None and (gaps[firsts] < 0).any():
+            raise OutOfOrderError
+        streams = Streams(device, streams.order, streams.starts | restarts)
+        starts = np.flatnonzero(streams.starts)
+        records = np.repeat(self._fresh, len(starts))  # one for each stream, which the steps below carry on
+        going_on = ~restarts[firsts]
+        records[np.searchsorted(starts, firsts[going_on])] = before[going_on]
+
+        values, scales = blueprint.encoder.compact(block.features), blueprint.scales_for(names, model.scales)
+        inputs = blueprint.inputs_of(values, streams, scales, records["memory"], seconds_of(block))
+        if blueprint.history:
+            records["memory"] = inputs.memories
+        groups = self._by_predictor(device, names)
+        scores = _gathered({name: model.scores(inputs, rows, name) for name, rows in groups.items()}, groups)
+        predicted = self._decided(scores, streams, names, records)
+        status = self._status(values, streams, names, records)
+        blamed = self._blamed(inputs, predicted, groups) if self.task.raises_alarms else None
+
+        after = records[np.searchsorted(starts, lasts, side="right") - 1]
+        after["moment"], after["gap"] = ordered_moments[lasts], gaps[lasts]
+        self.carried[places] = after
+        return Judged(scores, predicted, blamed, status)
+
+    def _places_of(self, keys: list[str]) -> list[int]:
+        places = [self.places.setdefault(key, len(self.places)) for key in keys]
+        if len(self.places) > len(self.carried):
+            self.carried = np.concatenate([self.carried, np.repeat(self._fresh, len(self.places))])
+        return places
+
+    def _silences(
+        self, moments: NDArray[Any], firsts: Indices, before: Any, names: list[str], device: NDArray[Any]
+    ) -> tuple[NDArray[Any], Mask]:
+        """Return the time since each row's forerunner, and whether history restarts there."""
+        if (history := self.model.blueprint.history) is None:
+            return moments, np.zeros(len(moments), bool)
+        gaps = np.diff(moments, prepend=np.nan)
+        gaps[firsts] = moments[firsts] - before["moment"]
+        earlier_gaps = np.append(np.nan, gaps[:-1])
+        earlier_gaps[firsts] = before["gap"]
+        pauses = np.array([self.model.pause_of(name) for name in names])[device]
+        return gaps, history.restarts(gaps, earlier_gaps, pauses)
+
+    def _by_predictor(self, device: NDArray[Any], names: list[str]) -> dict[str, Indices]:
+        """Return the rows of each device that has weights of its own, and the others under `FLEET`."""
+        owners = [name if name in self.model.personal else FLEET for name in names]
+        if len(set(owners)) == 1:
+            return {owners[0]: np.arange(len(device))}
+        codes, distinct = pd.factorize(np.array(owners, object))
+        own_rows = Streams.of(codes[device], None).by_device(np.arange(len(device)))
+        return dict(zip(distinct, own_rows, strict=True))
+
+    def _decided(self, scores: NDArray[Any], streams: Streams, names: list[str], records: Any) -> NDArray[Any]:
+        thresholds = np.array([self.model.threshold_of(name) for name in names], scores.dtype)
+        decided = self.task.decide(scores, thresholds[streams.device])
+        if records["above"].size:
+            flags, starts, own, records["above"] = behind(records["above"], decided[streams.order], streams.starts)
+            decided[streams.order] = debounced(flags, starts, self.model.debounce)[own]
+        return decided
+
+    def _status(self, values: NDArray[Any], streams: Streams, names: list[str], records: Any) -> pd.Categorical:
+        model, numbers = self.model, self.model.blueprint.encoder.numbers
+        habits, counters = [model.habits_of(name) for name in names], np.ascontiguousarray(records["counters"])
+        readings = values if len(numbers) == values.shape[1] else values[:, list(numbers)]
+        faults = health.faults_of(readings, streams.order, streams.starts, streams.device, habits, counters)
+        records["counters"], sensors = counters, [feature.name for feature in numbers.values()]
+
+        codes, words = np.zeros(len(values), np.int32), {health.OK: 0, health.WARMING_UP: 1}
+        starts = np.flatnonzero(streams.starts)
+        lengths = np.diff(starts, append=len(values))
+        if model.warm_up:
+            earlier_rows = np.arange(len(values)) + np.repeat(records["rows"] - starts, lengths)
+            codes[streams.order] = earlier_rows < model.warm_up
+        records["rows"] += lengths
+        if faults.any():
+            faulty = np.flatnonzero(faults.any(axis=1))
+            kinds, kind = np.unique(faults[faulty].view(f"V{len(sensors)}")[:, 0], return_inverse=True)
+            known = [words.setdefault(health.spelled(each.tobytes(), sensors), len(words)) for each in kinds]
+            codes[faulty] = np.array(known)[kind]
+        return pd.Categorical.from_codes(codes, pd.Index(words, dtype=object), validate=False)
+
+    def _blamed(self, inputs: Inputs, predicted: NDArray[Any], groups: dict[str, Indices]) -> NDArray[np.intp]:
+        blamed = np.full((len(predicted), MOST_NAMED), -1)
         for name, rows in groups.items():
             alarms = rows[predicted[rows] == 1]
-            blamed[alarms] = causes(model, inputs, alarms, name)
-        return Judged(scores, predicted, blamed)
-
-    def _going_on(self, name: str, rows: NDArray[Any], moments: Any) -> _Carried | None:
-        carried, history = self._carried.get(name), self.model.blueprint.history
-        if carried is None or history is None or moments is None:
-            return carried
-        if moments[rows[0]] < carried.moment:
-            raise OutOfOrderError
-        return None if 0 < history.pause < moments[rows[0]] - carried.moment else carried
-
-    def _memories(self, streams: Streams, firsts: Any, own_rows: Any, going_on: dict[str, _Carried]) -> Values | None:
-        blueprint = self.model.blueprint
-        if blueprint.history is None or not going_on:
-            return None
-        memories = np.tile(blueprint.history.fresh(len(blueprint.encoder.standard)), (streams.starts.sum(), 1, 1))
-        for start, name in zip(np.cumsum(streams.starts)[firsts] - 1, own_rows, strict=True):
-            if name in going_on:
-                memories[start] = going_on[name].memory
-        return memories
-
-    def _carry(
-        self, name: str, before: _Carried | None, block: Dataset, rows: Any, above: Any, breaks: Any, memory: Any
-    ) -> NDArray[Any]:
-        """Return a device's debounced predictions, and keep what its next rows will need."""
-        model, earlier = self.model, before.above if before else above[:0]
-        flags, breaks = np.append(earlier, above), np.append(np.arange(len(earlier)) == 0, breaks)
-        breaks[len(earlier)] = not len(earlier)
-        since, tail = int(np.flatnonzero(breaks)[-1]), None
-        if model.blueprint.module and model.blueprint.history:
-            tail = block.features.iloc[rows[max(0, since - len(earlier)) :]]
-            tail = pd.concat([before.features, tail]) if before and not since else tail
-            tail = tail.iloc[-model.blueprint.history.window :]
-        moment = 0.0 if block.moments is None else block.moments[rows[-1]]
-        self._carried[name] = _Carried(moment, memory, flags[since:][-model.debounce[1] :], tail)
-        return debounced(flags, breaks, model.debounce)[len(earlier) :]
+            blamed[alarms] = causes(self.model, inputs, alarms, name)
+        return blamed
 
 
-def _after_their_tails(
-    features: pd.DataFrame, streams: Streams, firsts: Any, own_rows: Any, going_on: dict[str, _Carried]
-) -> tuple[pd.DataFrame, Streams]:
-    """Add the devices' earlier rows below the block's, and put each device's in front of it in the streams."""
-    carried = [
-        (first, going_on[name].features) for first, name in zip(firsts, own_rows, strict=True) if name in going_on
-    ]
-    tails: list[Any] = [tail for _, tail in carried]
-    places = np.repeat([first for first, _ in carried], list(map(len, tails)))
-    starts = streams.starts.copy()
-    starts[places] = False
-    extended = Streams(
-        np.append(streams.device, streams.device[streams.order[places]]),
-        np.insert(streams.order, places, len(features) + np.arange(len(places))),
-        np.insert(starts, places, changes(places)),
-    )
-    return pd.concat([features, *tails], ignore_index=True), extended
+def _present(device: NDArray[Any], names: list[str]) -> tuple[Indices, list[str]]:
+    """Number only the devices that have rows here."""
+    has_rows = np.bincount(device, minlength=len(names)) > 0
+    return (np.cumsum(has_rows) - 1)[device], [names[each] for each in np.flatnonzero(has_rows).tolist()]
+
+
+def _gathered(parts: dict[str, NDArray[Any]], groups: dict[str, Indices]) -> NDArray[Any]:
+    scores = np.concatenate(list(parts.values()))
+    if len(parts) > 1:
+        scores[np.concatenate(list(groups.values()))] = scores.copy()
+    return scores

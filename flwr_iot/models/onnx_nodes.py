@@ -1,6 +1,6 @@
 """Collects the nodes of an ONNX graph, so that they read like a calculation."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from math import prod
 from typing import Any
 
@@ -65,6 +65,22 @@ class Graph:
         self.nodes += [helper.make_node("Identity", [x], [each.name]) for each in inner.input] + list(inner.node)
         self.constants += inner.initializer
         return str(inner.output[0].name)
+
+    def recurrence(self, step: Callable[[str, str], str], start: str, shape: Sequence[int], rows: str) -> str:
+        """Return `start`, and then `step(before, row)` for each row. A row is as long as `start`'s last axis."""
+        outer, self.nodes = self.nodes, []
+        before, row = self.new_name("before"), self.new_name("row")
+        after, shown = step(before, row), self("Identity", before)
+        values = [
+            helper.make_tensor_value_info(name, DOUBLE, shape[-1:] if name == row else shape)
+            for name in (before, row, after, shown)
+        ]
+        body, self.nodes = helper.make_graph(self.nodes, self.new_name("body"), values[:2], values[2:]), outer
+        # One more row shows what the last one left, and spares Scan an empty call.
+        padded = self("Concat", rows, np.zeros((1, shape[-1])), axis=0)
+        states = self("Scan", start, padded, body=body, num_scan_inputs=1)
+        self.nodes[-1].output.insert(0, self.new_name("last"))
+        return states
 
     def cut(self, value: str, start: int, end: int = END, axis: int = 0) -> str:
         return self("Slice", value, [start], [end], [axis])

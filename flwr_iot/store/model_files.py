@@ -9,11 +9,13 @@ import safetensors.numpy
 
 from ..algorithms.fusion import LOCAL, REACH, ROWS
 from ..datasets.reading.cells import level
+from ..datasets.scaling import stacked
 from ..errors import SettingsError
 from ..models.blueprint import Blueprint
 from ..models.fusion import Fusion
+from ..models.health import Habits
 from ..models.mixture import Mixture
-from ..models.model import Model
+from ..models.model import FLEET, Model
 from ..models.predictor import Predictor, family_named
 from ..settings.config import FORMAT
 from ..settings.files import check_format
@@ -48,16 +50,19 @@ def tensor_bytes(arrays: Weights, key: str, note: str) -> bytes:
 
 
 def model_files(model: Model) -> dict[str, bytes]:
-    personal = model.personal.values()
+    personal, habits = model.personal.values(), {name: each.flat() for name, each in model.habits.items()}
+    fleet_habits = habits.pop(FLEET).tolist() if FLEET in habits else None
     description = {
         "format": FORMAT, "threshold": model.threshold, "debounce": model.debounce, "family": model.family.name,
         "weights": list(model.weights), "personal": {name: own.family.name for name, own in model.personal.items()},
         "personal_weights": {own.family.name: list(own.weights) for own in personal}, "scaled": list(model.scales),
         "thresholds": model.thresholds, "normal_quantiles": model.normal_quantiles,
+        "fleet_habits": fleet_habits, "with_habits": list(habits),
         **model.blueprint.model_dump(mode="json"),
     }  # fmt: skip
     own = {f"{place}/{key}": array for place, each in enumerate(personal) for key, array in each.weights.items()}
-    own |= {"scales": np.array(list(model.scales.values()))} if model.scales else {}
+    own |= {"scales": stacked(list(model.scales.values()))} if model.scales else {}
+    own |= {"habits": np.array(list(habits.values()))} if habits else {}
     return {
         WEIGHTS_FILE: tensor_bytes(model.weights, "format", str(FORMAT)),
         **({PERSONAL_FILE: tensor_bytes(own, "format", str(FORMAT))} if own else {}),
@@ -74,7 +79,7 @@ def load_model(folder: str | Path) -> Model:
         version = check_format(described["format"], folder / DESCRIPTION_FILE)
         if version == 1:
             described = _from_format_1(described, folder)
-        has_own = described["personal"] or described["scaled"]
+        has_own = described["personal"] or described["scaled"] or described.get("with_habits")
         own = safetensors.numpy.load((folder / PERSONAL_FILE).read_bytes()) if has_own else {}
         if version <= 2:
             described = _from_format_2(described, own)
@@ -91,6 +96,8 @@ def _model(described: Description, shared: Weights, own: Weights) -> Model:
     for place, (name, family) in enumerate(described["personal"].items()):
         weights = {key: own[f"{place}/{key}"] for key in described["personal_weights"][family]}
         personal[name] = Predictor(family_named(family, trained), weights)
+    habits = dict(zip(described["with_habits"], own.get("habits", ()), strict=True))
+    habits |= {FLEET: described["fleet_habits"]} if described["fleet_habits"] else {}
     return Model(
         blueprint,
         Predictor(family_named(described["family"], trained), {key: shared[key] for key in described["weights"]}),
@@ -100,6 +107,7 @@ def _model(described: Description, shared: Weights, own: Weights) -> Model:
         dict(zip(described["scaled"], own.get("scales", ()), strict=True)),
         described["thresholds"],
         described["normal_quantiles"],
+        {name: Habits.from_flat(flat) for name, flat in habits.items()},
     )
 
 
@@ -116,6 +124,8 @@ def _from_format_2(described: Description, own: Weights) -> Description:
         "personal_weights": {trained: keys, Mixture.name: mixed},
         "thresholds": {},
         "normal_quantiles": {},
+        "fleet_habits": None,
+        "with_habits": [],
     }
 
 

@@ -3,6 +3,7 @@
 Each function takes rows in the order of their streams, with `breaks` where one does not follow on from the last.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -14,10 +15,13 @@ Debounce = tuple[int, int]
 """Alarm when at least so many of the last so many rows are above the threshold."""
 NO_DEBOUNCE: Debounce = (1, 1)
 DEBOUNCES: tuple[Debounce, ...] = (NO_DEBOUNCE, (2, 3), (3, 5), (5, 9), (9, 15))
+WITHOUT_LABELS: Debounce = (3, 5)
+"""For a distance from the normal. With no labels every episode counts as false, and the longest rule would win."""
 FALSE_ALARM_RATES = (0.5, 0.2, 0.1, 0.05, 0.02, 0.01, 5e-3, 2e-3, 1e-3, 5e-4, 2e-4, 1e-4, 1e-5, 1e-6)
 """A model keeps the threshold for each of these, so that another rate needs no training."""
 
 _F1_TO_SPARE = 0.01
+_FLEETS_WEIGHT = 40  # in rows
 
 
 def debounced(above: NDArray[Any], breaks: Mask, rule: Debounce) -> NDArray[np.int64]:
@@ -25,6 +29,19 @@ def debounced(above: NDArray[Any], breaks: Mask, rule: Debounce) -> NDArray[np.i
         return above
     sums, ends = np.append(0, np.cumsum(above)), np.arange(1, len(above) + 1)
     return np.asarray(sums[ends] - sums[np.maximum(ends - rule[1], run_starts(breaks))] >= rule[0], np.int64)
+
+
+def threshold_at(rate: float, quantiles: Sequence[float]) -> float:
+    """Return the score that `rate` of the normal rows exceed, given those for `FALSE_ALARM_RATES`."""
+    return float(np.interp(-np.log(rate), -np.log(FALSE_ALARM_RATES), quantiles))
+
+
+def own_threshold(fleets: float, own: float, rows: int) -> float:
+    """Return a device's threshold for a distance, from the fleet's and that of its own validation `rows`.
+
+    The fewer its rows, the nearer it stays to the fleet's. It never goes below that, as a calm stretch is no promise.
+    """
+    return float(fleets * (own / fleets) ** (rows / (rows + _FLEETS_WEIGHT))) if own > fleets > 0 else fleets
 
 
 def episodes(flags: Mask, breaks: Mask) -> tuple[NDArray[np.intp], NDArray[np.intp]]:

@@ -27,6 +27,19 @@ def test_the_running_means_are_pandas():
         np.testing.assert_allclose(ours[known], expected[known], atol=0.02)
 
 
+@given(st.integers(1, 199), st.integers(0, 70))
+@settings(max_examples=20)
+def test_no_bit_depends_on_where_a_stream_lies_or_is_cut(cut, rows_in_front):
+    rng, history = np.random.default_rng(cut), History(window=36)
+    z = np.where(rng.random((200, 3)) < 0.1, np.nan, 5 * rng.normal(size=(200, 3)))
+    whole, memory = history.columns(z, np.arange(200) == 0)
+    behind_another = np.vstack([rng.normal(size=(rows_in_front, 3)), z[:cut]])
+    first, memories = history.columns(behind_another, np.isin(np.arange(len(behind_another)), [0, rows_in_front]))
+    second, after = history.columns(z[cut:], np.arange(200 - cut) == 0, memories[-1:])
+    assert np.vstack([first[rows_in_front:], second]).tobytes() == whole.tobytes()
+    assert after.tobytes() == memory.tobytes()
+
+
 @pytest.mark.parametrize("more", [{}, {"unsupervised": True, "rounds": 1}], ids=["labels", "no labels"])
 def test_no_later_row_other_device_or_test_label_changes_a_score(run, more):
     def scores(frame):

@@ -15,16 +15,19 @@ from flwr_iot.simulation import Run
 
 STRICT = ["-std=c99", "-Wall", "-Wextra", "-Wpedantic", "-Wdouble-promotion", "-Wconversion", "-Wshadow", "-Werror"]
 
-# Takes rows of floats: whether to reset, and then the readings. Gives the score, the class and the alarm.
+# Takes rows of floats: whether to reset, the time of day, and the readings. Gives the score, class, alarm and statuses.
 _SCORER = """
 #include <stdio.h>
 #include "model.h"
 int main(void) {
     model_state state;
-    float row[1 + MODEL_INPUTS], out[3] = {0};
+    float row[2 + MODEL_INPUTS], out[5] = {0};
     while (fread(row, sizeof row, 1, stdin)) {
         if (row[0] > 0) model_reset(&state);
-        out[0] = model_score(&state, row + 1);
+        model_clock(&state, row[1]);
+        out[0] = model_score(&state, row + 2);
+        out[3] = (float)model_status(&state);
+        out[4] = (float)model_reading_status(&state, 0);
 #if MODEL_CLASSES
         out[1] = (float)model_class(&state);
 #endif
@@ -109,15 +112,16 @@ class Header:
         tool("gcc", *STRICT, *flags, "main.c", "-o", "main", "-lm", cwd=self.folder)
         return tool(str(self.folder / "main"), given=given)
 
-    def score(self, frame, resets=(0,)):
-        columns = [frame.index.isin(frame.index[list(resets)])]
+    def score(self, frame, resets=(0,), seconds=np.nan):
+        columns = [frame.index.isin(frame.index[list(resets)]), np.full(len(frame), seconds % 86_400)]
         for name, words in self.words.items():
             indices = {"off": 0, "on": 1} | {word: index for index, word in enumerate(words)}
             cells = frame[name]
             columns.append(cells.fillna("").map(level).map(indices).fillna(-1).mask(cells.isna()) if words else cells)
         checks = ["-O1", "-fsanitize=undefined,float-cast-overflow", "-fno-sanitize-recover"]
         out = self._run(_SCORER, *checks, given=np.column_stack(columns).astype(np.float32).tobytes())
-        return pd.DataFrame(np.frombuffer(out, np.float32).reshape(-1, 3), columns=["score", "class", "alarm"])
+        names = ["score", "class", "alarm", "status", "first"]
+        return pd.DataFrame(np.frombuffer(out, np.float32).reshape(-1, len(names)), columns=names)
 
 
 def dense(inputs, outputs):

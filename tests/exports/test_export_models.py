@@ -20,6 +20,7 @@ from flwr_iot.datasets.synthetic_fleet import fleet
 from flwr_iot.store.model_files import load_model
 
 CORTEX_M4 = ["-mcpu=cortex-m4", "-mthumb", "-mfloat-abi=hard", "-mfpu=fpv4-sp-d16"]
+STATUSES = ("ok", "warming-up", "out-of-range", "stuck", "dead")
 DEVICE, PAUSED_AT = "pump-02", 250
 FEATURES = ("speed", "mode", "flow", "fan", "pressure", "current")  # not in the encoder's order
 
@@ -49,8 +50,16 @@ def stream():
     frame.loc[[30, 31], "current"] = np.inf, -np.inf
     frame.loc[[400, 420, 440], ["flow", "register"]] = np.repeat([[-(2.0**40)], [2.0**30], [64_000]], 2, axis=1)
     frame.loc[100:160, ["speed", "pressure", "flow", "current", "fan"]] = np.nan
+    frame.loc[300:380, ["speed", "register"]] = frame.loc[300, ["speed", "register"]].tolist()
     frame.loc[5::17, "mode"], frame.loc[7::19, "mode"] = "turbo", " ECO"
     return frame
+
+
+def with_a_daily_cycle(frame):
+    steps = (frame["time"] - frame["time"].iloc[0]) * 37
+    frame = frame.assign(time=frame["time"].iloc[0] + steps)
+    wave = 9 * np.sin(2 * np.pi * steps.dt.total_seconds() / 86_400)
+    return frame.assign(**{name: (frame[name] + wave).astype(np.float32).astype(float) for name in ("flow", "current")})
 
 
 BASE = {
@@ -71,10 +80,13 @@ BUILT_IN = {
     "autoencoder": {"autoencoder": True, "window": 10, "personal": "scale"},
     "covariance": FROM_SUMS,
     "covariance with history": FROM_SUMS | {"window": 20, "personal": "scale"},
+    "daily": FROM_SUMS | {"window": 20, "personal": "scale"},
+    "daily, with no time": FROM_SUMS | {"window": 0, "personal": "scale"},
     "forecast": FROM_SUMS | {"window": 20, "detector": "forecast"},
     "fusion": {"target": "vibration", "strategy": "bounds-fusion"},
     "fusion with history": {"target": "grade", "strategy": "bounds-fusion", "window": 9},
 }
+CALIBRATED = ("debounced", "bins", "windows", "daily", "daily, with no time")
 MODULES = {
     "module": {"model": "export_support:dense", "hidden": None, "local_epochs": 1},
     "mean of two modules": TWINS | {"model": "export_support:dense", "hidden": None, "local_epochs": 1},
@@ -91,6 +103,7 @@ class Case:
     client: str | None
     rows: pd.DataFrame
     expected: pd.DataFrame
+    calibrate: pd.DataFrame | None = None
 
     def check(self, scores, predictions):
         expected = self.expected.get("score", self.expected["prediction"]).to_numpy()
@@ -114,14 +127,22 @@ def case_of(tmp_path_factory):
         model = load_model(train(folder, data=pumps(0), **settings))
         assert (DEVICE in model.scales) == (settings["personal"] == "scale")
         assert (DEVICE in model.personal) == (settings["personal"] in ("head", "ditto") or "mean of two" in kind)
+        normal = pumps(2).query("device == @DEVICE") if kind in CALIBRATED else None
+        if "daily" in kind:
+            rows, normal = with_a_daily_cycle(rows), with_a_daily_cycle(normal)
+            rows = rows.drop(columns="time") if "no time" in kind else rows
         if model.blueprint.task.raises_alarms:  # so that it often alarms, and no score is near the threshold
-            scores = np.unique(predict(folder, rows).frame["score"])
+            scores = np.unique(predict(folder, rows, calibrate=normal).frame["score"])
             scores = scores[len(scores) // 3 : 2 + 2 * len(scores) // 3]
             widest = np.diff(scores).argmax()
             amend(folder, threshold=float(scores[widest : widest + 2].mean()), debounce=[3, 5])
-        return Case(folder, DEVICE, rows, predict(folder, rows).frame)
+        return Case(folder, DEVICE, rows, predict(folder, rows, calibrate=normal).frame, normal)
 
     return made
+
+
+def seconds(rows):
+    return (rows["time"] - pd.Timestamp(0)).dt.total_seconds().to_numpy()
 
 
 def resets(rows, pause):
@@ -132,30 +153,40 @@ def resets(rows, pause):
 @pytest.mark.parametrize("kind", [*BUILT_IN, *MODULES, *STORED])
 def test_onnx_matches_predict_whole_and_in_pieces(case_of, kind):
     case = case_of(kind)
-    path = export(case.folder, client=case.client)
+    path = export(case.folder, client=case.client, calibrate=case.calibrate)
     onnx.checker.check_model(path, full_check=True)
     session = session_of(path)
     assert [each.name for each in session.get_inputs()] == Results(case.folder).summary["features"]
     fresh = resets(case.rows, float(session.get_modelmeta().custom_metadata_map.get("pause", 0)))
-    assert (PAUSED_AT in fresh) == ("next_state" in [each.name for each in session.get_outputs()])
+    assert (PAUSED_AT in fresh) == bool(Results(case.folder).model.blueprint.history)
+    assert ("time" in [each.name for each in session.get_overridable_initializers()]) == ("daily" in kind)
 
     for cuts in ([], [1, 2, 4, 4, 11, 120, 121, 330]):
         pieces, state = [], {}
         for top, end in pairwise(sorted([*fresh, *cuts, len(case.rows)])):
             given = feeds(session, case.rows.iloc[top:end]) | ({} if top in fresh else state)
+            given |= {"time": seconds(case.rows.iloc[top:end])} if kind == "daily" else {}
             got = dict(zip((each.name for each in session.get_outputs()), session.run(None, given), strict=True))
-            state = {"state": got.pop("next_state")} if "next_state" in got else {}
+            state = {session.get_overridable_initializers()[-1].name: got.pop("next_state")}
             pieces.append(pd.DataFrame(got))
         whole = pd.concat(pieces)
         case.check(whole.get("score", whole["prediction"]), whole["prediction"])
+        assert whole["status"].tolist() == case.expected["status"].tolist()
+    if kind in CALIBRATED:
+        assert all(whole["status"].str.contains(word).any() for word in ("ok", "dead", "out-of-range"))
 
 
 @pytest.mark.parametrize("kind", [*BUILT_IN, *STORED])
 def test_c_matches_predict(case_of, kind):
     case = case_of(kind)
-    header = Header(export(case.folder, case.folder / "model.h", client=case.client).parent)
+    header = Header(export(case.folder, case.folder / "model.h", client=case.client, calibrate=case.calibrate).parent)
     assert list(header.words) == Results(case.folder).summary["features"]
-    got = header.score(case.rows, resets(case.rows, header.pause))
+    got = header.score(case.rows, resets(case.rows, header.pause), seconds(case.rows) if kind == "daily" else np.nan)
+    gravest = case.expected["status"].str.split(":").str[0]
+    assert [STATUSES[int(each)] for each in got["status"]] == gravest.tolist()
+    first = re.escape(next(iter(header.words)))
+    named = case.expected["status"].str.extract(rf"([a-z-]+): (?:[^;]*, )?{first}(?:[,;]|$)")[0].fillna("ok")
+    assert [STATUSES[int(each)] for each in got["first"]] == named.tolist()
     case.check(got["score"], (header.labels[int(index)] for index in got["class"]))
     if "sensors" in case.expected:
         assert got["alarm"].tolist() == (case.expected["prediction"] == header.labels[1]).tolist()
@@ -210,11 +241,13 @@ const char *text(int i, int k) {
 
 
 @pytest.mark.parametrize("level", ["-Os", "-O2"])
-@pytest.mark.parametrize("kind", ["detector", "debounced", "classifier", "bins", "forecast", "fusion with history"])
+@pytest.mark.parametrize("kind", ["detector", "debounced", "classifier", "bins", "daily", "fusion with history"])
 def test_the_printed_needs_hold_on_a_cortex_m4(case_of, kind, level, tmp_path):
     told = []
-    export(case_of(kind).folder, tmp_path / "model.h", client=DEVICE, tell=told.append)
-    flash, ram, state, stack = (int(each.replace(",", "")) for each in re.findall(r"(?<= )\d[\d,]*", told[0]))
+    export(
+        case_of(kind).folder, tmp_path / "model.h", client=DEVICE, calibrate=case_of(kind).calibrate, tell=told.append
+    )
+    flash, ram, state, stack = (int(each.replace(",", "")) for each in re.findall(r"(?<= )\d[\d,]*", told[-1]))
     (tmp_path / "firmware.c").write_text(_FIRMWARE)
     tool("arm-none-eabi-gcc", *STRICT, *CORTEX_M4, level, "-fstack-usage", "-c", "firmware.c", cwd=tmp_path)
     bare = ["-nostartfiles", "--specs=nano.specs", "-Wl,--entry=step"]
@@ -243,3 +276,14 @@ def test_the_header_compiles_unused_twice_over_and_as_cpp(case_of, kind, tmp_pat
     fast = subprocess.run(["gcc", "-ffast-math", "-c", "one.c"], cwd=tmp_path, capture_output=True, text=True)
     assert "without -ffast-math" in fast.stderr
     tool("g++", *STRICT[1:], "-fsyntax-only", "-x", "c++", "one.c", cwd=tmp_path)
+
+
+def test_two_models_share_a_source_file_under_their_files_names(case_of, tmp_path):
+    for kind, name in (("debounced", "Pump-A.h"), ("fusion", "2nd.h")):
+        export(case_of(kind).folder, tmp_path / name)
+    (tmp_path / "both.c").write_text(
+        '#include "Pump-A.h"\n#include "2nd.h"\npump_a_state a;\nmodel_2nd_state b;\n'
+        "int main(void) { pump_a_reset(&a), model_2nd_reset(&b); return PUMP_A_INPUTS != 3 || MODEL_2ND_INPUTS != 6; }"
+    )
+    tool("gcc", *STRICT, "both.c", "-lm", "-o", "both", cwd=tmp_path)
+    assert tool(str(tmp_path / "both")) == b""
