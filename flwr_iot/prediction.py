@@ -62,7 +62,7 @@ class _Session:
     def judge(self, block: Dataset, as_they_came: bool = False) -> tuple[Dataset, Judged] | None:
         """Return the rows that count, if any do, and the answers. A device's rows go by time, or `as_they_came`."""
         block, blueprint, order, late = owned_by(self.client, block), self.model.blueprint, None, None
-        if block.time_fault and blueprint.history:
+        if block.time_fault and blueprint.needs_order:
             raise DataError(f"{block.time_fault.rstrip('.')}. This model needs each device's rows in time order.")
         if self.live and block.moments is None:
             self.remarks.note(
@@ -77,7 +77,9 @@ class _Session:
             self.remarks.late += int(late.sum())
             if repeats.any():
                 block, late = block.take(~repeats), late[~repeats]
-            order = Streams.of(device[~repeats], None if as_they_came or not blueprint.history else block.moments).order
+            order = Streams.of(
+                device[~repeats], None if as_they_came or not blueprint.needs_order else block.moments
+            ).order
         if not len(block.y):
             return None
         judged = self.monitor.judge(block, order, late)

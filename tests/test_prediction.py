@@ -140,7 +140,7 @@ def test_a_new_device_calibrates_from_its_own_rows(run):
 
 
 def test_two_predictions_into_one_file_never_mix(run, tmp_path, monkeypatch):
-    monkeypatch.setattr(prediction, "_SCORES_AT_ONCE", 50)
+    monkeypatch.setattr(prediction, "_CELLS_AT_ONCE", 50)
     folder, tables = run().folder, [sensors(rows, seed=rows) for rows in (3000, 2000)]
     with ThreadPoolExecutor(2) as pool:
         list(pool.map(lambda table: predict(folder, table, tmp_path / "out.csv"), tables))

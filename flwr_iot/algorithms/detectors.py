@@ -16,6 +16,7 @@ Matrix = NDArray[Any]
 
 _FLOOR = 1e-3  # of a variance, so that a reading which never varied does not alarm at its last digit
 _DRIFT_ROOM, _LEAP_ROOM = 6.0, 1.25
+_RARE_LEAP = 1 / 3  # that of an input which is now and then 1, such as the mark of a missing reading
 _FEWEST_FOR_TAILS = 50
 _SINGLE_ROW_WEIGHT = 0.2
 _LOOSENESS = 0.2  # the share of its variance by which each reading may stray from what the others imply
@@ -70,19 +71,19 @@ class Covariance(Algorithm):
         if client.rows < FEWEST_ROWS:  # their moments would give a reading away
             return Update({}, client.rows, extra=self.blank({}).extra), state
         inputs = client.inputs()[:, : self.shape.used].astype(np.float64)
-        inputs = self._without_rarities(inputs[~wild(inputs[:, : self.shape.encoded]).any(axis=1)])
+        inputs, rare = self._without_rarities(inputs[~wild(inputs[:, : self.shape.encoded]).any(axis=1)])
         rows = np.column_stack([np.ones(len(inputs)), inputs])
         with _one_thread():
             moments = rows.T @ rows / len(rows)
-        return Update({}, client.rows, extra={"moments": moments, "leaps": _leaps(inputs)}), state
+        return Update({}, client.rows, extra={"moments": moments, "leaps": _leaps(inputs) + _RARE_LEAP * rare}), state
 
-    def _without_rarities(self, inputs: Matrix) -> Matrix:
+    def _without_rarities(self, inputs: Matrix) -> tuple[Matrix, Matrix]:
         """Flatten each input that stands out in only a few rows: its products with the others would be those rows."""
         usual, shape = np.median(inputs, axis=0), self.shape
         odd_rows = np.count_nonzero(inputs != usual, axis=0)
         rare = (odd_rows > 0) & (odd_rows < min(FEWEST_ROWS, len(inputs) / 2))
         rare[shape.encoded :] = np.tile(rare[list(shape.readings)], len(shape.rates))  # its running means tell as much
-        return np.where(rare, usual, inputs)
+        return np.where(rare, usual, inputs), rare
 
     def server_step(self, round: Round, total: Total) -> Step:
         moments, shape = total.extra["moments"], self.shape

@@ -14,12 +14,20 @@ from ..errors import require
 from ..models.c_source import CELL_BYTES, CForm, Table, rendered
 from ..models.health import COUNTERS
 from ..models.model import Model
+from ..models.totals import CARRIED
 from .alarm_rule import c_debounced
 from .c_tables import tables_of, words_of
 from .sources import sources_of, target_units
 
 # Upper bounds for a Cortex-M4 under gcc -Os and -O2, with what the header draws from the C libraries.
-_CODE_BYTES = {"model_score": 1300, "model_remember": 800, "model_watch": 400, "model_usual": 500, "expf": 900}
+_CODE_BYTES = {
+    "model_score": 1300,
+    "model_remember": 800,
+    "model_watch": 400,
+    "model_usual": 500,
+    "model_steps": 200,
+    "expf": 900,
+}
 _WORD_TABLE_BYTES = 28
 _FRAME_BYTES = 320
 _STRING_OR_PREFIX = re.compile(r'"[^"\n]*"|\b(model|MODEL)(?=_)')  # our strings hold no plain quote
@@ -64,7 +72,7 @@ def _needs(model: Model, body: str, tables: list[Table], word_tables: int, famil
     code = sum(size for function, size in _CODE_BYTES.items() if f" {function}(" in body)
     flash = code + _WORD_TABLE_BYTES * word_tables + sum(table.size for table in tables) + family.flash
     memory = 2 * CELL_BYTES * MEMORY * len(blueprint.encoder.standard) * bool(blueprint.history)
-    counters = CELL_BYTES * (COUNTERS + 1) * len(blueprint.encoder.numbers)
+    counters = CELL_BYTES * ((COUNTERS + 1) * len(blueprint.encoder.numbers) + CARRIED * len(blueprint.totals))
     state = 4 * CELL_BYTES + memory + counters + -(-(of_last - 1) // CELL_BYTES) * CELL_BYTES
     floats = len(blueprint.table.columns) + blueprint.widths[0] + blueprint.widths[-1]
     stack = _FRAME_BYTES + CELL_BYTES * floats + family.stack

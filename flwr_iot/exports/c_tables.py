@@ -18,6 +18,7 @@ def tables_of(model: Model) -> dict[str, Table]:
     return {
         "names": texts(names),
         "labels": texts(model.blueprint.labels),
+        "totals": records([(sources[place].reading,) for place in model.blueprint.totals], 1),
         "limits": records(list(limits), 5),
         **_cycle(model.blueprint, sources),
         **_encoding(sources),

@@ -11,7 +11,8 @@ from ..datasets.reading.cells import BOOLEANS, MISSING_WORDS, level, word
 from ..datasets.reading.codes import given_codes
 from ..datasets.scaling import FAR_FROM_ANY_HOUR, HOUR, HOURS
 from ..models.blueprint import Blueprint
-from ..models.onnx_nodes import DOUBLE, INTEGER, STRING, Graph
+from ..models.onnx_nodes import DOUBLE, INTEGER, STRING, Graph, State
+from ..models.totals import CARRIED
 from .sources import Cycle, cycle_of, sources_of
 from .word_patterns import pattern_for
 
@@ -27,13 +28,14 @@ class Encoded:
     """Each of `Encoder.numbers`, in the table's own units."""
 
 
-def encode(graph: Graph, blueprint: Blueprint) -> Encoded:
+def encode(graph: Graph, state: State, blueprint: Blueprint) -> Encoded:
     for column in blueprint.table.columns:
         graph.input(column.name, DOUBLE if column.numeric and not column.worded else STRING)
     encoded, missing = Encoded(), MISSING_WORDS | set(given_codes(blueprint.table.reading.missing)[1])
     sources, standard = sources_of(blueprint), list(blueprint.encoder.standard)
     cells = [graph("Unsqueeze", source.column.name, [1]) for source in sources]
     values = {place: _number(graph, sources[place].column, cells[place]) for place in blueprint.encoder.numbers}
+    values |= {place: _steps(graph, state, values[place]) for place in blueprint.totals}
     encoded.readings = list(values.values())
     if cycle := cycle_of(blueprint):
         numbers = graph("Concat", *(values[place] for place in standard), axis=1)
@@ -53,6 +55,22 @@ def encode(graph: Graph, blueprint: Blueprint) -> Encoded:
             encoded.deviations.append(graph("Div", graph("Sub", value, feature.mean), feature.scale))
             encoded.inputs += _standard(graph, feature, value, encoded.deviations[-1])
     return encoded
+
+
+def _steps(graph: Graph, state: State, totals: str) -> str:
+    """Return what `steps_of` gives."""
+
+    def take(carried: str, total: str) -> str:
+        latest, rows = (graph("Gather", carried, index) for index in range(CARRIED))
+        held = graph("Concat", latest, graph("Add", rows, graph("Sign", rows)), axis=0)
+        after = graph("Where", graph("IsNaN", total), held, graph("Concat", total, [1.0], axis=0))
+        return graph("Reshape", after, shape)
+
+    carried = graph.recurrence(take, state.take(shape := (CARRIED, 1)), shape, totals)
+    state.keep(graph.cut(carried, -1))
+    latest, rows = (graph("Gather", graph.cut(carried, 0, -1), index, axis=1) for index in range(CARRIED))
+    grew = graph("And", graph("Greater", rows, 0.0), graph("GreaterOrEqual", totals, latest))
+    return graph("Where", grew, graph("Div", graph("Sub", totals, latest), rows), np.nan)
 
 
 def _without_cycle(graph: Graph, cycle: Cycle, numbers: str) -> str:

@@ -24,7 +24,8 @@ def render(model: Model, name: str) -> tuple[bytes, list[str]]:
     size = sum(array.nbytes for array in model.weights.values())
     require(size < _MOST_BYTES, f"The weights take {size:,} bytes, which is more than an ONNX file can hold.")
     graph = Graph([column.name for column in blueprint.table.columns])
-    state, encoded = State(graph), encode(graph, blueprint)
+    state = State(graph)
+    encoded = encode(graph, state, blueprint)
     past = running_means(graph, state, history, encoded.deviations) if history and not blueprint.module else []
     x = graph("Concat", *encoded.inputs, *past, axis=1)
     if history and blueprint.module:

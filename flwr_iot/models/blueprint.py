@@ -63,6 +63,8 @@ class Blueprint(BaseModel):
     """Whether each file of a table that names no clients is a device, as far as history goes."""
     fleet_scale: list[list[float]] | None = None
     """If set, each device's numbers and its target are scaled before they are encoded, and this serves a new device."""
+    stepped: tuple[str, ...] = ()
+    """The running totals that were learnt as their steps."""
     centre: float = 0.0
     spread: float = 1.0
     """Otherwise, a regression learns `(y - centre) / spread`."""
@@ -110,6 +112,15 @@ class Blueprint(BaseModel):
         if self.module:
             return Module(self.widths, self.module, self.history.window if self.history else 0)
         return Network(self.widths) if self.hidden else Linear(self.widths)
+
+    @property
+    def totals(self) -> list[int]:
+        """The places of the features that are the steps of a running total."""
+        return [place for place, feature in self.encoder.numbers.items() if feature.name in self.stepped]
+
+    @property
+    def needs_order(self) -> bool:
+        return bool(self.history or self.totals)
 
     @property
     def follows_the_day(self) -> bool:

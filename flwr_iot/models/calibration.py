@@ -15,6 +15,7 @@ from ..tasks.alarms import FALSE_ALARM_RATES, threshold_at
 from .blueprint import seconds_of
 from .health import Habits
 from .model import FLEET, Model
+from .totals import with_steps
 
 
 class InService(NamedTuple):
@@ -65,6 +66,7 @@ def owned_by(client: str | None, block: Dataset) -> Dataset:
 def calibrated(model: Model, normal: Dataset) -> tuple[Model, list[str]]:
     """Measure each device's scale, ranges and pace on a stretch of its own normal rows."""
     blueprint, encoder = model.blueprint, model.blueprint.encoder
+    normal = with_steps(normal, blueprint.stepped, blueprint.by_file)
     device, names = devices_of(normal, blueprint.by_file)
     values, seconds = encoder.compact(normal.features), seconds_of(normal) if blueprint.follows_the_day else None
     target = normal.y if blueprint.task.has_units else np.full(len(device), np.nan)

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from enum import IntEnum
-from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +12,7 @@ from ..datasets.reading.codes import LARGEST
 from ..datasets.statistics import FEWEST_ROWS
 from ..datasets.streams import Indices, Mask
 from ..datasets.wild import ranked, wild
+from .kernels import kernel
 
 OK, WARMING_UP = "ok", "warming-up"
 COUNTERS = 3
@@ -119,7 +119,8 @@ def faults_of(
 ) -> NDArray[np.uint8]:
     """Return each cell's `Fault`, or 0. `counters` has an entry for each stream, zero if fresh, and is carried on."""
     faults, limits = np.zeros(numbers.shape, np.uint8), np.array([each[:4] for each in habits])
-    _compiled()(numbers, order, starts, device.astype(np.intp), limits, counters, faults)
+    arrays = "float64[:,:]", "intp[:]", "boolean[:]", "intp[:]", "float64[:,:,:]", "!float64[:,:,:]", "!uint8[:,:]"
+    kernel(_watch, *arrays)(numbers, order, starts, device.astype(np.intp), limits, counters, faults)
     return faults
 
 
@@ -145,20 +146,6 @@ def _watch(
                 faults[row, column] = Fault.STUCK.value
             elif value < limits[own, 0, column] or value > limits[own, 1, column]:
                 faults[row, column] = Fault.OUT_OF_RANGE.value
-
-
-@cache
-def _compiled() -> Any:
-    from numba import types
-
-    from ..clients.trainers.fused.compiling import compiled
-
-    numbers, rows, flags = (
-        types.Array(kind, dimensions, "A", readonly=True)
-        for kind, dimensions in ((types.float64, 2), (types.intp, 1), (types.boolean, 1))
-    )
-    by_stream = types.float64[:, :, ::1]
-    return compiled(_watch, (numbers, rows, flags, rows, by_stream, by_stream, types.uint8[:, ::1]), lambda: None)
 
 
 def spelled(faults: Sequence[int], names: Sequence[str]) -> str:

@@ -68,7 +68,8 @@ class Model:
     @property
     def warm_up(self) -> int:
         """How many of a stream's first rows have too little history behind them, or could not have alarmed."""
-        return self.blueprint.history.quickest_span + self.debounce[0] - 1 if self.blueprint.history else 0
+        history = self.blueprint.history
+        return bool(self.blueprint.totals) + (history.quickest_span + self.debounce[0] - 1 if history else 0)
 
     def of(self, device: str) -> "Model":
         """Return the model as one device has it: all that is its own stands in place of the fleet's."""

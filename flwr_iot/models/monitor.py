@@ -11,7 +11,7 @@ from ..datasets.dataset import Dataset
 from ..datasets.streams import Indices, Mask, Streams, devices_of
 from ..datasets.windows import behind
 from ..tasks.alarms import debounced
-from . import health
+from . import health, totals
 from .blueprint import Inputs, seconds_of
 from .causes import MOST_NAMED, causes
 from .model import FLEET, Model
@@ -45,6 +45,7 @@ class Monitor:
             ("rows", float),  # since its history began
             ("memory", float, memory.shape),
             ("above", np.uint8, (model.debounce[1] - 1,)),  # whether its latest scores were above the threshold
+            ("totals", float, (totals.CARRIED, len(blueprint.totals))),
             ("counters", float, (health.COUNTERS, len(blueprint.encoder.numbers))),
         ]
         self._fresh = np.zeros(1, record)
@@ -60,7 +61,7 @@ class Monitor:
         """
         model, blueprint = self.model, self.model.blueprint
         device, names = _present(*devices_of(block, blueprint.by_file))
-        moments = block.moments if blueprint.history else None
+        moments = block.moments if blueprint.needs_order else None
         track = device if late is None else device + len(names) * late
         if order is None:
             streams = Streams.of(track, moments)
@@ -86,6 +87,8 @@ class Monitor:
         records[np.searchsorted(starts, firsts[going_on])] = before[going_on]
 
         values, scales = blueprint.encoder.compact(block.features), blueprint.scales_for(names, model.scales)
+        if metered := blueprint.totals:
+            values[:, metered] = totals.steps_of(values[:, metered], streams, records["totals"])
         inputs = blueprint.inputs_of(values, streams, scales, records["memory"], seconds_of(block))
         if blueprint.history:
             records["memory"] = inputs.memories
@@ -110,10 +113,10 @@ class Monitor:
         self, moments: NDArray[Any], firsts: Indices, before: Any, names: list[str], device: NDArray[Any]
     ) -> tuple[NDArray[Any], Mask]:
         """Return the time since each row's forerunner, and whether history restarts there."""
-        if (history := self.model.blueprint.history) is None:
-            return moments, np.zeros(len(moments), bool)
         gaps = np.diff(moments, prepend=np.nan)
         gaps[firsts] = moments[firsts] - before["moment"]
+        if (history := self.model.blueprint.history) is None:
+            return gaps, gaps < 0
         earlier_gaps = np.append(np.nan, gaps[:-1])
         earlier_gaps[firsts] = before["gap"]
         pauses = np.array([self.model.pause_of(name) for name in names])[device]
@@ -138,10 +141,10 @@ class Monitor:
 
     def _status(self, values: NDArray[Any], streams: Streams, names: list[str], records: Any) -> pd.Categorical:
         model, numbers = self.model, self.model.blueprint.encoder.numbers
-        habits, counters = [model.habits_of(name) for name in names], np.ascontiguousarray(records["counters"])
+        habits, counters = [model.habits_of(name) for name in names], records["counters"]
         readings = values if len(numbers) == values.shape[1] else values[:, list(numbers)]
         faults = health.faults_of(readings, streams.order, streams.starts, streams.device, habits, counters)
-        records["counters"], sensors = counters, [feature.name for feature in numbers.values()]
+        sensors = [feature.name for feature in numbers.values()]
 
         codes, words = np.zeros(len(values), np.int32), {health.OK: 0, health.WARMING_UP: 1}
         starts = np.flatnonzero(streams.starts)

@@ -37,6 +37,7 @@ def pumps(seed, rows=500):
         mode=pd.Series(rng.choice(["eco", "full power", "idle"], len(frame))).mask(sometimes[2]),
         fan=pd.Series(rng.choice(["on", "off"], len(frame))).mask(sometimes[3]),
         grade=np.array(["low", "middle", "high"])[np.digitize(frame["current"], [17.5, 18.5])],
+        meter=frame["current"].round().groupby(frame["device"]).cumsum().mask(sometimes[1]),
         register=(400 * frame["flow"].mask(sometimes[0])).round(),
     )
     return frame.assign(**{name: frame[name].astype(np.float32).astype(float) for name in frame.select_dtypes(float)})
@@ -51,6 +52,7 @@ def stream():
     frame.loc[[400, 420, 440], ["flow", "register"]] = np.repeat([[-(2.0**40)], [2.0**30], [64_000]], 2, axis=1)
     frame.loc[100:160, ["speed", "pressure", "flow", "current", "fan"]] = np.nan
     frame.loc[300:380, ["speed", "register"]] = frame.loc[300, ["speed", "register"]].tolist()
+    frame.loc[200:, "meter"] -= 3000  # a new meter
     frame.loc[5::17, "mode"], frame.loc[7::19, "mode"] = "turbo", " ECO"
     return frame
 
@@ -82,11 +84,12 @@ BUILT_IN = {
     "covariance with history": FROM_SUMS | {"window": 20, "personal": "scale"},
     "daily": FROM_SUMS | {"window": 20, "personal": "scale"},
     "daily, with no time": FROM_SUMS | {"window": 0, "personal": "scale"},
+    "a total": FROM_SUMS | {"window": 0, "features": None, "exclude": ("cause", "grade", "register")},
     "forecast": FROM_SUMS | {"window": 20, "detector": "forecast"},
     "fusion": {"target": "vibration", "strategy": "bounds-fusion"},
     "fusion with history": {"target": "grade", "strategy": "bounds-fusion", "window": 9},
 }
-CALIBRATED = ("debounced", "bins", "windows", "daily", "daily, with no time")
+CALIBRATED = ("a total", "debounced", "bins", "windows", "daily", "daily, with no time")
 MODULES = {
     "module": {"model": "export_support:dense", "hidden": None, "local_epochs": 1},
     "mean of two modules": TWINS | {"model": "export_support:dense", "hidden": None, "local_epochs": 1},
@@ -125,6 +128,8 @@ def case_of(tmp_path_factory):
             return Case(folder, None, rows, predict(folder, rows).frame)
         settings, rows = BASE | (BUILT_IN | MODULES)[kind], stream()
         model = load_model(train(folder, data=pumps(0), **settings))
+        if kind == "a total":
+            amend(folder, stepped=["meter"])
         assert (DEVICE in model.scales) == (settings["personal"] == "scale")
         assert (DEVICE in model.personal) == (settings["personal"] in ("head", "ditto") or "mean of two" in kind)
         normal = pumps(2).query("device == @DEVICE") if kind in CALIBRATED else None

@@ -11,8 +11,10 @@ from scipy.signal import lfilter
 
 from flwr_iot import Config, SettingsError, export, predict
 from flwr_iot.algorithms.detectors import Covariance, Shape
+from flwr_iot.datasets.dataset import Reading, load
 from flwr_iot.datasets.scaling import has_cycle, scale_of
 from flwr_iot.models.health import Habits
+from flwr_iot.models.totals import totals_in, with_steps
 from flwr_iot.simulation import Run
 from flwr_iot.tasks.alarms import FALSE_ALARM_RATES, own_threshold
 
@@ -116,6 +118,19 @@ def test_a_scale_shrugs_off_a_few_wild_rows_but_not_a_rare_switch():
     glitched[:6, 0] = 65535, -3e4, 1e9, 900, 900, 400
     np.testing.assert_allclose(scale_of(glitched, ANY_SCALE)[:, 0], [clean[6:].mean(), clean[6:].std()])
     np.testing.assert_allclose(scale_of(switch, ANY_SCALE)[:, 0], [switch.mean(), switch.std()])
+
+
+def test_a_running_total_is_read_as_its_steps_across_gaps_resets_and_devices():
+    rising = np.cumsum(np.random.default_rng(0).uniform(1, 2, 200))
+    frame = pd.DataFrame({"site": ["ash", "elm"] * 200, "total_kwh": np.column_stack([rising, 9 + 2 * rising]).ravel()})
+    frame.loc[10, "total_kwh"] = np.nan
+    frame.loc[300::2, "total_kwh"] -= rising[149]
+    data = load(frame, Reading(client_column="site", labels_optional=True))
+    steps = with_steps(data, totals_in(data.schema)).features["total_kwh"]
+    expected = np.diff(rising, prepend=np.nan)
+    np.testing.assert_allclose(steps[1::2], 2 * expected)
+    expected[[5, 6, 150]] = np.nan, expected[5:7].mean(), np.nan
+    np.testing.assert_allclose(steps[::2], expected)
 
 
 def moments_of(inputs):
