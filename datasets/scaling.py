@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .statistics import FEWEST_ROWS
-from .wild import wild
+from .wild import FEWEST_ROWS, wild_cells
 
 Scale = NDArray[np.float64]
 """The means and the deviations, as two rows with a column for each number that is scaled.
@@ -29,7 +28,7 @@ def scale_of(numbers: NDArray[Any], otherwise: Scale, seconds: NDArray[Any] | No
 
     With the rows' dates, in `seconds`, also measure the daily cycle of those that have one.
     """
-    present = ~np.isnan(numbers) & ~wild(numbers)
+    present = ~np.isnan(numbers) & ~wild_cells(numbers)
     counts = present.sum(axis=0)
     means = np.where(present, numbers, 0).sum(axis=0) / np.maximum(counts, 1)
     deviations = _deviations(numbers - means, present)

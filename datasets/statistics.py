@@ -12,9 +12,8 @@ from pydantic import BaseModel
 
 from .known import REGISTER_RANGE
 from .threads import mapped
-
-FEWEST_ROWS = 5
-"""Nothing that is shared stands for fewer rows, so that none of it is a single reading."""
+from .wild import FEWEST_ROWS as FEWEST_ROWS
+from .wild import tame_range
 
 GROUPS = 129
 _MOST_SKETCHED_ROWS = 200_000
@@ -39,16 +38,20 @@ class Numbers(BaseModel):
         missing = len(values) - len(present)
         if len(present) < fewest:
             return cls(missing=missing)
-        sample, low, high = np.sort(present[:: 1 + len(present) // _MOST_SKETCHED_ROWS]), present.min(), present.max()
+        count, low, high = len(present), present.min(), present.max()
+        beyond = (
+            0 if 0 <= low <= high < REGISTER_RANGE else np.count_nonzero((present < 0) | (present >= REGISTER_RANGE))
+        )
+        sample = np.sort(present[:: 1 + count // _MOST_SKETCHED_ROWS])
+        (least,), (most,) = tame_range(sample[:, None])
+        if low < least or high > most:  # a few wild readings would decide the variance
+            present, sample = (each[(least <= each) & (each <= most)] for each in (present, sample))
         edges = np.linspace(0, len(sample), min(groups, len(sample) // fewest) + 1).astype(int)
         # Summed from each group's first reading, so that a group of equal readings has just their value.
         above_first = sample - np.repeat(sample[edges[:-1]], np.diff(edges))
         means = sample[edges[:-1]] + np.add.reduceat(above_first, edges[:-1]) / np.diff(edges)
-        beyond = (
-            0 if 0 <= low <= high < REGISTER_RANGE else np.count_nonzero((present < 0) | (present >= REGISTER_RANGE))
-        )
         return cls(
-            count=len(present), missing=missing, mean=present.mean() if low < high else low,
+            count=count, missing=missing, mean=present.mean() if low < high else low,
             variance=present.var() if low < high else 0, beyond_registers=int(beyond), quantiles=means.tolist(),
         )  # fmt: skip
 

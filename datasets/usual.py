@@ -11,13 +11,13 @@ _MOST_UNUSUAL, _MOSTLY = 0.35, 0.5
 _ROWS_A_READING = 10
 
 
-def usual(means: NDArray[Any], lingers: int, readings: NDArray[Any] | None = None) -> NDArray[np.bool_]:
+def usual(means: NDArray[Any], lingers: int, readings: NDArray[Any]) -> NDArray[np.bool_]:
     """Tell which of a device's rows, in order, are not within `lingers` rows after one that is far from the median.
 
     `means` are running means of its standardised readings. Where too many rows would go, they are a way in which the
     device works, and all stay. So is the leap of a switch or a count, which mostly repeats itself among the `readings`.
     """
-    if readings is not None and len(readings) > 1:
+    if len(readings) > 1:
         means = means[:, np.mean(readings[1:] == readings[:-1], axis=0) <= _MOSTLY]
     rows, columns = means.shape
     if not columns or rows < _ROWS_A_READING * (columns + 2):

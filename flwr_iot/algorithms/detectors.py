@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..datasets.statistics import FEWEST_ROWS
-from ..datasets.wild import wild
+from ..datasets.wild import FEWEST_ROWS, wild_cells
 from ..strategies import Algorithm, Learner, Payload, Round, Step, Total, Update
 from ..strategies.updates import Weights
 
@@ -71,7 +70,7 @@ class Covariance(Algorithm):
         if client.rows < FEWEST_ROWS:  # their moments would give a reading away
             return Update({}, client.rows, extra=self.blank({}).extra), state
         inputs = client.inputs()[:, : self.shape.used].astype(np.float64)
-        inputs, rare = self._without_rarities(inputs[~wild(inputs[:, : self.shape.encoded]).any(axis=1)])
+        inputs, rare = self._without_rarities(inputs[~wild_cells(inputs[:, : self.shape.encoded]).any(axis=1)])
         rows = np.column_stack([np.ones(len(inputs)), inputs])
         with _one_thread():
             moments = rows.T @ rows / len(rows)

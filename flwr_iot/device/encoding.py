@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from ..clients.rebalancing.rebalancer import RawRows
+from ..datasets.encode import Values
 from ..datasets.fleet import ClientData
 from ..datasets.scaling import Scale, scale_of
 from ..datasets.split import Split
@@ -17,13 +18,18 @@ from .log import Log
 from .plan import Plan
 
 
+def _seconds(log: Log) -> Values | None:
+    return log.data.moments if log.data.dated else None
+
+
 def own_scale(log: Log, blueprint: Blueprint, rows: Indices) -> Scale | None:
     """Measure a device's own scale on `rows`, where the blueprint scales by device."""
     if blueprint.fleet_scale is None:
         return None
     numbers = [log.data.features[each.name].to_numpy()[rows] for each in blueprint.encoder.standard.values()]
     columns = np.column_stack([*numbers, blueprint.task.quantities(log.data.y[rows])])
-    return scale_of(columns, np.array(blueprint.fleet_scale))
+    seconds = _seconds(log) if blueprint.follows_the_day else None
+    return scale_of(columns, np.array(blueprint.fleet_scale), None if seconds is None else seconds[rows])
 
 
 def streams_by(log: Log, blueprint: Blueprint, split: Split) -> Streams:
@@ -38,7 +44,7 @@ def inputs_of(log: Log, plan: Plan, split: Split) -> tuple[Inputs, Streams, Scal
     streams = streams_by(log, plan.blueprint, split)
     scale = own_scale(log, plan.blueprint, log.learnt_from(plan.rule, split))
     scales = None if scale is None else np.tile(scale, (streams.device.max() + 1, 1, 1))
-    return plan.blueprint.inputs(log.data.features, streams, scales), streams, scale
+    return plan.blueprint.inputs(log.data.features, streams, scales, seconds=_seconds(log)), streams, scale
 
 
 def encode(log: Log, plan: Plan, with_readings: bool = False) -> Encoded:
@@ -50,7 +56,8 @@ def encode(log: Log, plan: Plan, with_readings: bool = False) -> Encoded:
     )
     trained = own.train[task.trains_on(y[own.train])]
     if task.visible(y) is None and (history := blueprint.running_means) and inputs.past is not None:
-        trained = trained[usual(history.middle_means(inputs.past[trained]), 2 * history.window // 3)]
+        readings = np.column_stack([log.data.features[each.name] for each in blueprint.encoder.standard.values()])
+        trained = trained[usual(history.middle_means(inputs.past[trained]), 2 * history.window // 3, readings[trained])]
     return Encoded(
         inputs.x, y, task.targets(inputs.x, y, inputs.units), inputs.units,
         _readings(blueprint, inputs) if with_readings else None,

@@ -4,13 +4,15 @@ import string
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..datasets.dataset import Column
-from ..datasets.encode import Bins, Categories, Standard
 from ..tasks import Units
+
+if TYPE_CHECKING:  # a node that only trains loads no library for tables
+    from ..datasets.dataset import Column
+    from ..datasets.encode import Bins, Categories, Standard
 
 CELL_BYTES = 4  # of a float, an int and a pointer, on a 32-bit processor
 
@@ -83,8 +85,8 @@ def texts(words: Sequence[str]) -> Table:
 class Source:
     """Where a feature comes from, and where its inputs go."""
 
-    feature: Standard | Bins | Categories
-    column: Column
+    feature: "Standard | Bins | Categories"
+    column: "Column"
     reading: int
     """Its place among the table's features, which is not its place in the encoder."""
     first_input: int

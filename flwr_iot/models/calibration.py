@@ -14,7 +14,7 @@ from ..errors import DataError, require
 from ..tasks.alarms import FALSE_ALARM_RATES, threshold_at
 from .blueprint import seconds_of
 from .health import Habits
-from .model import FLEET, Model
+from .model import Model
 from .totals import with_steps
 
 
@@ -71,13 +71,13 @@ def calibrated(model: Model, normal: Dataset) -> tuple[Model, list[str]]:
     values, seconds = encoder.compact(normal.features), seconds_of(normal) if blueprint.follows_the_day else None
     target = normal.y if blueprint.task.has_units else np.full(len(device), np.nan)
     scales, habits = {}, {}
-    for rows in Streams.of(device, normal.moments).by_device(np.arange(len(device))):
+    streams = Streams.of(device, normal.moments)
+    for rows in streams.by_device(np.arange(len(device))):
         name = names[device[rows[0]]]
         if len(rows) < FEWEST_ROWS:
             whose = f" of {name!r}" * bool(name)
             raise DataError(f"--calibrate has {len(rows)} rows{whose}, and needs at least {FEWEST_ROWS}.")
-        moments = None if normal.moments is None else normal.moments[rows]
-        habits[name] = Habits.of(values[rows][:, list(encoder.numbers)], moments)
+        habits[name] = Habits.of(values[rows][:, list(encoder.numbers)], streams.usual_step(normal.moments, rows))
         if blueprint.fleet_scale is not None:
             numbers = np.column_stack([values[rows][:, list(encoder.standard)], target[rows]])
             scales[name] = scale_of(
@@ -95,10 +95,10 @@ def at_false_alarm_rate(model: Model, rate: float) -> Model:
     least, most = min(FALSE_ALARM_RATES), max(FALSE_ALARM_RATES)
     require(least <= rate <= most, f"--false-alarm-rate takes a share from {least:f} to {most}, not {rate}.")
     require(
-        FLEET in model.normal_quantiles,
+        model.normal_quantiles,
         "This model does not hold the scores of its normal rows, so its threshold cannot move. "
         "Run it again with --false-alarm-rate.",
     )
-    moved = {name: threshold_at(rate, quantiles) for name, quantiles in model.normal_quantiles.items()}
-    own = {name: moved[name] for name in model.thresholds if name in moved}
-    return replace(model, threshold=moved[FLEET], thresholds=own)
+    moved = threshold_at(rate, model.normal_quantiles)
+    own = {name: moved * threshold / model.threshold for name, threshold in model.thresholds.items()}
+    return replace(model, threshold=moved, thresholds=own)

@@ -10,7 +10,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..clients.training import Rows, Trainer
-from ..datasets.encode import Values
 from ..datasets.streams import Indices
 from ..strategies.updates import Weights
 
@@ -19,6 +18,7 @@ if TYPE_CHECKING:  # workers need neither onnx nor jinja
     from .onnx_nodes import Graph
 
 Outputs = NDArray[np.float32]
+Values = NDArray[np.float64]
 
 
 class Family(ABC):

@@ -7,12 +7,10 @@ import numpy as np
 
 from ..algorithms.fusion import HIGH, LOW, REACH, ROWS
 from ..clients.training import Rows, Trainer
-from ..datasets.encode import Values
-from ..datasets.reading.codes import LARGEST
 from ..datasets.streams import Indices
 from ..strategies.updates import Weights
 from .c_source import CELL_BYTES, CForm, Source, divisor, floats, records
-from .family import Outputs
+from .family import Outputs, Values
 from .mixture import Mixture
 
 if TYPE_CHECKING:
@@ -78,7 +76,7 @@ class Fusion(Mixture):
         each_member = zip(weights[LOW], weights[HIGH], strict=True)
         bounds = [edges(low, high, place) for low, high in each_member for place in bounded]
         return self.member.c_members(self.members(weights)).followed_by(
-            _C_OUTPUTS, flash=_CODE_BYTES, stack=CELL_BYTES * self.member.widths[-1], LARGEST=LARGEST,
+            _C_OUTPUTS, flash=_CODE_BYTES, stack=CELL_BYTES * self.member.widths[-1],
             priors=floats(np.log(weights[ROWS])), ranges=records(ranges, 6), bounds=records(bounds, 4),
         )  # fmt: skip
 
@@ -112,7 +110,7 @@ static inline float model_log_weight(int32_t local, const float *row) {
         const model_pair edge = model_nearest(value, model_ranges[i].low, model_ranges[i].high);
         const model_pair bound = model_nearest(edge, model_bounds[own].low, model_bounds[own].high);
         const float reaches = fabsf(model_minus(value, edge)) / model_ranges[i].reach;
-        const float beyond = model_within(reaches, 0.0f, {{ LARGEST | real }});
+        const float beyond = model_within(reaches, 0.0f, 1e30f);
         const float outside = fabsf(model_minus(edge, bound)) / model_ranges[i].reach;
         weight -= outside * (outside + 2.0f * beyond);
     }

@@ -9,9 +9,8 @@ from numpy.typing import NDArray
 
 from ..datasets.encode import Values
 from ..datasets.reading.codes import LARGEST
-from ..datasets.statistics import FEWEST_ROWS
 from ..datasets.streams import Indices, Mask
-from ..datasets.wild import ranked, wild
+from ..datasets.wild import FEWEST_ROWS, ranked, wild_cells
 from .kernels import kernel
 
 OK, WARMING_UP = "ok", "warming-up"
@@ -52,10 +51,8 @@ class Habits(NamedTuple):
         return cls(*np.tile([[-LARGEST], [LARGEST], [_DEAD_AFTER], [LARGEST]], numbers))
 
     @classmethod
-    def of(cls, numbers: Values, moments: Values | None, in_order: bool = True) -> "Habits":
+    def of(cls, numbers: Values, pace: float, in_order: bool = True) -> "Habits":
         """Measure a device's normal rows. Unless they are `in_order`, as it logged them, they show only its ranges."""
-        steps = np.diff(moments) if moments is not None and in_order else np.zeros(0)
-        pace = float(np.median(steps[steps > 0])) if (steps > 0).any() else 0.0
         habits, missing = cls.unknown(numbers.shape[1])._replace(pace=pace), np.isnan(numbers)
         if len(numbers) < _FEWEST_TO_JUDGE:
             return habits
@@ -88,7 +85,7 @@ class Habits(NamedTuple):
 
 def _range(numbers: Values) -> tuple[Values, Values]:
     """Each edge is a mean of several readings, next to the few most extreme, so that it gives none away."""
-    ordered = np.sort(np.where(wild(numbers), np.nan, numbers), axis=0)
+    ordered = np.sort(np.where(wild_cells(numbers), np.nan, numbers), axis=0)
     counts, ranks = np.count_nonzero(~np.isnan(ordered), axis=0), FEWEST_ROWS - 1 + np.arange(FEWEST_ROWS)[:, None]
     low, high = ranked(ordered, ranks).mean(axis=0), ranked(ordered, counts - 1 - ranks).mean(axis=0)
     margin = _MARGIN * (high - low) + 1e-6 * np.maximum(np.abs(low), np.abs(high))  # a float's rounding is no change

@@ -8,11 +8,10 @@ import numpy as np
 
 from ..algorithms.fusion import LOCAL
 from ..clients.training import Rows, Trainer
-from ..datasets.encode import Values
 from ..datasets.streams import Indices
 from ..strategies.updates import Weights, split_off
 from .c_source import CELL_BYTES, CForm, Source
-from .family import Family, Outputs, Trainable
+from .family import Family, Outputs, Trainable, Values
 
 if TYPE_CHECKING:
     from .onnx_nodes import Graph

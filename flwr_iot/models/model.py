@@ -31,8 +31,8 @@ class Model:
     """Each known device's own scale, where the blueprint scales by device."""
     thresholds: dict[str, float] = field(default_factory=dict)
     """The devices that have a threshold of their own."""
-    normal_quantiles: dict[str, list[float]] = field(default_factory=dict)
-    """The score that each of `FALSE_ALARM_RATES` of the normal rows exceed, for `FLEET` and those in `thresholds`."""
+    normal_quantiles: list[float] = field(default_factory=list)
+    """The fleet's threshold for each of `FALSE_ALARM_RATES`, where the model raises alarms."""
     habits: dict[str, Habits] = field(default_factory=dict)
     """What is usual for each known device's sensors, and for `FLEET`."""
 
@@ -60,10 +60,10 @@ class Model:
 
     def pause_of(self, device: str) -> float:
         """Return the silence after which a device's history restarts. With 0, it never does."""
-        history, own = self.blueprint.history, self.habits.get(device)
+        history, own = self.blueprint.history, self.habits_of(device)
         if history is None or not history.pause:
             return 0.0
-        return history.pause_at(own.pace) if own and own.pace else history.pause
+        return history.pause_at(own.pace) if own.pace else history.pause
 
     @property
     def warm_up(self) -> int:
@@ -76,13 +76,11 @@ class Model:
         own: dict[str, Any] = {"fleet_scale": self.scales[device].tolist()} if device in self.scales else {}
         if history := self.blueprint.history:
             own["history"] = history.model_copy(update={"pause": self.pause_of(device)})
-        quantiles = self.normal_quantiles.get(device if device in self.thresholds else FLEET)
         return Model(
             self.blueprint.model_copy(update=own),
             self.personal.get(device, self.shared),
             self.threshold_of(device),
             self.debounce,
-            normal_quantiles={FLEET: quantiles} if quantiles else {},
             habits={FLEET: self.habits_of(device)} if self.habits else {},
         )
 

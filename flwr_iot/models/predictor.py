@@ -8,12 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..clients.training import Rows, Trainer
-from ..datasets.encode import Values
 from ..datasets.streams import Indices
 from ..strategies.algorithm import Algorithm, innermost
 from ..strategies.updates import Weights
 from ..tasks import Task, Units
-from .family import Family, Outputs, Trainable
+from .family import Family, Outputs, Trainable, Values
 from .fusion import Fusion
 from .mixture import Mixture
 

@@ -24,7 +24,6 @@ from .logs import Respondents
 from .splitting import sampling
 
 MOST_WEIGHTS = 50_000_000
-_PAUSE_STEPS = 10
 _LONGEST_WITHOUT_LABELS = 36  # longer means go on alarming long after a fault has ended
 _PROBED_ROWS, _MOST_PROBED_DEVICES = 12_000, 128
 _WORTHWHILE = 0.98  # a choice has to bring the probe's loss down to this share of the plainer one's
@@ -87,7 +86,7 @@ class Planner:
         if not window:
             return None
         normal: dict[str, Any] = {"limit": FURTHEST_DEVIATIONS, "settled": True} if self.task.learns_the_normal else {}
-        return History(window=window, pause=self.step * max(window, _PAUSE_STEPS), **normal)
+        return History(window=window, pause=History(window=window).pause_at(self.step), **normal)
 
     def blueprint(self, encoding: Encoding, window: int, own_scale: bool) -> Blueprint:
         units, statistics, fleet_scale = self.task.units(self.y.mean, self.y.variance**0.5), self.statistics, None

@@ -123,7 +123,7 @@ def _from_format_2(described: Description, own: Weights) -> Description:
         "personal": {name: Mixture.name if f"{place}/{ROWS}" in own else trained for place, name in places},
         "personal_weights": {trained: keys, Mixture.name: mixed},
         "thresholds": {},
-        "normal_quantiles": {},
+        "normal_quantiles": [],
         "fleet_habits": None,
         "with_habits": [],
     }

@@ -20,7 +20,6 @@ WITHOUT_LABELS: Debounce = (3, 5)
 FALSE_ALARM_RATES = (0.5, 0.2, 0.1, 0.05, 0.02, 0.01, 5e-3, 2e-3, 1e-3, 5e-4, 2e-4, 1e-4, 1e-5, 1e-6)
 """A model keeps the threshold for each of these, so that another rate needs no training."""
 
-_F1_TO_SPARE = 0.01
 _FLEETS_WEIGHT = 40  # in rows
 
 
@@ -69,16 +68,3 @@ def count_alarms(y: NDArray[Any], alarming: Mask, breaks: Mask) -> dict[str, Any
         "false_alarm_rate": float(alarming[y == 0].mean()) if (y == 0).any() else None,
         "median_delay_rows": float(np.median(delays)) if len(delays) else None,
     }
-
-
-def choose_debounce(y: NDArray[Any], above: NDArray[Any], breaks: Mask, judged: Mask) -> Debounce:
-    """Return the shortest rule with the fewest false episodes on the `judged` rows that costs no incident or F1."""
-    y, apart = y[judged], (breaks | ~np.append(False, judged[:-1]))[judged]
-    found = []
-    for rule in DEBOUNCES:
-        alarming = debounced(above, breaks, rule)[judged] > 0
-        counts = count_alarms(y, alarming, apart)
-        f1 = 2 * np.sum(alarming & (y == 1)) / max(1, alarming.sum() + np.sum(y == 1))
-        found.append((counts["false_alarms"], counts["caught"], f1, rule))
-    _, caught, f1, _ = found[0]
-    return min((each for each in found if each[1] >= caught and each[2] >= f1 - _F1_TO_SPARE), key=lambda e: e[0])[3]

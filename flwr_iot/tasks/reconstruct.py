@@ -21,6 +21,8 @@ class Reconstruct(Detect):
     name = "reconstruct"
     head: ClassVar[Head] = "reconstruction"
     learns_the_normal = True
+    later_spread: ClassVar[float] = 1.0
+    """How much wider the logarithms of later rows' scores are taken to spread than those of the validation rows."""
 
     @property
     def loss(self) -> Loss:
@@ -55,7 +57,8 @@ class Reconstruct(Detect):
             return super().at_false_alarm_rate(normal)
         lower, median, upper = normal.quantiles([0.25, 0.5, 0.75]) + 1e-12
         reach = NormalDist().inv_cdf(1 - self.false_alarm_rate) / NormalDist().inv_cdf(0.75)
-        by_lower, by_upper = (median * min(width, 1e3) ** reach for width in (median / lower, upper / median))
+        by_lower = median * min(median / lower, 1e3) ** reach
+        by_upper = median * min(upper / median, 1e3) ** (self.later_spread * reach)
         return float(max(by_lower, min(by_upper, _DRIFT_SCORE * reach)))
 
 
@@ -64,6 +67,7 @@ class Distance(Reconstruct):
     """The outputs are a row's whitened deviations from the normal, and their mean square is its score."""
 
     name, head = "distance", "distance"
+    later_spread = 1.5
 
     def outputs(self, inputs: int, deviations: int) -> int:
         return deviations

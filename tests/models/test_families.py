@@ -43,7 +43,7 @@ def test_what_each_device_keeps_is_stored(run, tmp_path):
         name: Predictor.personal(model.family, own, model.weights)
         for name, own in {"ash": halved, "elm": [model.weights, halved]}.items()
     }
-    model = replace(model, personal=personal, thresholds={"ash": 0.25}, normal_quantiles={"ash": [0.1, 0.3]})
+    model = replace(model, personal=personal, thresholds={"ash": 0.25}, normal_quantiles=[0.1, 0.3])
     write_files(tmp_path, model_files(model))
     stored = load_model(tmp_path)
     assert model_files(stored) == model_files(model)

@@ -73,7 +73,7 @@ def test_a_dead_a_stuck_and_a_mistaken_sensor_are_named_and_a_switch_is_not(trai
 def test_a_new_device_may_do_what_any_device_did_and_one_without_a_sensor_never_misses_it():
     warm, cold = (readings(0, heat=heat)[["heat", "volts"]].to_numpy(copy=True) for heat in (80, 10))
     cold[:, 1] = np.nan
-    warm_habits, cold_habits = (Habits.of(numbers, np.arange(900.0) * 60) for numbers in (warm, cold))
+    warm_habits, cold_habits = (Habits.of(numbers, 60) for numbers in (warm, cold))
     fleet = Habits.of_fleet([warm_habits, cold_habits])
     assert (fleet.low[0], fleet.high[0], fleet.high[1]) == (cold_habits.low[0], *warm_habits.high)
     assert (warm_habits.dead_after[1], warm_habits.pace) == (3, 60)
@@ -167,8 +167,8 @@ def test_another_false_alarm_rate_moves_every_threshold_with_no_training(trained
     scores = predict(trained, rows, client="ash.csv").frame["score"]
     quantiles = np.quantile(scores, 1 - np.array(FALSE_ALARM_RATES))
     model = replace(
-        trained.model, debounce=(1, 1), thresholds={"ash.csv": 99.0},
-        normal_quantiles={"": list(9 * quantiles), "ash.csv": list(quantiles)},
+        trained.model, debounce=(1, 1), threshold=9.0, thresholds={"ash.csv": 1.0},
+        normal_quantiles=list(9 * quantiles),
     )  # fmt: skip
     fitted = SimpleNamespace(model=model)
     for rate in (0.3, 0.03):
@@ -178,7 +178,7 @@ def test_another_false_alarm_rate_moves_every_threshold_with_no_training(trained
     assert f"MODEL_THRESHOLD ({np.float32(np.quantile(scores, 0.99))!s}f)" in header
     for run, rate, message in [
         (fitted, 0.9, "takes a share"),
-        (SimpleNamespace(model=replace(model, normal_quantiles={})), 0.1, "cannot move"),
+        (SimpleNamespace(model=replace(model, normal_quantiles=[])), 0.1, "cannot move"),
     ]:
         with pytest.raises(SettingsError, match=message):
             predict(run, rows, false_alarm_rate=rate)
