@@ -1,4 +1,4 @@
-"""Detectors without labels that federate exactly: each client sends the second moments of its rows, once."""
+"""Detectors without labels that need one round: each client sends the second moments of its rows, which add up exactly."""
 
 from dataclasses import dataclass
 from functools import cache

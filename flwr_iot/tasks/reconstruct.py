@@ -14,6 +14,7 @@ from .task import Head, Units, Values
 
 _DRIFT_SCORE = 0.5
 """About the mean score of rows that drift as far as the model allows."""
+_STEADY_WIDTH = 1.5  # the upper quartile over the median, for the distance of a few steady readings
 
 
 @dataclass(frozen=True)
@@ -21,8 +22,6 @@ class Reconstruct(Detect):
     name = "reconstruct"
     head: ClassVar[Head] = "reconstruction"
     learns_the_normal = True
-    later_spread: ClassVar[float] = 1.0
-    """How much wider the logarithms of later rows' scores are taken to spread than those of the validation rows."""
 
     @property
     def loss(self) -> Loss:
@@ -58,8 +57,12 @@ class Reconstruct(Detect):
         lower, median, upper = normal.quantiles([0.25, 0.5, 0.75]) + 1e-12
         reach = NormalDist().inv_cdf(1 - self.false_alarm_rate) / NormalDist().inv_cdf(0.75)
         by_lower = median * min(median / lower, 1e3) ** reach
-        by_upper = median * min(upper / median, 1e3) ** (self.later_spread * reach)
+        by_upper = median * min(self.later_width(upper / median), 1e3) ** reach
         return float(max(by_lower, min(by_upper, _DRIFT_SCORE * reach)))
+
+    def later_width(self, width: float) -> float:
+        """Return how far above their median to expect later scores' upper quartile, from the validation rows'."""
+        return width
 
 
 @dataclass(frozen=True)
@@ -67,7 +70,6 @@ class Distance(Reconstruct):
     """The outputs are a row's whitened deviations from the normal, and their mean square is its score."""
 
     name, head = "distance", "distance"
-    later_spread = 1.5
 
     def outputs(self, inputs: int, deviations: int) -> int:
         return deviations
@@ -80,6 +82,10 @@ class Distance(Reconstruct):
 
     def terms(self, outputs: Values, targets: Values, y: Values, scores: Values) -> Values:
         return np.column_stack([np.ones(len(y)), scores.astype(np.float64)])
+
+    def later_width(self, width: float) -> float:
+        """Scores that are already more uneven than a steady machine's come from one whose normal will move again."""
+        return width * max(1.0, width / _STEADY_WIDTH)
 
     def validation_loss(self, totals: Values, histogram: Histogram) -> float:
         return float(histogram.quantiles(0.5))

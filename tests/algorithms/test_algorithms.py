@@ -102,7 +102,8 @@ def test_the_covariance_detector_is_mahalanobis_distance(run, table):
 
 
 @pytest.mark.parametrize("detector", ["covariance", "forecast"])
-def test_detectors_federate_exactly(run, detector):
+def test_detectors_federate_exactly(run, detector, monkeypatch):
+    monkeypatch.setattr("flwr_iot.algorithms.detectors._LEAP_ROOM", 0.0)  # tails are measured device by device
     summary = run(FLEET, data=small_fleet(5, 1200), unsupervised=True, detector=detector, compare=True).summary
     assert summary["comparison"]["federated"] == pytest.approx(summary["comparison"]["pooled"], abs=1e-3)
     assert summary["holdout"]["roc_auc"] > 0.75

@@ -9,7 +9,7 @@ from sklearn import metrics as reference
 
 from flwr_iot.clients.scoring import mean_loss
 from flwr_iot.tasks import TASKS
-from flwr_iot.tasks.alarms import choose_debounce, count_alarms, debounced
+from flwr_iot.tasks.alarms import count_alarms, debounced
 from flwr_iot.tasks.histogram import bins_of
 
 
@@ -99,10 +99,5 @@ def test_alarms_by_hand():
     }
 
 
-def test_debouncing_by_hand_and_its_choice():
+def test_debouncing_by_hand():
     assert debounced(flags("#.##..##.").astype(int), flags("#......#."), (2, 3)).tolist() == flags("..###....").tolist()
-    y = np.repeat([0.0, 1, 0], [300, 200, 300])
-    noisy, breaks, everything = ((y == 1) | (np.arange(800) % 50 == 0)).astype(int), np.arange(800) == 0, y >= 0
-    assert choose_debounce(y, noisy, breaks, everything) == (2, 3)
-    y[100] = 1  # an incident of one row, which any debouncing would lose
-    assert choose_debounce(y, noisy, breaks, everything) == (1, 1)
