@@ -1,4 +1,4 @@
-"""Detectors without labels that need one round: each client sends the second moments of its rows, which add up exactly."""
+"""Detectors without labels that need one round: each client sends the second moments of its rows."""
 
 from dataclasses import dataclass
 from functools import cache
@@ -14,7 +14,8 @@ from ..strategies.updates import Weights
 Matrix = NDArray[Any]
 
 _FLOOR = 1e-3  # of a variance, so that a reading which never varied does not alarm at its last digit
-_DRIFT_ROOM, _LEAP_ROOM = 6.0, 1.25
+_DRIFT_ROOM, _LEAP_ROOM = 7.0, 1.25
+_MIDDLE_SHARE = 0.2  # a short mean shows a brief fault, and a longer one a small fault that lasts
 _RARE_LEAP = 1 / 3  # that of an input which is now and then 1, such as the mark of a missing reading
 _FEWEST_FOR_TAILS = 50
 _SINGLE_ROW_WEIGHT = 0.2
@@ -109,8 +110,9 @@ class Covariance(Algorithm):
 
     def lasting(self, covariance: Matrix, errors: Matrix, own: Matrix, means: list[Matrix]) -> tuple[Matrix, Matrix]:
         """Return the combinations of inputs that show a lasting change, and the covariance to measure them by."""
-        readings, (short, _, long), rate = own[list(self.shape.readings)], means, self.shape.rates[0]
+        readings, (short, middle, long), rate = own[list(self.shape.readings)], means, self.shape.rates[0]
         latest = short + rate * (readings - short)  # the shortest mean, once it has taken the row in
+        latest = latest + _MIDDLE_SHARE * (middle - latest)
         slow, quick, spread = (each @ covariance @ each.T for each in (long, readings - long, latest))
         drift = slow @ _spectral(quick, -1) @ slow
         return latest, spread + _LOOSENESS * np.diag(np.diag(spread)) + _DRIFT_ROOM * drift

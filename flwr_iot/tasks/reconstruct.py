@@ -54,11 +54,19 @@ class Reconstruct(Detect):
         """
         if not self.with_history:
             return super().at_false_alarm_rate(normal)
-        lower, median, upper = normal.quantiles([0.25, 0.5, 0.75]) + 1e-12
-        reach = NormalDist().inv_cdf(1 - self.false_alarm_rate) / NormalDist().inv_cdf(0.75)
-        by_lower = median * min(median / lower, 1e3) ** reach
-        by_upper = median * min(self.later_width(upper / median), 1e3) ** reach
-        return float(max(by_lower, min(by_upper, _DRIFT_SCORE * reach)))
+        median, upper = normal.quantiles([0.5, 0.75]) + 1e-12
+        by_upper = median * min(self.later_width(upper / median), 1e3) ** self._reach
+        return float(max(self.by_lower_half(normal), min(by_upper, _DRIFT_SCORE * self._reach)))
+
+    def by_lower_half(self, normal: Histogram) -> float:
+        """Return the threshold by the scores that an incident nobody labelled leaves alone."""
+        lower, median = normal.quantiles([0.25, 0.5]) + 1e-12
+        return float(median * min(median / lower, 1e3) ** self._reach)
+
+    @property
+    def _reach(self) -> float:
+        """How many times as far out as its upper quartile a bell curve leaves the rate of false alarms."""
+        return NormalDist().inv_cdf(1 - self.false_alarm_rate) / NormalDist().inv_cdf(0.75)
 
     def later_width(self, width: float) -> float:
         """Return how far above their median to expect later scores' upper quartile, from the validation rows'."""
