@@ -1,5 +1,6 @@
 """Gives each row its own device's past, as running means that take the same memory whatever the window."""
 
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -23,6 +24,13 @@ YOUTH = 4.0
 
 _SHARES_OF_THE_WINDOW = (1 / 9, 1 / 3, 1)
 _PAUSE_STEPS = 10
+
+
+@cache
+def _jitted(loop: Callable[..., None], *_arrays: str) -> Any:
+    from numba import njit
+
+    return njit(loop, nogil=True, error_model="numpy")
 
 
 class History(BaseModel):
@@ -84,26 +92,27 @@ class History(BaseModel):
         memory[MEANS : 2 * MEANS] = self.settled
         return memory
 
-    def columns(self, z: Floats, starts: Mask, memories: Floats | None = None) -> tuple[NDArray[np.float32], Floats]:
+    def columns(
+        self, z: Floats, starts: Mask, memories: Floats | None = None, kernel: Callable[..., Any] = _jitted
+    ) -> tuple[NDArray[np.float32], Floats]:
         """Return the history of rows in the order of their streams, and each stream's memory after its last row.
 
-        `z` has NaN for a missing reading. `memories` holds one for each start, by default a fresh one.
+        `z` has NaN for a missing reading. `memories` holds one for each start, by default a fresh one. `kernel`
+        compiles the loop, where the caller has a quicker way than doing so in every process.
         """
         streams, readings = int(np.count_nonzero(starts)), z.shape[1]
         memories = np.tile(self.fresh(readings), (streams, 1, 1)) if memories is None else memories.copy()
         if len(starts) != len(z) or not all(starts[:1]) or memories.shape != (streams, MEMORY, readings):
             raise ValueError("The first row has to start a stream, and each stream needs one memory.")
         columns = np.empty((len(z), self.width(readings)), np.float32)
-        z, starts = np.ascontiguousarray(z, np.float64), np.ascontiguousarray(starts)
-        _compiled()(z, starts, np.array(self.rates), self.gain, float(self.limit), memories, columns)
+        loop = kernel(_advance, "float64[:,:]", "boolean[:]", "float64[:]", "!float64[:,:,:]", "!float32[:,:]")
+        loop(np.asarray(z, np.float64), starts, np.array([*self.rates, self.gain, self.limit]), memories, columns)
         return columns, memories
 
 
-def _advance(
-    z: Floats, starts: Mask, rates: Floats, gain: float, limit: float, memories: Floats, columns: NDArray[np.float32]
-) -> None:
+def _advance(z: Floats, starts: Mask, constants: Floats, memories: Floats, columns: NDArray[np.float32]) -> None:
     """Take one row after another, so that no bit depends on where a stream lies or where it is cut."""
-    stream, readings = -1, z.shape[1]
+    stream, readings, rates, gain, limit = -1, z.shape[1], constants, constants[MEANS], constants[MEANS + 1]
     for row in range(len(z)):
         stream += starts[row]
         memory, oldest = memories[stream], 0.0
@@ -124,13 +133,3 @@ def _advance(
                     memory[2 * MEANS, reading] = (1 - rate) * spread + rate * present * abs(value - mean)
                 quicker = mean
         columns[row, -1] = YOUTH * (1 - oldest)
-
-
-@cache
-def _compiled() -> Any:
-    from numba import njit
-
-    try:
-        return njit(_advance, cache=True, nogil=True, error_model="numpy")
-    except RuntimeError:  # no folder for the cache can be written
-        return njit(_advance, nogil=True, error_model="numpy")

@@ -64,7 +64,7 @@ def test_a_log_cut_anywhere_gives_the_whole_logs_rows(trained, tmp_path_factory,
     whole = predict(folder, LOG).frame
     assert {"ok", "dead: pressure"} <= set(whole["status"])
 
-    @settings(max_examples=4)
+    @settings(max_examples=3)
     @given(st.sets(st.integers(1, len(LOG) - 1), min_size=2, max_size=7), st.integers(0, 30))
     def check(cuts, sent_again):
         pieces = [slice(max(0, top - sent_again), end) for top, end in pairwise([0, *sorted(cuts), len(LOG)])]

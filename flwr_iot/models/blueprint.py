@@ -20,6 +20,7 @@ from ..datasets.windows import Windows, behind
 from ..tasks import TASKS, Task, Units
 from ..tasks.reconstruct import Distance
 from .family import Trainable
+from .kernels import kernel
 from .linear import Linear
 from .module import Module
 from .network import Network
@@ -173,7 +174,8 @@ class Blueprint(BaseModel):
             return Inputs(values, None, self.encoder.expand(values), units)
         if self.module:
             return self._in_windows(values, streams, units, self.history.window, memories)
-        past, memories = self.history.columns(self.encoder.deviations(values)[order], streams.starts, memories)
+        deviations = self.encoder.deviations(values)[order]
+        past, memories = self.history.columns(deviations, streams.starts, memories, kernel)
         past = past if (np.diff(order) > 0).all() else past[streams.position]
         return Inputs(values, past, self.encoder.expand(values, past), units, memories)
 
