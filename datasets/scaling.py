@@ -20,6 +20,7 @@ FAR_FROM_ANY_HOUR = 100.0
 
 _FEWEST_DAYS = 7  # so that every weekday has a part
 _WORTHWHILE = 0.9  # the share of its deviation that a number may keep, for its daily cycle to count
+_WORST_HOUR = 2.5  # times the deviation that is left over the whole day
 _LEAST_LEFT = 0.1  # of its deviation, so that a number which the clock decides does not alarm at its last digit
 
 
@@ -50,16 +51,19 @@ def _deviations(offsets: NDArray[Any], present: NDArray[np.bool_]) -> NDArray[np
 
 def _with_daily_cycle(scale: Scale, offsets: NDArray[Any], present: NDArray[np.bool_], seconds: NDArray[Any]) -> Scale:
     hour = np.floor(seconds / HOUR + 0.5).astype(np.int64) % HOURS
-    counts, sums = (
-        np.column_stack([np.bincount(hour, column, HOURS) for column in each.T])
-        for each in (present, np.where(present, offsets, 0))
-    )
-    cycle = np.where(counts >= FEWEST_ROWS, sums / np.maximum(counts, 1), 0)
-    cycling = np.vstack([scale, cycle])
-    left = _deviations(offsets - _usual_offsets(cycling[None], np.zeros(len(hour), int), seconds), present)
+    counts = np.column_stack([np.bincount(hour, column, HOURS) for column in present.T])
+
+    def hourly_means(cells: NDArray[Any]) -> NDArray[np.float64]:
+        sums = np.column_stack([np.bincount(hour, column, HOURS) for column in np.where(present, cells, 0).T])
+        return np.where(counts >= FEWEST_ROWS, sums / np.maximum(counts, 1), 0)
+
+    cycle = hourly_means(offsets)
+    errors = offsets - _usual_offsets(np.vstack([scale, cycle])[None], np.zeros(len(hour), int), seconds)
     # Hourly means of mere noise would take a little off as well.
-    left *= np.sqrt(counts.sum(axis=0) / np.maximum(counts.sum(axis=0) - HOURS, 1))
-    cycles = cycle.any(axis=0) & (left < _WORTHWHILE * scale[1])
+    left = _deviations(errors, present) * np.sqrt(counts.sum(axis=0) / np.maximum(counts.sum(axis=0) - HOURS, 1))
+    # They cannot follow a sudden step, which would then look like an incident at the same time every day.
+    fits_every_hour = np.sqrt(hourly_means(np.square(errors)).max(axis=0)) <= _WORST_HOUR * left
+    cycles = cycle.any(axis=0) & (left < _WORTHWHILE * scale[1]) & fits_every_hour
     spread = np.where(cycles, np.maximum(left, _LEAST_LEFT * scale[1]), scale[1])
     return np.vstack([scale[0], spread, cycle * cycles]) if cycles.any() else scale
 
