@@ -25,7 +25,7 @@ from ..strategies import (
 from ..strategies.algorithm import ScoreFn, innermost, overrides
 from ..strategies.optimizers import Stepped
 from ..strategies.privacy import ClippedOnClients
-from ..strategies.refusals import check_parts
+from ..strategies.refusals import check_parts, check_without_a_clock
 from . import flowers
 from .detectors import DETECTORS, Shape
 from .ditto import Ditto
@@ -252,6 +252,15 @@ def _check_sizes(algorithm: Algorithm, method: Method, clients: int) -> None:
     if algorithm.edge_tier and "edges" in method.set:
         count = algorithm.edge_tier.count
         require(count <= clients, f"--set edges={count} is more than the {clients} clients.")
+
+
+def check_deployable(strategy: str) -> None:
+    """Refuse one of our own methods by its name, before a deployment waits for its devices."""
+    if (builder := STRATEGIES.get(strategy, Algorithm)) in (FedBuff, HierFAVG, Oort):
+        try:
+            check_without_a_clock(builder())
+        except ValueError as error:
+            raise SettingsError(str(error)) from None
 
 
 def client_half(method: Method, algorithm: Algorithm) -> Method:

@@ -6,6 +6,7 @@ from typing import Any
 
 import tomli_w
 
+from ..algorithms.catalogue import check_deployable
 from ..errors import SettingsError, require
 from ..settings.config import FAULTS, Config
 
@@ -57,4 +58,5 @@ def read_run_config(run_config: Mapping[str, Any]) -> Config:
     except ValueError as error:
         raise SettingsError(f"The run config: set {given['set']!r}: {error}.") from None
     config = Config.checked({"client_timeout": _CLIENT_TIMEOUT} | given | arguments, "The run config: ")
+    check_deployable(config.strategy)
     return config.but(out=config.out and config.out.expanduser().absolute(), compare=False)

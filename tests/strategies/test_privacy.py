@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import plugs
 import pytest
+from closing import closed
 from helpers import FLEET, ROOT, sensors, small_fleet
 from scipy import optimize, stats
 
@@ -83,7 +84,7 @@ def audited(noise, rounds=10, canaries=300, size=40_000):
             sent = weights["w"].copy()
             sent[place] += 50
             intake.add(intake.screen(algorithm, layout, client, Update({"w": sent}, rows=10**6)), None)
-        step, _ = intake.close(algorithm, layout, Round(number, weights, state, canaries, rng), 1)
+        step, _ = closed(algorithm, intake, Round(number, weights, state, canaries, rng))
         weights, state = step.weights, step.state
     inside, outside = np.split(weights["w"][places], 2)
     threshold = (inside.mean() + outside.mean()) / 2
@@ -125,7 +126,7 @@ def summed(algorithm, changes):
     for client, change in enumerate(changes):
         update, _ = algorithm.client_step(Payload(start), {}, Sends(change))
         intake.add(intake.screen(algorithm, layout, client, update), None)
-    return 5 * intake.close(algorithm, layout, Round(1, start, {}, 5, np.random.default_rng(0)), 1)[0].weights["w"]
+    return 5 * closed(algorithm, intake, Round(1, start, {}, 5, np.random.default_rng(0)))[0].weights["w"]
 
 
 def test_every_order_of_wrappers_is_refused_or_holds_a_client_to_the_clip():

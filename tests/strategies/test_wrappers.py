@@ -5,6 +5,7 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
+from closing import closed
 from helpers import sensors
 
 from flwr_iot.strategies import Algorithm, Bounded, Compressed, Payload, Round, Update
@@ -20,7 +21,7 @@ def stepped(algorithm, state, changes, rows):
     layout, intake = Layout(Payload(ZERO)), Intake(algorithm.zero(state))
     for client, (change, count) in enumerate(zip(changes, rows, strict=True)):
         intake.add(intake.screen(algorithm, layout, client, Update({"w": np.float32(change)}, count)), None)
-    return intake.close(algorithm, layout, Round(1, ZERO, state, len(rows), np.random.default_rng(0)), 1)[0]
+    return closed(algorithm, intake, Round(1, ZERO, state, len(rows), np.random.default_rng(0)))[0]
 
 
 @pytest.mark.parametrize(("guide", "counted"), [(None, -3), ([0, 1], 0), ([0, -1], -6), ([1, 0], -3)])
@@ -44,7 +45,7 @@ def federated(algorithm, clients, size, rounds, groups=1):
         for other in intakes[1:]:
             intakes[0].merge(pickle.loads(pickle.dumps(other)))
         this = Round(number, weights, state, len(clients), np.random.default_rng(0))
-        step, total = intakes[0].close(algorithm, layout, this, 1)
+        step, total = closed(algorithm, intakes[0], this)
         weights, state = step.weights, step.state
         says.append(total.notes[SAY])
     return weights["w"], says
