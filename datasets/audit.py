@@ -1,7 +1,7 @@
 """Looks for the reasons why a score could be too good to be true."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -15,6 +15,7 @@ from .statistics import describe
 from .streams import Indices, Streams
 
 _MOSTLY_SEEN = 0.2
+_COMMON_READING, _NEARBY_SEEN = 25, 0.5
 _MANY_CONFLICTS = 0.05
 _ALMOST_PERFECT = 0.98
 _MEMORISED_GAP = 0.1
@@ -40,7 +41,7 @@ class Audit:
     """Columns of two values, whose rarer one stands only at or beside an anomaly."""
     neighbours: dict[str, float] | None = None
     """What copying the target of the nearest training row in time is worth, from 0 for chance to 1: with the `split`
-    that was used, and with a `random` one."""
+    that was used, and with a `random` one. Under `devices`, the same for another device's row of the same moment."""
     findings: list[str] = field(default_factory=list)
     quick_scores: dict[str, float | None] | None = None
     """A random forest's ROC AUC or R², on a `random` and on a `grouped` split."""
@@ -49,6 +50,20 @@ class Audit:
 
 def seen_in_training(data: Dataset, train: Indices, rows: Indices) -> NDArray[np.bool_]:
     return np.isin(data.row_hashes[rows], data.row_hashes[train])
+
+
+def _are_copies(data: Dataset, train: Indices, seen: Indices) -> bool:
+    """Tell copied rows from coarse readings, which repeat by themselves: then the values next door were seen too."""
+    rows, rng = np.concatenate([train, seen]), np.random.default_rng(0)
+    keys, finest = np.zeros(len(rows), np.int64), (0, 0)
+    for _, column in data.features.items():
+        (levels, distinct), factor = pd.factorize(column.iloc[rows], sort=True), int(rng.integers(1 << 62))
+        keys += levels.astype(np.int64) * factor
+        finest = max(finest, (len(distinct), factor))
+    known, tested = pd.Series(keys[: len(train)]).value_counts(), keys[len(train) :]
+    usual = np.isin(tested, known.index[known >= _COMMON_READING])
+    nearby = np.isin(tested + finest[1], known.index) | np.isin(tested - finest[1], known.index)
+    return bool(np.mean(usual | nearby) < _NEARBY_SEEN)
 
 
 def _classes(data: Dataset) -> int:
@@ -105,9 +120,26 @@ def _neighbours_skill(data: Dataset, streams: Streams, train: Indices, test: Ind
     sides = known[np.stack([np.maximum(after - 1, 0), after])]
     distance = np.where(streams.device[streams.order[sides]] == streams.device[test], np.abs(sides - wanted), np.inf)
     nearest = streams.order[sides[distance.argmin(axis=0), np.arange(len(test))]]
+    return _copying_skill(data, train, test, nearest, np.isfinite(distance.min(axis=0)))
+
+
+def _other_devices_skill(data: Dataset, streams: Streams, train: Indices, test: Indices) -> float | None:
+    """Guess each test row's target from another device's training row of the same moment, where there is one."""
+    if (moments := data.moments) is None or not np.ptp(streams.device):
+        return None
+    known = train[np.argsort(moments[train], kind="stable")]
+    around = known[
+        np.clip(np.searchsorted(moments[known], moments[test]) + np.arange(-2, 3)[:, None], 0, len(known) - 1)
+    ]
+    distance = np.where(streams.device[around] != streams.device[test], np.abs(moments[around] - moments[test]), np.inf)
+    nearest = around[distance.argmin(axis=0), np.arange(len(test))]
+    return _copying_skill(data, train, test, nearest, distance.min(axis=0) <= streams.usual_step(moments, train))
+
+
+def _copying_skill(data: Dataset, train: Indices, test: Indices, copied: Indices, found: NDArray[np.bool_]) -> float:
     y, classes = data.y[test], _classes(data)
     blind = np.bincount(data.y[train].astype(np.intp)).argmax() if classes else data.y[train].mean()
-    skill = _skill(np.where(np.isfinite(distance.min(axis=0)), data.y[nearest], blind), y, classes)
+    skill = _skill(np.where(found, data.y[copied], blind), y, classes)
     chance = 1 / max(2, len(np.unique(y))) if classes else 0
     return max(0.0, (skill - chance) / (1 - chance))
 
@@ -155,19 +187,31 @@ def _thin_evidence(data: Dataset, streams: Streams, parts: dict[str, Indices], i
     return findings
 
 
-def audit(data: Dataset, streams: Streams, splits: list[Split], in_order: bool, whole: bool = True) -> Audit:
+class Setting(NamedTuple):
+    """What the audit needs to know of a run, so that it warns of what matters there and advises what will work."""
+
+    in_order: bool
+    ordered: str = "time"
+    """A split that keeps rows together, and that the table bears."""
+    shared: bool = False
+    """Whether the devices share what happens."""
+    supervised: bool = True
+
+
+def audit(data: Dataset, streams: Streams, splits: list[Split], setting: Setting, whole: bool = True) -> Audit:
     """The cheap part, which every run does. With several `splits`, devices were held out in turn.
 
     Unless `data` is the `whole` table, its counts of rows say nothing.
     """
     first, labelled = splits[0], ~np.isnan(data.y)
     scored = np.concatenate([first.validation, first.holdout])
-    result = Audit(float(seen_in_training(data, first.train, scored).mean()), None, {})
+    seen, in_order = seen_in_training(data, first.train, scored), setting.in_order
+    result = Audit(float(seen.mean()), None, {})
     findings, classes = result.findings, _classes(data)
-    if result.seen_share >= _MOSTLY_SEEN:
+    if result.seen_share >= _MOSTLY_SEEN and _are_copies(data, first.train, scored[seen]):
         findings.append(
             f"{result.seen_share:.0%} of the test rows also stand in the training rows, so a high score may be recall "
-            "of seen rows. Judge by the unseen rows, or by --split grouped."
+            f"of seen rows. Judge by the unseen rows{', or by --split grouped' * (not in_order)}."
         )
     holdout = np.concatenate([split.holdout for split in splits])
     train, validation, holdout, scored = (
@@ -203,18 +247,29 @@ def audit(data: Dataset, streams: Streams, splits: list[Split], in_order: bool, 
         if 0 < drawn.sum() < len(known)
         else 0.0,
     }
-    if result.neighbours["split"] >= _NEIGHBOURS_TELL and len(scored) >= 2 * _HANDFUL:
+    if setting.supervised and result.neighbours["split"] >= _NEIGHBOURS_TELL and len(scored) >= 2 * _HANDFUL:
         advice = (
-            "The gaps are short for this table"
-            if in_order
-            else "Test on later rows or new devices with --split time or client"
+            "The gaps are short for this table" if in_order else f"Keep rows together with --split {setting.ordered}"
         )
         findings.append(
             f"Neighbouring rows give the target away: copying the nearest training row goes "
             f"{result.neighbours['split']:.0%} of the way from chance to a perfect score. {advice}."
         )
+    if (by_others := _other_devices_skill(data, streams, train, sampled[1])) is not None:
+        result.neighbours["devices"] = by_others
+        if setting.shared and setting.supervised and by_others >= _NEIGHBOURS_TELL:
+            advice = (
+                "Take the test rows from a later time"
+                if in_order
+                else f"Test on other times with --split {setting.ordered}"
+            )
+            findings.append(
+                f"Other devices give the target away: copying one's training row of the same moment goes "
+                f"{by_others:.0%} of the way from chance to a perfect score. {advice}."
+            )
     if classes and whole:
         parts = {"training set": train, "validation set": validation} | ({"hold-out": holdout} if len(holdout) else {})
+        parts = parts if setting.supervised else dict([parts.popitem()])  # without labels, only the last part needs any
         findings += _thin_evidence(data, streams, parts, in_order)
     return result
 

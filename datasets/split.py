@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -22,7 +22,7 @@ SHUFFLED = ("random", "grouped")
 """The splits that keep no rows together."""
 MOST_FOLDS = 5
 
-_GAP_SHARE, _WIDEST_GAP_SHARE = 0.02, 0.15  # of a device's rows
+GAP_SHARE, WIDEST_GAP_SHARE = 0.02, 0.15  # of a device's rows
 _BLOCK_ROWS, _FEWEST_BLOCKS, MOST_BLOCKS = 300, 10, 50
 _DRAWS = 200
 _DEVICES_TO_SPARE = 10
@@ -55,6 +55,13 @@ class Split:
         split = cls.of(parts % RESTARTS, np.flatnonzero(parts >= RESTARTS))
         servers = np.flatnonzero(parts % RESTARTS == SERVERS)
         return replace(split, train=servers, validation=servers) if len(servers) else split
+
+
+class Periods(NamedTuple):
+    """One cut of time for a whole fleet: the part of each period, and the moments between them."""
+
+    edges: tuple[float, ...]
+    parts: tuple[int, ...]
 
 
 @dataclass(frozen=True)
@@ -137,7 +144,7 @@ def lasting_of(request: Request) -> tuple[float, float]:
 def _by_time(request: Request) -> Split:
     parts = request.unused()
     for rows in request.streams.by_device(request.rows):
-        gap = np.clip(request.lasting, _GAP_SHARE * len(rows), _WIDEST_GAP_SHARE * len(rows))
+        gap = np.clip(request.lasting, GAP_SHARE * len(rows), WIDEST_GAP_SHARE * len(rows))
         request.deal(parts, rows, max(request.gap, 1, round(gap)))
     return Split.of(parts)
 
@@ -163,10 +170,30 @@ def _fairest(counts: NDArray[Any], draw: Callable[[], Parts]) -> Parts:
     return best[1]
 
 
+def blocks_for(rows: float) -> int:
+    return int(min(rows, np.clip(rows // _BLOCK_ROWS, _FEWEST_BLOCKS, MOST_BLOCKS)))
+
+
 def _cut(rows: Indices, count: int = 0) -> list[Indices]:
-    return np.array_split(
-        rows, count or min(len(rows), int(np.clip(len(rows) // _BLOCK_ROWS, _FEWEST_BLOCKS, MOST_BLOCKS)))
-    )
+    return np.array_split(rows, count or blocks_for(len(rows)))
+
+
+def period_of(request: Request, edges: tuple[float, ...], rows: Indices) -> Indices:
+    if request.data.moments is None:
+        raise DataError("The fleet's rows are split by their time, and this table has none.")
+    return np.searchsorted(edges, request.data.moments[rows], "right")
+
+
+def by_periods(request: Request, periods: Periods, role: int | None = None) -> Split:
+    """A device whose `role` is to be held out keeps its test period alone, and those that train keep the others."""
+    parts, rows = request.unused(), request.streams.in_order(request.rows)
+    parts[rows] = np.array(periods.parts)[period_of(request, periods.edges, rows)]
+    used = np.flatnonzero(parts[rows] != UNUSED)
+    # The gap after a held-out period serves the next one as history.
+    restarts = rows[used[:-1][np.diff(parts[rows[used]]) < 0] + 1]
+    if role is not None:
+        parts[(parts == TEST) != (role == TEST)] = UNUSED
+    return Split.of(parts, restarts)
 
 
 def block_counts(request: Request) -> list[NDArray[Any]]:

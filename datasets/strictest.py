@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from .notes import Array, Count, Note, Size
-from .split import SPLITS, Request, class_counts, lasting_of
+from .split import SPLITS, Periods, Request, by_periods, class_counts, lasting_of
 from .statistics import Numbers
 from .streams import Indices, Streams, changes
 from .target import Target
@@ -25,6 +25,7 @@ _COMMON_CLASS_ROWS = 10
 _MOST_OUTSIDE = 0.2
 _FEWEST_DEVICES, _FEWEST_WITH_A_CLASS = 5, 3
 _MANY_TWINS = 0.2
+CLOCK_QUANTILES = 21
 _WHEN = ("earliest", "later", "latest")
 
 
@@ -89,14 +90,21 @@ class Evidence(Note):
     twins: Size = 0.0
     """The rows of `dependence` that repeat another, beyond those that would if the columns were unrelated."""
 
+    moments: Array = Field(default_factory=lambda: np.zeros(0))
+    """Evenly spaced quantiles of its rows' time, if it has one."""
+    streams: Count = 1
+
     @classmethod
-    def of(cls, request: Request, held: int, most: int) -> "Evidence":
-        """`most` rows are looked at for dependence."""
+    def of(cls, request: Request, held: int, most: int, periods: Periods | None = None) -> "Evidence":
+        """`most` rows are looked at for dependence. With `periods`, those are the split by time."""
         data, y, (lasting, variety) = request.data, request.y, lasting_of(request)
-        split = SPLITS["time"](replace(request, lasting=lasting))
+        split = by_periods(request, periods) if periods else SPLITS["time"](replace(request, lasting=lasting))
         latest = split.holdout if request.holdout else split.validation
         counts = class_counts(request, [request.rows, split.train, split.validation, latest])
         evidence = cls(counts=counts, held=held, lasting=lasting, variety=variety)
+        if data.moments is not None and len(request.rows):
+            evidence.moments = np.quantile(data.moments[request.rows], np.linspace(0, 1, CLOCK_QUANTILES))
+            evidence.streams = len(np.unique(request.streams.device[request.rows]))
         if y is not None and not request.classes:
             evidence.earliest, evidence.latest = Numbers.of(y[split.train]), Numbers.of(y[latest], 20)
             evidence.earliest.quantiles[1:-1] = []
@@ -136,7 +144,7 @@ def _share_outside(fleet: Sequence[Evidence]) -> float:
     return float(np.average(shares, weights=[each.count for each in tested]))
 
 
-def _against_the_latest_rows(fleet: Sequence[Evidence], target: Target | None) -> str | None:
+def against_the_latest_rows(fleet: Sequence[Evidence], target: Target | None) -> str | None:
     everywhere, *parts = np.sum([each.counts for each in fleet], axis=0)
     if not parts[-1].any():
         return "no device has enough rows to give up its latest"
@@ -161,12 +169,15 @@ def _bears_holding_out_devices(counts: NDArray[Any]) -> bool:
     return bool(spread and np.count_nonzero(counts.any(axis=1)) >= _FEWEST_DEVICES)
 
 
-def strictest(fleet: Sequence[Evidence], target: Target | None, in_order: bool = False) -> tuple[str, str]:
+def strictest(
+    fleet: Sequence[Evidence], target: Target | None, in_order: bool = False, shared: bool = False
+) -> tuple[str, str]:
     """Return a `--split`, and the reason for it.
 
     Args:
         target: None where the split may not look at it.
         in_order: Whether the rows' order is known to matter.
+        shared: Whether the devices share what happens, so that holding one out is no way around its time.
     """
     trains = [each for each in fleet if each.rows]
     if len(trains) >= 3 and any(each.held for each in fleet) and not any(each.held for each in trains):
@@ -178,8 +189,8 @@ def strictest(fleet: Sequence[Evidence], target: Target | None, in_order: bool =
             return "grouped", f"neighbouring rows are independent, but {twins:.0%} of the rows are copies of others"
         return "random", "neighbouring rows are independent, in every column"
     why = f"neighbouring rows are alike ({column!r} has a correlation of {correlation:.2f})"
-    why = why if correlation else "rows have a history"
-    if (against := _against_the_latest_rows(fleet, target)) is None:
+    why = why if correlation else "rows follow one another in time" if shared else "rows have a history"
+    if (against := against_the_latest_rows(fleet, target)) is None:
         return "time", why
-    by_device = _bears_holding_out_devices(np.array([each.counts[0] for each in fleet]))
+    by_device = not shared and _bears_holding_out_devices(np.array([each.counts[0] for each in fleet]))
     return "client" if by_device else "blocks", f"{why}, but {against}"

@@ -9,7 +9,7 @@ import numpy as np
 
 from .datasets.audit import add_quick_model, audit
 from .datasets.dataset import Dataset
-from .evaluation.sample import sample_of
+from .evaluation.sample import sample_of, setting_of
 from .evaluation.summary import describe_clients, describe_plan
 from .reports import facts
 from .reports.data_figures import draw_client_rows, draw_client_targets, draw_features
@@ -70,9 +70,7 @@ def inspect(config: Config) -> Inspection:
         refuse_used(config.out)
     setup = _prepared(config)
     data, streams, splits, _ = sample_of(setup, np.inf)
-    add_quick_model(
-        audited := audit(data, streams, splits, setup.division.in_order), data, generator(config.seed, "audit")
-    )
+    add_quick_model(audited := audit(data, streams, splits, setting_of(setup)), data, generator(config.seed, "audit"))
     summary: dict[str, Any] = {**describe_plan(setup), **describe_clients(setup)}
     summary |= {"audit": asdict(audited), "findings": audited.findings}
     shown, clients = [_feature_table(data), _class_table(summary)], client_data_table(summary)

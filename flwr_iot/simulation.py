@@ -14,8 +14,8 @@ from .engines import open_pool
 from .engines.pool import Pool
 from .engines.private import flower_session
 from .errors import LOG, SettingsError
-from .evaluation.assessment import Assessment
-from .evaluation.comparison import Comparison, OnPiece, exam_of, pooled_share
+from .evaluation.assessment import Assessment, Beside
+from .evaluation.comparison import Comparison, OnPiece, exam_of, kept_alone, pooled_share
 from .evaluation.sample import audit_of
 from .evaluation.summary import describe_clients, describe_plan, describe_rounds, summed_up
 from .evaluation.verdict import Tested
@@ -151,14 +151,21 @@ class Run(AbstractContextManager["Run"]):
     def _assess(self, models: Models, on_piece: OnPiece) -> Assessment:
         setup, rotates = self.setup, bool(self.setup.division.folds)
         exam = None if rotates else exam_of(setup)
+        keeps_own = setup.settings.method.personal == "alone"
+        models, global_model = kept_alone(setup, models) if keeps_own else models, replace(models, personal={})
         arms = {"federated": exam.answers(exam.scored(models))} if exam else {}
-        if wanted := ["federated"] * rotates + ["alone", "pooled"] * setup.settings.compare:
-            arms |= Comparison(setup, wanted, self.folder / COMPARISON_FILE).run(on_piece, exam)
+        # Models that owe nothing to the fleet are no side of a comparison with it.
+        compares = setup.settings.compare and (rotates or not keeps_own)
+        comparison = Comparison(setup, self.folder / COMPARISON_FILE, exam)
+        arms |= comparison.run(["federated"] * rotates + ["alone", "pooled"] * compares, on_piece)
+        beside = Beside(comparison.rivals(), again=comparison.again) if compares else Beside()
+        if exam and (keeps_own or setup.settings.method.privacy.dp_clip):
+            beside = beside._replace(global_model=exam.answers(exam.scored(global_model)).measure(setup.settings.task))
         owners = setup.head.owners
         devices = setup.logs.shelves[0].log(0).stream_names if owners is None else list(map(str, owners.categories))
         new_devices = rotates or not any(size.train and size.test + size.validation for size in self._tested_sizes())
-        tested = Tested(setup.division.in_order, new_devices)
-        return Assessment(setup, setup.logs, devices, setup.names, self._model(models, devices), arms, tested)
+        tested = Tested(setup.division.in_order, new_devices, setup.division.shared and setup.division.in_order)
+        return Assessment(setup, setup.logs, devices, setup.names, self._model(models, devices), arms, tested, beside)
 
     def _tested_sizes(self) -> list[Any]:
         sizes = list(self.setup.fleet.sizes.values())
@@ -173,13 +180,14 @@ class Run(AbstractContextManager["Run"]):
         names = setup.names if setup.head.owners is None else [devices[device] for device in trained]
         # Only a model that tells devices apart has any use for their names.
         blueprint = setup.plan.blueprint.model_copy(update={"devices": tuple(names) if personal or scales else ()})
-        return Model(blueprint, models.shared, models.threshold, models.debounce, personal, scales)
+        thresholds = {setup.names[client]: own for client, own in models.thresholds.items()}
+        return Model(blueprint, models.shared, models.threshold, models.debounce, personal, scales, thresholds)
 
     def _write_results(self, assessment: Assessment, report: bool) -> None:
         setup, results, choices = self.setup, Results(self.folder), self.recorder.choices
         plan, clients = describe_plan(setup), describe_clients(setup)
         plan["split_explanation"] = choices["split"]
-        if setup.settings.compare and (every := pooled_share(setup)) > 1:
+        if "pooled" in assessment.arms and (every := pooled_share(setup)) > 1:
             plan["notes"].append(f"The pooled baseline was trained on one in {every} of the training rows.")
         rounds = describe_rounds(setup, self.server.state, results.rounds, choices.get("accounted", True))
         parts = plan, clients, rounds, assessment.scores(bool(clients["rows"]["holdout"])), assessment.verdict()

@@ -8,12 +8,17 @@ from numpy.typing import NDArray
 
 from ..strategies import Algorithm, Learner, Wrapper, trainable
 from ..strategies.algorithm import OwnModel
-from ..strategies.updates import Weights
+from ..strategies.updates import Weights, split_off
+from .linear_fit import as_network, can_hold, fit_linear
+
+SECOND = "second/"
+"""Before the names of a second model in a client's state, where one has been trained already."""
 
 _STAGES, _RATE_KEPT = 8, 0.65
-_STRETCHES = 8
+STRETCHES = 8
 _ERRORS = 1.5  # a gain within one stretch alone, such as one incident, comes to 1 standard error
 _WELL_BELOW = 0.95  # a second model whose loss is lower by this much counts, however uneven its gain
+_MOST_LINEAR_CELLS = 50_000_000
 _SIZE_AFRESH, _STAGES_AFRESH, _RATE_AFRESH, _DECAY_AFRESH = 0.5, 20, 3.0, 3e-3
 
 
@@ -22,7 +27,8 @@ class FineTuned(Wrapper):
 
     Args:
         cautious: Tune only for a gain beyond the noise, and also try the last layer alone. Then train a second model
-            on the client's rows alone, and predict with the mean of both, or with the second, where that does better.
+            on the client's rows alone, a network or a linear one, and predict with the mean of both, or with the
+            second, where that does better.
     """
 
     def __init__(self, inner: Algorithm, cautious: bool = False) -> None:
@@ -36,10 +42,11 @@ class FineTuned(Wrapper):
         start = own or weights
         if not self.cautious:
             return tuned(client, start)[0]
-        if len(before := client.validation_losses(start)) < _STRETCHES:
+        if len(before := client.validation_losses(start)) < STRETCHES:
             return own
         # First, so that its random draws are the same whatever the global model.
-        afresh, its_losses = _best(client, start, _afresh(client, start))
+        network = split_off(state, SECOND)[0] or own_network(client, start)
+        afresh, its_losses = _best(client, start, [network, *_own_linear(client, start)])
         near, losses = min(tuned(client, start, body(start)), tuned(client, start), key=lambda each: each[1].mean())
         if _gains(before, losses):
             own, before = near, losses
@@ -54,8 +61,32 @@ def _gains(before: NDArray[Any], after: NDArray[Any]) -> bool:
     """Neighbouring rows err alike, so the standard error is measured between stretches of them."""
     if not np.isfinite(after).all():
         return False
-    gains = np.array([stretch.mean() for stretch in np.array_split(before - after, _STRETCHES)])
-    return bool(gains.mean() > _ERRORS * gains.std(ddof=1) / _STRETCHES**0.5)
+    return beyond_noise(np.array([stretch.mean() for stretch in np.array_split(before - after, STRETCHES)]))
+
+
+def beyond_noise(gains: NDArray[Any]) -> bool:
+    """Tell whether the `gains` in some stretches of rows are more than luck."""
+    return bool(gains.mean() > _ERRORS * gains.std(ddof=1) / len(gains) ** 0.5)
+
+
+def own_network(client: Learner, like: Weights) -> Weights:
+    """Train a network on the client's rows alone. Later draws are the same as if it had been at hand."""
+    before = client.rng.bit_generator.state
+    network = _best(client, like, _afresh(client, like))[0]
+    client.rng.bit_generator.state = before
+    return network
+
+
+def _own_linear(client: Learner, like: Weights) -> list[Weights]:
+    """Return a linear model of the client's rows, if the network can hold one."""
+    first, last = next(iter(like.values())), next(reversed(like.values()))
+    if first.ndim != 2 or client.rows * first.shape[1] > _MOST_LINEAR_CELLS:
+        return []
+    x, targets = client.inputs(), client.labels()
+    if (x.ndim, targets.ndim) != (2, 1) or not can_hold(like, x.shape[1]):
+        return []
+    classes = len(last) if len(last) > 1 else 2 * np.isin(targets, (0, 1)).all()
+    return [as_network(fit_linear(x, targets, int(classes)), like)]
 
 
 def body(weights: Weights) -> list[str]:

@@ -6,10 +6,10 @@ from ..algorithms.catalogue import Method
 from ..datasets.dataset import Reading, Schema
 from ..device.plan import Plan
 from ..device.probe import Losses, Moments
-from ..device.questions import CountBlocks, Describe, Survey
+from ..device.questions import CountBlocks, Describe, Survey, Timeline
 from ..settings.resolved import LocalWork, Schedule
 
-QUESTIONS = (Survey, CountBlocks, Describe, Moments, Losses)
+QUESTIONS = (Survey, Timeline, CountBlocks, Describe, Moments, Losses)
 
 
 class HowToRead(BaseModel):

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from ..datasets.dataset import Dataset
-from ..datasets.split import SPLITS, Parts, Request, Split, by_hash, by_role
+from ..datasets.split import SPLITS, Parts, Request, Split, by_hash, by_periods, by_role
 from ..datasets.streams import Indices, Streams, devices_of, files_are_devices, run_starts
 from ..seeds import generator
 from .encoded import NO_ROWS
@@ -73,6 +73,8 @@ class Log:
         request, held = self.request(rule)
         if not len(request.rows):
             split = Split.of(request.unused())
+        elif rule.periods:
+            split = by_periods(request, rule.periods, rule.roles[self.number or 0] if rule.roles else None)
         elif rule.method == "client":
             split = by_role(request, rule.roles[self.number or 0])
         elif rule.method == "grouped" and self.number is not None:

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from pydantic import Field, PlainSerializer, PlainValidator
 
 from ..datasets.notes import Note
+from ..datasets.split import Periods
 from ..models.blueprint import Blueprint
 from ..tasks import TASKS, Task
 
@@ -34,6 +35,8 @@ class SplitRule(Note):
     """Under the method `client`, each device's part."""
     blocks: dict[int, tuple[int, ...]] = Field(default_factory=dict)
     """The part of each block, for the devices whose rows are split into blocks."""
+    periods: Periods | None = None
+    """Where devices share what happens, these take the place of each one's own cut."""
     preset: bool = False
     """Whether the rows came with their parts."""
 

@@ -5,10 +5,11 @@ from typing import Any, ClassVar, Generic, TypeVar
 import numpy as np
 
 from ..datasets.notes import Array, Count, Note, Size
-from ..datasets.split import MOST_BLOCKS, block_counts
+from ..datasets.shared_time import MOST_SERIES, MOST_STREAMS, binned_means
+from ..datasets.split import MOST_BLOCKS, block_counts, class_counts, period_of
 from ..datasets.statistics import FEWEST_ROWS, Numbers, Statistics, Words, describe
 from ..datasets.streams import changes
-from ..datasets.strictest import Dependence, Evidence
+from ..datasets.strictest import CLOCK_QUANTILES, Dependence, Evidence
 from ..tasks import Task
 from .log import Log
 from .plan import SplitRule
@@ -45,11 +46,31 @@ class Survey(_Sampled, Question[Evidence]):
 
     def answer(self, log: Log) -> Evidence:
         request, held = log.request(self.rule)
-        return Evidence.of(request, len(held), self.rows_for(log))
+        return Evidence.of(request, len(held), self.rows_for(log), self.rule.periods)
 
     def accepts(self, answer: Evidence) -> bool:
         counted = _are_counts(answer.counts, self.rule.task) and len(answer.counts) == 4
-        return counted and answer.dependence.is_sound and all(map(_is_sound, (answer.earliest, answer.latest)))
+        timed = answer.moments.shape in ((0,), (CLOCK_QUANTILES,)) and np.all(np.abs(answer.moments) < 1e100)
+        sound = answer.dependence.is_sound and all(map(_is_sound, (answer.earliest, answer.latest)))
+        return bool(counted and timed and sound)
+
+
+class Means(Note):
+    means: Array
+
+
+class Timeline(Question[Means]):
+    """How did things go over time, in bins that all devices share?"""
+
+    answered_by = Means
+    edges: tuple[float, ...]
+
+    def answer(self, log: Log) -> Means:
+        return Means(means=binned_means(log.request(self.rule)[0], self.edges))
+
+    def accepts(self, answer: Means) -> bool:
+        shape = 1 if self.rule.task.supervised else MOST_SERIES, len(self.edges) + 1
+        return answer.means.shape[1:] == shape and len(answer.means) <= MOST_STREAMS
 
 
 class Blocks(Note):
@@ -60,12 +81,19 @@ class CountBlocks(Question[Blocks]):
     """How many rows of each class would each block hold?"""
 
     answered_by = Blocks
+    edges: tuple[float, ...] = ()
+    """The moments between the blocks, where they are the same for all devices."""
 
     def answer(self, log: Log) -> Blocks:
-        return Blocks(counts=block_counts(log.request(self.rule)[0])[0])
+        request = log.request(self.rule)[0]
+        if not self.edges:
+            return Blocks(counts=block_counts(request)[0])
+        block = period_of(request, self.edges, request.rows)
+        return Blocks(counts=class_counts(request, [request.rows[block == at] for at in range(len(self.edges) + 1)]))
 
     def accepts(self, answer: Blocks) -> bool:
-        return _are_counts(answer.counts, self.rule.task) and 0 < len(answer.counts) <= MOST_BLOCKS
+        allowed = [len(self.edges) + 1] if self.edges else range(1, MOST_BLOCKS + 1)
+        return _are_counts(answer.counts, self.rule.task) and len(answer.counts) in allowed
 
 
 def _are_counts(counts: Any, task: Task) -> bool:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..datasets.streams import Indices, Mask
+from ..datasets.streams import Indices, Mask, changes
 from ..device.encoded import Encoded
 from ..device.federation import Federation
 from ..device.log import Log
@@ -52,7 +52,7 @@ class Answers:
 
     def measure(self, task: Task, places: Any = slice(None), ranked: bool = True) -> Metrics:
         scores = self.scores[places] if ranked else None
-        if scores is not None and np.ptp(self.thresholds):  # several models' scores rank together by their margins
+        if scores is not None and np.ptp(self.thresholds):  # the turns' models rank together by their margins
             scores = scores - self.thresholds[places]
         return task.measure(self.y[places], self.predicted[places], scores)
 
@@ -88,10 +88,49 @@ def _scored(rows: Encoded, federation: Federation, part: str, models: Models) ->
 
 def scored_by(scorer: Scorer, part: str, models: Models) -> Scored:
     rows, (tested, scores, predicted) = scorer.rows, scorer.predictions(models, part)
+    device = rows.streams.device[tested.rows]
+    # History restarts after a pause in logging, but an incident goes on through it.
+    breaks = changes(device) | (np.diff(rows.streams.position[tested.rows], prepend=-2) != 1)
     return {
-        "device": rows.streams.device[tested.rows], "client": tested.owners, "breaks": tested.breaks, "scores": scores,
+        "device": device, "client": tested.owners, "breaks": breaks, "scores": scores,
         "thresholds": models.threshold_of(tested.owners), "predicted": predicted,
     }  # fmt: skip
+
+
+def in_stream_order(workers: list[Scored | None]) -> Scored:
+    parts = [part for part in workers if part]
+    order = np.argsort(np.concatenate([part["device"] for part in parts]), kind="stable")
+    return {name: np.concatenate([part[name] for part in parts])[order] for name in parts[0]}
+
+
+def _ranked_names(task: Task) -> list[str]:
+    return [name for name in task.all_metrics if name not in task.quick_metrics]
+
+
+def sums_by_client(task: Task, y: NDArray[Any], scored: Scored) -> NDArray[np.float64]:
+    """Return a row for each client: its number, its metrics that rank scores, and its tally."""
+    known = np.flatnonzero(~np.isnan(y))
+    known, found = known[np.argsort(scored["client"][known], kind="stable")], []
+    for own in np.split(known, np.flatnonzero(changes(scored["client"][known]))[1:]) if len(known) else ():
+        ranked, tally = task.ranked(y[own], scored["scores"][own]), task.tally(y[own], scored["predicted"][own])[0]
+        found.append([scored["client"][own[0]], *map(ranked.get, _ranked_names(task)), *tally])
+    width = 1 + len(_ranked_names(task)) + task.tally(y[:0], scored["predicted"][:0]).shape[1]
+    return np.array(found, np.float64).reshape(-1, width)
+
+
+def metrics_of(task: Task, sums: NDArray[np.float64]) -> Metrics:
+    """Separate models score on scales of their own, so a metric that ranks scores is the mean of the devices'."""
+    if not len(sums):
+        return dict.fromkeys(task.all_metrics)
+    names = _ranked_names(task)
+    defined = {name: column[~np.isnan(column)] for name, column in zip(names, sums[:, 1:].T, strict=False)}
+    ranked = {name: float(each.mean()) if len(each) else None for name, each in defined.items()}
+    return task.from_tally(sums[:, 1 + len(names) :].sum(axis=0)) | ranked
+
+
+def measured_apart(task: Task, answers: Answers) -> Metrics:
+    """Measure answers that each device gave with a model of its own."""
+    return metrics_of(task, sums_by_client(task, answers.y, vars(answers))) | answers.measure(task, ranked=False)
 
 
 class Exam:
@@ -114,9 +153,7 @@ class Exam:
         }
 
     def scored(self, models: Models) -> Scored:
-        parts = [part for part in self.fleet.on_streams(_scored, self.federation, self.part, models=models) if part]
-        order = np.argsort(np.concatenate([part["device"] for part in parts]), kind="stable")
-        return {name: np.concatenate([part[name] for part in parts])[order] for name in parts[0]}
+        return in_stream_order(self.fleet.on_streams(_scored, self.federation, self.part, models=models))
 
     def answers(self, scored: Scored) -> Answers:
         return Answers(**self.known, **scored)

@@ -20,7 +20,7 @@ def own_rows(rows: Encoded, every: int = 1, trains: bool = True) -> Encoded:
     for client, own in rows.clients.items():
         trained[client] = own.train[np.isin(own.train, rows.trained[client])][::every] if trains else NO_ROWS
         clients[client] = ClientData(trained[client], own.validation[::every], NO_ROWS)
-    return rows.only(clients, trained)
+    return replace(rows.only(clients, trained), scales=rows.scales)
 
 
 def _train(federation: Federation, rows: Encoded, borrowed: Encoded | None = None) -> Models:

@@ -1,8 +1,9 @@
 """Scores the final model on the test rows."""
 
 import io
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -16,7 +17,8 @@ from ..server.logs import Logs
 from ..server.setup import Planned
 from ..tasks import Task, metrics
 from ..tasks.alarms import count_alarms
-from .answers import Answers
+from .answers import Answers, measured_apart
+from .rivals import CONSTANT
 from .summary_keys import ScoresSummary, VerdictSummary
 from .verdict import Tested, judge
 
@@ -46,6 +48,16 @@ def in_time(counts: dict[str, Any], rows: float, step: float, model: Model) -> d
     }
 
 
+class Beside(NamedTuple):
+    """What else a simulation has measured, or can."""
+
+    rivals: Mapping[str, metrics.Metrics] = {}
+    global_model: metrics.Metrics | None = None
+    """Its scores without the personal models, where those would hide how good it is."""
+    again: Callable[[int], Answers] | None = None
+    """Trains the federated arm with another seed."""
+
+
 @dataclass
 class Assessment:
     """The final model, and how each arm answered on the rows that decide the result."""
@@ -58,6 +70,7 @@ class Assessment:
     model: Model
     arms: dict[str, Answers]
     tested: Tested
+    beside: Beside = Beside()  # noqa: RUF009
 
     @property
     def answers(self) -> Answers:
@@ -89,12 +102,19 @@ class Assessment:
 
     def scores(self, held_out: bool) -> ScoresSummary:
         task, answers, per_client, labels = self.task, self.answers, self._per_client(), self.model.blueprint.labels
+        measured = {arm: each.measure(task) for arm, each in self.arms.items()}
+        kept_alone = self.planned.settings.method.personal == "alone" and not self.tested.new_devices
+        for arm in self.arms.keys() & {"federated" if kept_alone else "alone"}:
+            measured[arm] = measured_apart(task, self.arms[arm])
         scores = ScoresSummary(
-            holdout=answers.measure(task),
+            holdout=measured["federated"],
             unseen={**answers.measure(task, answers.unseen), "rows": int(answers.unseen.sum())},
             baseline={**task.measure(answers.y, answers.trivial, 0 * answers.scores), "name": task.trivial_name},
             selected_on=not held_out,
-            comparison={arm: each.measure(task) for arm, each in self.arms.items()} if len(self.arms) > 1 else None,
+            comparison=measured if len(self.arms) > 1 else None,
+            rivals={**self.beside.rivals, CONSTANT: task.measure(answers.y, answers.own_trivial, 0 * answers.scores)},
+            kept_alone=kept_alone,
+            global_model=self.beside.global_model,
             per_client=per_client,
             client_scores=[client["holdout"][task.headline] for client in per_client],
             personal_models=list(self.model.personal),
@@ -114,7 +134,8 @@ class Assessment:
         return by_class(scores, labels, confusion(answers.y[known], answers.predicted[known], len(labels)))
 
     def verdict(self) -> VerdictSummary:
-        return judge(self.task, self.arms, self.clients, self.tested, generator(self.planned.settings.seed, "verdict"))
+        rng = generator(self.planned.settings.seed, "verdict")
+        return judge(self.task, self.arms, self.clients, self.tested, rng, self.beside.again)
 
     def _per_client(self) -> list[dict[str, Any]]:
         task, owner = self.task, self.answers.client

@@ -10,6 +10,7 @@ from ..datasets.streams import changes, run_starts
 from ..settings.resolved import Settings
 from ..tasks.metrics import signed
 from .summary_keys import Summary
+from .verdict import LEAST_SEPARATION
 
 _HIGH_IDLE_ACCURACY = 0.9
 _RISEN_LOSS = 1.2
@@ -17,11 +18,12 @@ _LONG_STREAK, _TINY_SHARE = 10, 0.5
 _MUCH_HELD_BACK, _NAMED = 0.7, 5
 
 
-def findings(settings: Settings, summary: Summary, rounds: pd.DataFrame) -> list[str]:
-    return [*_about_the_scores(settings, summary), *_about_the_rounds(settings, summary, rounds)]
+def findings(settings: Settings, summary: Summary, rounds: pd.DataFrame, ordered: str) -> list[str]:
+    """`ordered` is a split that keeps rows together, and that the table bears."""
+    return [*_about_the_scores(settings, summary, ordered), *_about_the_rounds(settings, summary, rounds)]
 
 
-def _about_the_scores(settings: Settings, summary: Summary) -> Iterator[str]:
+def _about_the_scores(settings: Settings, summary: Summary, ordered: str) -> Iterator[str]:
     final, unseen, name = summary["holdout"], summary["unseen"], settings.task.headline
     if summary["selected_on"]:
         yield "There is no hold-out: the score was selected on these same rows, so it is optimistic."
@@ -31,10 +33,15 @@ def _about_the_scores(settings: Settings, summary: Summary) -> Iterator[str]:
             f"that stand in no training row, against {final['roc_auc']:.2f} on all. Chance is 0.50."
         )
     trivial = summary["baseline"][name]
+    false_alarm_rate = (summary["alarms"] or {}).get("false_alarm_rate")
+    separates = false_alarm_rate is not None and (final["recall"] or 0) - false_alarm_rate > LEAST_SEPARATION
     if final[name] is not None and trivial and signed(name, final[name]) <= signed(name, trivial):
-        yield f"The model is no better than the trivial baseline, {summary['baseline']['name']}."
+        if separates:
+            yield "So many test rows are anomalous that always alarming has the higher F1. Judge by the ROC AUC."
+        else:
+            yield f"The model is no better than the trivial baseline, {summary['baseline']['name']}."
     if summary["window"] and summary["split"] in ("random", "grouped"):
-        yield "With random test rows, the history of a training row holds test rows' readings. Use --split time."
+        yield f"With random test rows, the history of a training row holds test rows' readings. Use --split {ordered}."
 
 
 def _about_the_rounds(settings: Settings, summary: Summary, rounds: pd.DataFrame) -> Iterator[str]:

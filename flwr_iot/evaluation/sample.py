@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from ..datasets.audit import Audit, audit
+from ..datasets.audit import Audit, Setting, audit
 from ..datasets.dataset import Dataset
 from ..datasets.split import Split
 from ..datasets.streams import Streams
@@ -36,13 +36,19 @@ def sample_of(setup: Setup, most: float = MOST_AUDITED_ROWS) -> tuple[Dataset, S
     features = {name: stitched([each.features[name].array for each in logs]) for name in setup.head.features}
     data = replace(
         setup.head, features=pd.DataFrame(features, copy=False), y=stitched([each.y for each in logs]),
-        rows=stitched([each.rows for each in logs]), files=pd.Categorical(0 * device), moments=None, sort_keys={},
+        rows=stitched([each.rows for each in logs]), files=pd.Categorical(0 * device), sort_keys={},
+        moments=None if logs[0].moments is None else stitched([each.moments for each in logs]),
         owners=pd.Categorical.from_codes(device, dtype=setup.head.owners.dtype),
     )  # fmt: skip
     splits = [Split.preset(np.concatenate(turn)) for turn in zip(*parts, strict=True)]
     return data, Streams.of(device, None), splits, every == 1
 
 
+def setting_of(setup: Setup) -> Setting:
+    division = setup.division
+    return Setting(division.in_order, division.ordered, division.shared, setup.settings.task.supervised)
+
+
 def audit_of(setup: Setup) -> Audit:
     data, streams, splits, whole = sample_of(setup)
-    return audit(data, streams, splits, setup.division.in_order, whole)
+    return audit(data, streams, splits, setting_of(setup), whole)

@@ -123,6 +123,7 @@ def summed_up(
 ) -> Summary:
     plan, clients, trained, scores, verdict = parts
     summary: Summary = {**plan, **clients, **trained, **scores, **verdict, "audit": audit, "findings": [], "events": []}
-    summary["findings"] = [*remarks.findings(planned.settings, summary, rounds), *(audit["findings"] if audit else ())]
+    found = remarks.findings(planned.settings, summary, rounds, planned.division.ordered)
+    summary["findings"] = [*found, *(audit["findings"] if audit else ())]
     summary["events"] = remarks.events(planned.settings, summary)
     return summary

@@ -61,6 +61,9 @@ class ScoresSummary(TypedDict):
     baseline: dict[str, Any]
     selected_on: bool
     comparison: dict[str, Metrics] | None
+    rivals: NotRequired[dict[str, Metrics]]
+    global_model: NotRequired[Metrics | None]
+    kept_alone: NotRequired[bool]
     per_client: list[dict[str, Any]]
     client_scores: list[float | None]
     personal_models: list[str]

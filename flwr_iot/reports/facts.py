@@ -88,6 +88,7 @@ def audit_table(summary: Summary) -> TextTable:
         "Rows with a twin of another label": audit.get("conflicting_share"),
         "What neighbours give away, with this split": neighbours.get("split"),
         "What neighbours would give away, with random rows": neighbours.get("random"),
+        "What other devices give away at the same moment": neighbours.get("devices"),
     }
     rows = [[check, f"{share:.1%}"] for check, share in shares.items() if share is not None]
     if summary.get("target"):

@@ -13,6 +13,7 @@ Summary = Mapping[str, Any]
 
 _FEW_SEEN = 0.05
 _NEW_DEVICES = ("client", "given")
+_RIVALS = {"label_free_detector": "label-free detector", "best_column": "copy of a column"}
 MEANINGS = {
     "f1": "F1 runs from 0 to 1. It is high only if the model finds most of the true cases and raises few false ones.",
     "mae": "MAE is how far a prediction is from the true value on average, in the target's own units. 0 is perfect.",
@@ -63,6 +64,8 @@ def _plain_verdict(summary: Summary) -> Verdict:
     text = f"The model has {LABELS[name]} {number(summary['holdout'].get(name))} on the test rows"
     if baseline.get(name) is not None:
         text += f", where the trivial baseline has {number(baseline[name])}"
+    if summary.get("kept_alone"):
+        return Verdict(f"{text}.", "Each device trained its model alone.", "")
     alone = not summary.get("comparison") and len(summary.get("client_names", ())) > 1
     return Verdict(f"{text}.", "It was not compared with training alone." * alone, "")
 
@@ -98,18 +101,24 @@ def comparison_table(summary: Summary) -> TextTable | None:
         return None
     compared, rivals, baseline = (summary.get(key) or {} for key in ("comparison", "rivals", "baseline"))
     headline, word = summary["headline"], client_word(summary)
-    rows = {"Federated" if len(summary.get("client_names", ())) != 1 else "One client": summary["holdout"]}
+    first = "Federated" if len(summary.get("client_names", ())) != 1 else "One client"
+    rows = {f"Each {word}'s own model" if summary.get("kept_alone") else first: summary["holdout"]}
     if many_were_seen(summary):
         rows[f"  on {counted(summary['unseen']['rows'], 'unseen row')}"] = summary["unseen"]
+    rows[f"The {'private ' * bool(summary.get('privacy'))}global model by itself"] = summary.get("global_model")
     rows[f"Each {word} alone"] = compared.get("alone")
-    rows |= {f"  alone: {name.replace('_', ' ')}": scores for name, scores in rivals.items()}
+    if compared:
+        rows |= {f"  alone: {_RIVALS.get(name, name.replace('_', ' '))}": scores for name, scores in rivals.items()}
     rows |= {"All rows pooled": compared.get("pooled"), f"Baseline: {baseline.get('name')}": baseline}
+    if not compared and "constant" in rivals and rivals["constant"][headline] != baseline.get(headline):
+        rows["Baseline: each device's best constant"] = rivals["constant"]
     rows = {label: row for label, row in rows.items() if row}
     notes = {
         which_way(headline): True,
         "With no hold-out, these are the validation set's scores.": summary.get("selected_on"),
         "Unseen rows are those whose features stand in no training row.": many_were_seen(summary),
         "Alone is the best of the ways listed below it, as chosen on validation rows.": compared and rivals,
+        "Its ROC AUC and average precision are means over the devices.": compared and rivals and "roc_auc" in baseline,
         "Pooling needs every reading in one place.": compared.get("pooled"),
         "Alone, a device that is new borrows another's model.": compared and summary.get("split") in _NEW_DEVICES,
     }

@@ -12,7 +12,7 @@ from ..device.encoded import Encoded
 from ..device.federation import Federation
 from ..device.scoring import Models, Scorer
 from ..errors import require
-from ..evaluation.answers import Answers, scored_by
+from ..evaluation.answers import Answers, measured_apart, scored_by
 from ..evaluation.comparison import Comparison, exam_of
 from ..evaluation.summary import describe_clients, describe_plan
 from ..models.predictor import Predictor
@@ -50,7 +50,7 @@ def _boosted(setup: Setup) -> Answers:
 def baseline_summary(name: str, setup: Setup) -> dict[str, Any]:
     began, task = time.perf_counter(), setup.settings.task
     if name in _ARMS:
-        answers = Comparison(setup, [_ARMS[name]]).run()[_ARMS[name]]
+        answers = Comparison(setup).run([_ARMS[name]])[_ARMS[name]]
     else:
         require(task.supervised, "Boosting learns from labels, which a run without labels cannot use.")
         turns = map(setup.fold, range(len(setup.division.folds))) if setup.division.folds else [setup]
@@ -58,7 +58,7 @@ def baseline_summary(name: str, setup: Setup) -> dict[str, Any]:
     return {
         **describe_plan(setup),
         **describe_clients(setup),
-        "holdout": answers.measure(task),
+        "holdout": measured_apart(task, answers) if name == "alone" else answers.measure(task),
         "alarms": count_alarms(answers.y, answers.predicted == 1, answers.breaks) if task.raises_alarms else None,
         "seconds": time.perf_counter() - began,
         "bytes": 0,
