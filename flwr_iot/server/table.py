@@ -116,7 +116,8 @@ def read(config: Config) -> FleetTable:
     if config.test_data is None:
         return table
     given = config.test_data
-    test = load_like(head.schema, _as_one_frame(given, reading)[0] if isinstance(given, Mapping) else given)
+    given = _as_one_frame(given, reading)[0] if isinstance(given, Mapping) else given
+    test = load_like(head.schema, given, incidents=reading.incidents)
     if head.owners is not None and test.owners is None:
         raise DataError("--test-data does not name its clients, as --data does.")
     if test.new_labels:
