@@ -23,6 +23,7 @@ from .trials import Lineup, Pick, Record
 
 ALONE = "alone"
 _BORROWED_ROWS, _PIECES_A_WORKER, _MOST_LENDERS = 3000, 8, 100
+_FLATTERED = 0.03  # the network alone stops where the validation rows like it best, so they overrate it
 _SUITS_BETTER = 0.7  # of the error of the model that is best for all
 
 
@@ -40,12 +41,16 @@ def own_choices(task: Task, names: list[str], records: Mapping[Pick, Record]) ->
         return names[0], {}
 
     def merit(name: str, among: list[int]) -> tuple[float, float]:
-        return _merit(task, *map(np.concatenate, zip(*(records[client, name] for client in among), strict=True)))
+        score, rest = _merit(task, *map(np.concatenate, zip(*(records[client, name] for client in among), strict=True)))
+        return score - _FLATTERED * abs(score) * (name == NETWORK), rest
+
+    def errors(client: int, name: str) -> NDArray[np.float64]:
+        return records[client, name].errors * (1 + _FLATTERED * (name == NETWORK))
 
     usual, others = max(names, key=lambda name: merit(name, clients)), {}
     for client in clients:
         best = max(names, key=lambda name: merit(name, [client]))
-        if beyond_noise(records[client, usual].errors - records[client, best].errors):
+        if beyond_noise(errors(client, usual) - errors(client, best)):
             others[client] = best
     return usual, others
 
