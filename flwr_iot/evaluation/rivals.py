@@ -31,7 +31,7 @@ OURS = (NETWORK, "linear")
 
 _MOST_CELLS, _MOST_TREE_ROWS = 4_000_000, 30_000
 _ROWS_A_TREE, _ROWS_A_LEAF = 120, 250
-_INCIDENTS_TO_TUNE = 4
+_INCIDENTS_TO_TUNE, _JITTER = 4, 1e-5
 
 Scores = Callable[[Encoded, Indices], NDArray[Any]]
 
@@ -183,8 +183,10 @@ def _boosted_trees(bench: Bench) -> Rival | None:
         if classes
         else HistGradientBoostingRegressor("absolute_error", **settings)
     )
+    # Where most targets are the lowest one, as a solar panel's are, the absolute error's gradients would all be equal.
+    jittered = targets + _JITTER * generator(0, "weights").standard_normal(len(targets))
     with one_thread():
-        trees.fit(flat(bench.rows, train), targets.astype(int) if classes else targets)
+        trees.fit(flat(bench.rows, train), targets.astype(int) if classes else jittered)
     return bench.with_threshold(Rival(partial(_by_outputs, bench.task, partial(_tree_outputs, trees, classes))))
 
 

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..datasets.streams import changes
 from ..tasks import Task
+from ..tasks.alarms import episodes
 from ..tasks.metrics import LABELS, signed
 from .answers import Answers
 from .resampling import Stretches, Tested
@@ -23,6 +23,7 @@ _LEAST_GAIN = 0.01
 LEAST_SEPARATION = 0.25  # a detector's recall, less its rate of false alarms
 _WORTH_HAVING, _CLOSE, _OTHER_SEEDS = 0.02, 0.06, 2  # the first two are shares of the score alone
 _FEWEST_FINDABLE = 4
+_MOSTLY_APART = 0.75
 _NAMED = 5
 _SAME = 0.005  # a device whose score moves by less is neither helped nor harmed
 _OPENINGS = {
@@ -114,12 +115,14 @@ def _nothing_learnt(task: Task, arms: dict[str, Answers], stretches: Stretches, 
     )
 
 
+def _incidents(answers: Answers) -> int:
+    return len(episodes(answers.y == 1, answers.breaks)[0])
+
+
 def _shared_incidents(answers: Answers) -> int:
     """Count incidents that overlap in time as one, unless a single device has more."""
-    anomalous = answers.y == 1
-    starts = np.flatnonzero(anomalous & (changes(anomalous) | answers.breaks))
-    ends = np.flatnonzero(anomalous & np.roll(changes(anomalous) | answers.breaks, -1))
-    begun, ended = np.sort(answers.moments[starts]), np.sort(answers.moments[ends])
+    starts, ends = episodes(answers.y == 1, answers.breaks)
+    begun, ended = np.sort(answers.moments[starts]), np.sort(answers.moments[ends - 1])
     return max(1 + int(np.sum(begun[1:] > ended[:-1])), int(np.bincount(answers.device[starts]).max()))
 
 
@@ -167,6 +170,8 @@ def judge(
     ours = arms["federated"]
     if not task.telling(ours.y).any():
         return NO_VERDICT
+    if kind.shared and task.raises_alarms:  # devices may share a daily cycle, and still fail each by itself
+        kind = kind._replace(shared=_shared_incidents(ours) < _MOSTLY_APART * _incidents(ours))
     views = [Stretches(task, ours, rng, across) for across in (False, True)[: 1 + kind.shared]]
     if text := _nothing_learnt(task, arms, views[-1], kind):
         return {**NO_VERDICT, "verdict": "nothing-learnt", "verdict_text": text}
