@@ -27,9 +27,9 @@ _FLATTERED = 0.03  # the network alone stops where the validation rows like it b
 _SUITS_BETTER = 0.7  # of the error of the model that is best for all
 
 
-def _merit(task: Task, tallies: NDArray[Any], errors: NDArray[Any]) -> tuple[float, float]:
-    """Where the validation rows hold no anomaly, the fewest wrong rows decide."""
-    return float(signed(task.headline, np.nan_to_num(task.headlines(tallies.sum(axis=0))))), -float(errors.sum())
+def _merit(task: Task, tallies: NDArray[Any]) -> float:
+    """Rows that hold no anomaly give every rival 0, rather than favour the one that never alarms."""
+    return float(signed(task.headline, np.nan_to_num(task.headlines(tallies.sum(axis=0)))))
 
 
 def own_choices(task: Task, names: list[str], records: Mapping[Pick, Record]) -> tuple[str, dict[int, str]]:
@@ -40,16 +40,16 @@ def own_choices(task: Task, names: list[str], records: Mapping[Pick, Record]) ->
     if not (clients := sorted({client for client, _ in records})):
         return names[0], {}
 
-    def merit(name: str, among: list[int]) -> tuple[float, float]:
-        score, rest = _merit(task, *map(np.concatenate, zip(*(records[client, name] for client in among), strict=True)))
-        return score - _FLATTERED * abs(score) * (name == NETWORK), rest
+    def merit(name: str, among: list[int]) -> float:
+        score = _merit(task, np.concatenate([records[client, name].tallies for client in among]))
+        return score - _FLATTERED * abs(score) * (name == NETWORK)
 
     def errors(client: int, name: str) -> NDArray[np.float64]:
         return records[client, name].errors * (1 + _FLATTERED * (name == NETWORK))
 
     usual, others = max(names, key=lambda name: merit(name, clients)), {}
     for client in clients:
-        best = max(names, key=lambda name: merit(name, [client]))
+        best = max([usual, *names], key=lambda name: merit(name, [client]))
         if beyond_noise(errors(client, usual) - errors(client, best)):
             others[client] = best
     return usual, others
@@ -69,7 +69,7 @@ def lent_choices(
     own = np.array([lender for lender, _ in picks])[:, None] == np.array(judges)
     errors = np.array([record.errors for record in records.values()])
     errors = np.where(own, np.median(errors, axis=0), errors)
-    usual = max(range(len(picks)), key=lambda place: _merit(task, *records[picks[place]]))
+    usual = max(range(len(picks)), key=lambda place: _merit(task, records[picks[place]].tallies))
     chosen = {}
     for client, places in nearest.items():
         there = errors[:, places].sum(axis=1)

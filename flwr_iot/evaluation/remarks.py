@@ -7,6 +7,7 @@ import pandas as pd
 
 from ..clients import Outcome
 from ..datasets.streams import changes, run_starts
+from ..settings.profiles import ASSUMED_PROFILES
 from ..settings.resolved import Settings
 from ..tasks.metrics import signed
 from .summary_keys import Summary
@@ -114,7 +115,10 @@ def _what_befell(settings: Settings, summary: Summary) -> Iterator[str]:
         yield f"Bounding held back most of the updates of {named}{more}: they were long, or claimed many rows."
     if summary["unchanged_rounds"]:
         yield f"{summary['unchanged_rounds']} rounds had too few updates, and left the model as it was."
-    if rates.round_timeout or rates.slow_devices or rates.slow_links:
-        yield f"On the simulated devices, the run took {summary['simulated_seconds']:,.1f} s."
+    if rates.round_timeout or rates.slow_devices or rates.slow_links or rates.profiles:
+        energy = f" and {summary['joules']:,.1f} J" if rates.profiles else ""
+        yield f"On the simulated devices, the run took {summary['simulated_seconds']:,.1f} s{energy}."
+    if rates.profiles == ASSUMED_PROFILES:
+        yield "The devices' speeds, links, power and hours online are assumed, and were not measured."
     if summary["rows_shared"]:
         yield f"Clients gave up {summary['rows_shared']:,} of their rows to one another."

@@ -29,7 +29,7 @@ CONSTANT, NETWORK = "constant", "network"
 OURS = (NETWORK, "linear")
 """The rivals that a model's files can hold."""
 
-_MOST_CELLS, _MOST_TREE_ROWS = 4_000_000, 30_000
+_MOST_CELLS, _MOST_TREE_CELLS, _MOST_TREE_ROWS = 4_000_000, 1_000_000, 30_000
 _ROWS_A_TREE, _ROWS_A_LEAF = 120, 250
 _INCIDENTS_TO_TUNE, _JITTER = 4, 1e-5
 
@@ -168,7 +168,7 @@ def _boosted_trees(bench: Bench) -> Rival | None:
     """A short log cannot feed scikit-learn's hundred trees of 31 leaves, and fewer, bolder ones do as well on it."""
     from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 
-    train, classes = bench.train(_MOST_TREE_ROWS), bench.task.classes
+    train, classes = bench.train(min(_MOST_TREE_ROWS, _MOST_TREE_CELLS // bench.rows.x.shape[-1])), bench.task.classes
     if not np.ptp(targets := bench.rows.targets[train]):
         return None
     # Each step grows a tree for every class.

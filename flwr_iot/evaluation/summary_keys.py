@@ -48,6 +48,8 @@ class RoundsSummary(TypedDict):
     bytes_up: int | None
     seconds: float
     simulated_seconds: float
+    joules: float | None
+    personal_validation: Metrics | None
     privacy: dict[str, Any] | None
     attendance: dict[str, list[int]]
     held_back: list[float]

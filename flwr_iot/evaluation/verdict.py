@@ -173,7 +173,8 @@ def judge(
     if kind.shared and task.raises_alarms:  # devices may share a daily cycle, and still fail each by itself
         kind = kind._replace(shared=_shared_incidents(ours) < _MOSTLY_APART * _incidents(ours))
     views = [Stretches(task, ours, rng, across) for across in (False, True)[: 1 + kind.shared]]
-    if text := _nothing_learnt(task, arms, views[-1], kind):
+    # A detector's shared incidents are counted one by one instead.
+    if text := _nothing_learnt(task, arms, views[0 if task.raises_alarms else -1], kind):
         return {**NO_VERDICT, "verdict": "nothing-learnt", "verdict_text": text}
     if "alone" not in arms:
         return NO_VERDICT

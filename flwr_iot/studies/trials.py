@@ -61,6 +61,7 @@ class Planner:
         code = tuple(config.user_code())
         self._code[code] = self._code.get(code) or code_digest(code)
         chosen = {name: draft[name] for name in Config.model_fields if name not in (*PATHS, "client_timeout")}
+        chosen["profiles"] = draft.profiles
         identity = [self._code[code], fingerprint, loaded.own_rows, loaded.head.synthetic, entry.baseline, chosen]
         key = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:16]
         work = loaded.rows * draft["rounds"] * (draft["local_epochs"] or 1) * config.fraction
