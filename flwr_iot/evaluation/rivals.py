@@ -213,7 +213,7 @@ def _own_run(bench: Bench) -> Rival | None:
     client = bench.client
     if isinstance(models := arms.alone(bench.cohort.federation, bench.rows, [client], bench.borrowed)[client], str):
         return None
-    rival = bench.ours(models.personal.get(client, models.shared), models.threshold)
+    rival = bench.ours(models.personal.get(client, models.shared), models.thresholds.get(client, models.threshold))
     return rival if bench.task.learns_the_normal else bench.with_threshold(rival)
 
 
