@@ -28,6 +28,7 @@ class _Client(Protocol):
     validation: NDArray[Any]
     seed: int
     client_id: int
+    names: list[str] | None
 
 
 @dataclass(frozen=True)
@@ -139,15 +140,14 @@ class LocalRound:
             return row_losses(outputs, client.y[rows], client.training.loss)
 
     def _in_order(self, weights: Weights) -> Weights:
-        """Return `weights` in the order in which a trainer reads them, if the client knows its arrays' `names`."""
-        names = getattr(self.client, "names", None)
-        if names is None:
+        """Return `weights` in the order in which the trainer reads them, by its own names or the client's."""
+        names, trainers = self.client.names, getattr(self.client.trainer, "names", ())
+        numbers = [str(index) for index in range(len(weights))]  # Flower's names for a plain list of arrays
+        for order in (trainers, names or (), numbers):
+            if weights.keys() == set(order):
+                return {name: weights[name] for name in order}
+        if not names:  # a Flower app may call its arrays anything
             return weights
-        if weights.keys() == set(names):
-            return {name: weights[name] for name in names}
-        numbers = [str(index) for index in range(len(names))]  # Flower's names for a plain list of arrays
-        if weights.keys() == set(numbers):
-            return {number: weights[number] for number in numbers}
         raise ValueError(f"The model's arrays are {', '.join(names)}, but these weights hold {', '.join(weights)}.")
 
 

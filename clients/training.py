@@ -90,6 +90,8 @@ class Trainer(Protocol):
 
     at_once: int
     """How many requests it would like in one call."""
+    names: list[str]
+    """Of the arrays, in the order in which it takes them."""
 
     def train(self, requests: Sequence[TrainRequest]) -> list[Trained]:
         """Return one result for each request, in their order."""

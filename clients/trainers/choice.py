@@ -38,7 +38,8 @@ def trainer_for(
     if may_fuse and (stack := linear_stack(module)):
         from .fused import FusedTrainer
 
-        return FusedTrainer(stack.widths, partial(CompiledTrainer, module, expected_steps), stack.flattens)
+        general = partial(CompiledTrainer, module, expected_steps)
+        return FusedTrainer(stack.widths, general, stack.flattens, list(module.state_dict()))
     if name == "fused":
         raise ValueError("The fused trainer runs only on the CPU, and only linear layers with a ReLU between each two.")
     if name == "torch":

@@ -33,7 +33,7 @@ class CohortTrainer:
 
     def __init__(self, module: torch.nn.Module, device: str = "cpu") -> None:
         self._single, self.device = TorchTrainer(module, device), device
-        self._table = DeviceTable(device, MOST_FLOATS)
+        self.names, self._table = self._single.names, DeviceTable(device, MOST_FLOATS)
         self._state_floats = _COPIES_OF_WEIGHTS * sum(value.numel() for value in module.state_dict().values())
         self.at_once = max(1, min(_MOST_CLIENTS, MOST_FLOATS // max(1, self._state_floats)))
         self._programs: dict[Plan, Program] = {}

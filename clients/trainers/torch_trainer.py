@@ -113,7 +113,7 @@ class TorchTrainer:
     at_once = 1
 
     def __init__(self, module: torch.nn.Module, device: str = "cpu") -> None:
-        self._given, self.device = module, device
+        self._given, self.device, self.names = module, device, list(module.state_dict())
         self._normalises_batches = any("BatchNorm" in type(part).__name__ for part in module.modules())
 
     @cached_property

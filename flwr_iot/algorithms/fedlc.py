@@ -5,8 +5,7 @@ from typing import Any
 import numpy as np
 
 from ..clients.own_loss import Batch
-from ..strategies import Algorithm, Learner, Payload, Update
-from ..strategies.updates import Weights
+from ..strategies import Algorithm, Learner, Payload, Update, Weights
 
 _COUNT_OF_A_MISSING_CLASS = 1e-8
 

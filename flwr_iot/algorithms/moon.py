@@ -3,8 +3,7 @@
 from typing import Any
 
 from ..clients.own_loss import Batch
-from ..strategies import Algorithm, Learner, Payload, Update
-from ..strategies.updates import Weights
+from ..strategies import Algorithm, Learner, Payload, Update, Weights
 
 
 class Moon(Algorithm):

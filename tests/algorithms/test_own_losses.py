@@ -123,11 +123,13 @@ def test_fedproto(trainer):
         assert_same(own, model)
 
 
-@pytest.mark.parametrize("method", ["moon:Moon", "fedlc:FedLC", "fedproto:FedProto"])
+@pytest.mark.parametrize("method", ["moon", "fedlc", "fedproto"])
 def test_a_whole_run_learns_and_counts_its_steps(run, method):
-    results = run(strategy=f"flwr_iot.algorithms.{method}", local_epochs=3, lr=0.01, rounds=2, rebalance="none")
+    results = run(strategy=method, local_epochs=3, lr=0.01, rounds=2)
     assert results.holdout["roc_auc"] > 0.8
     assert results.rounds["steps"].min() > 0
+    first, second = results.rounds["bytes_down"]
+    assert (second < first / 5) == (method == "fedproto")  # which sends a model only once
 
 
 @pytest.mark.parametrize("method", [FedLC, FedProto])

@@ -13,12 +13,12 @@ X, Y = RNG.normal(size=(60, 4)).astype(np.float32), RNG.normal(size=60).astype(n
 START = dict(zip(weight_names(WIDTHS), initial_weights(WIDTHS, RNG), strict=True))
 
 
-def learner():
+def learner(names=tuple(START)):
     trainer, training = trainer_for(None, WIDTHS, "auto", "cpu", 0), Training("mse", "sgd", 0.1, 2, 8)
     client = RebalancingClient(
         trainer, X, Y, training=training, client_id=7, rows=np.arange(10, 40), validation=np.arange(40, 60)
     )
-    client.names = list(START)
+    client.names = names
     return client.for_round(1)
 
 
@@ -29,10 +29,11 @@ def test_zero_means_zero(zero, steps):
     assert local.steps == steps
 
 
-def test_weights_are_read_by_name():
+@pytest.mark.parametrize("names", [list(START), None])
+def test_weights_are_read_by_name(names):
     reordered = {key: START[key] for key in ("2.weight", "2.bias", "0.weight", "0.bias", "4.weight", "4.bias")}
-    np.testing.assert_equal(learner().train(reordered).weights, learner().train(START).weights)
-    np.testing.assert_equal(learner().validation_losses(reordered), learner().validation_losses(START))
+    np.testing.assert_equal(learner(names).train(reordered).weights, learner().train(START).weights)
+    np.testing.assert_equal(learner(names).validation_losses(reordered), learner().validation_losses(START))
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ...network import weight_names
 from ...training import Arrays, Rows, Trained, Trainer, TrainRequest, dense, existing_rows
 from .forward import LOSSES
 from .kernels import ANCHOR, CORRECTION, WEIGHTS, load_kernels
@@ -29,13 +30,16 @@ class FusedTrainer:
     Args:
         general: Makes a torch trainer of the same network, for an algorithm's own loss and other work beyond this one.
         flattens: Whether rows of more dimensions, such as windows, are laid out flat.
+        names: Of the arrays, if not those of `mlp(widths)`.
     """
 
     at_once = 1
 
     def __init__(
-        self, widths: Sequence[int], general: Callable[[], Trainer] | None = None, flattens: bool = False
-    ) -> None:
+        self, widths: Sequence[int], general: Callable[[], Trainer] | None = None, flattens: bool = False,
+        names: Sequence[str] = (),
+    ) -> None:  # fmt: skip
+        self.names = list(names or weight_names(widths))
         self.widths, self._make_general, self._flattens = tuple(widths), general, flattens
         self._shapes = [shape for fan_in, fan_out in pairwise(widths) for shape in ((fan_out, fan_in), (fan_out,))]
         self._parts = [slice(*ends) for ends in pairwise(accumulate(map(math.prod, self._shapes), initial=0))]
