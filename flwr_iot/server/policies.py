@@ -25,6 +25,8 @@ from .participation import Participation, Visit, seconds_waited, visits_of
 from .state import ServerState
 from .users_code import users_code
 
+_NEXT_TO_NOTHING = 1e-30  # bounding divides by an update's factor
+
 
 class Coordinator(Protocol):
     """The server, as far as a policy needs it."""
@@ -92,7 +94,7 @@ def _buffered(server: Coordinator, devices: Devices, call: Call, size: int) -> t
             continue
         metrics = arrival.metrics | {"staleness": staleness}
         with users_code(server.federation, "staleness_factor", call.number):
-            factor = float(algorithm.staleness_factor(staleness))
+            factor = float(algorithm.staleness_factor(staleness)) or _NEXT_TO_NOTHING
         update = Received(client, arrival.rows, layout, metrics, vector=arrival.change, score=arrival.score)
         intake.add(update.scaled(factor), None)
         intake.versions[client] = arrival.version

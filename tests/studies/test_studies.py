@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from helpers import SMALL, cli
 from scipy import stats
@@ -47,6 +48,17 @@ def test_a_sweep_chooses_on_the_validation_set(run, table, tmp_path):
     }
     best = min(tried, key=lambda key: tried[key].rounds["mae"].iloc[-1])
     assert (row["lr"], row["set.proximal_mu"], row["mae"]) == (*best, tried[best].holdout["mae"])
+
+
+def test_a_sweep_and_a_target_go_by_the_models_that_clients_would_use(tmp_path):
+    load, device = np.random.default_rng(0).normal(size=1600), np.repeat(list("abcd"), 400)
+    frame = pd.DataFrame({"load": load, "device": device, "label": np.where(device < "c", load, -load)})
+    settings = {"target": "label", "client_column": "device", "strategy": "ifca", "rounds": 8, "lr": 0.01}
+    design = {"seeds": 1, "target_score": 0.2, "settings": settings, "sweep": {"set.k": [1, 4]}}
+    (row,) = study(design, tmp_path / "study", data=frame, workers=1).to_dict("records")
+    assert (row["set.k"], row["mae"] < 0.2) == (4, True)
+    share = row["rounds_to_target"] / 8
+    assert row["simulated_seconds_to_target"] == pytest.approx(share * row["simulated_seconds"])
 
 
 def test_a_run_is_done_again_when_any_code_behind_it_changes(table, tmp_path, monkeypatch):
