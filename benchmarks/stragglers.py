@@ -24,7 +24,7 @@ def rounds_of(**settings: Any) -> pd.DataFrame:
 
 
 def seconds_an_update(rounds: pd.DataFrame) -> float:
-    return float((rounds["seconds"] / rounds["took_part"]).mean())
+    return float(rounds["seconds"].sum() / rounds["took_part"].sum())
 
 
 def main(data: str | None = None, engine: str = "local") -> None:

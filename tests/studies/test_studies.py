@@ -1,3 +1,5 @@
+from contextlib import nullcontext
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -5,7 +7,8 @@ from helpers import SMALL, cli
 from scipy import stats
 
 from flwr_iot import SettingsError, study
-from flwr_iot.studies import code, plan, statistics
+from flwr_iot.engines.pool import LocalPool
+from flwr_iot.studies import code, plan, runner, statistics
 from flwr_iot.studies.trials import Planner
 
 BASE = {name: value for name, value in SMALL.items() if name != "engine"}
@@ -50,7 +53,9 @@ def test_a_sweep_chooses_on_the_validation_set(run, table, tmp_path):
     assert (row["lr"], row["set.proximal_mu"], row["mae"]) == (*best, tried[best].holdout["mae"])
 
 
-def test_a_sweep_and_a_target_go_by_the_models_that_clients_would_use(tmp_path):
+def test_a_sweep_and_a_target_go_by_the_models_that_clients_would_use(tmp_path, monkeypatch):
+    monkeypatch.setattr(runner, "open_pool", lambda *_: nullcontext(LocalPool()))  # Ray would take longer than the runs
+    monkeypatch.setattr("flwr_iot.studies.trials.session_folder", lambda: tmp_path)
     load, device = np.random.default_rng(0).normal(size=1600), np.repeat(list("abcd"), 400)
     frame = pd.DataFrame({"load": load, "device": device, "label": np.where(device < "c", load, -load)})
     settings = {"target": "label", "client_column": "device", "strategy": "ifca", "rounds": 8, "lr": 0.01}
