@@ -11,21 +11,21 @@ if TYPE_CHECKING:
     from .exports import export
     from .fitting import fit
     from .inspection import inspect
-    from .prediction import predict
+    from .prediction import Stream, predict
     from .settings.config import Config
     from .simulation import resume, simulate
     from .store.results import Results
     from .studies import study
 
 __all__ = [
-    "Config", "DataError", "Results", "RunFailedError", "SettingsError", "export", "fit", "inspect", "predict",
-    "resume", "simulate", "study",
+    "Config", "DataError", "Results", "RunFailedError", "SettingsError", "Stream", "export", "fit", "inspect",
+    "predict", "resume", "simulate", "study",
 ]  # fmt: skip
 
 _MODULES = {
     "Config": "settings.config", "DataError": "errors", "Results": "store.results", "RunFailedError": "errors",
-    "SettingsError": "errors", "export": "exports", "inspect": "inspection", "predict": "prediction",
-    "resume": "simulation", "simulate": "simulation", "study": "studies", "fit": "fitting",
+    "SettingsError": "errors", "Stream": "prediction", "export": "exports", "inspect": "inspection",
+    "predict": "prediction", "resume": "simulation", "simulate": "simulation", "study": "studies", "fit": "fitting",
 }  # fmt: skip
 
 

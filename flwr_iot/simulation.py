@@ -19,7 +19,8 @@ from .evaluation.comparison import Comparison, OnPiece, exam_of, kept_alone, poo
 from .evaluation.sample import audit_of
 from .evaluation.summary import describe_clients, describe_plan, describe_rounds, summed_up
 from .evaluation.verdict import Tested
-from .models.model import Model
+from .models.health import Habits
+from .models.model import FLEET, Model
 from .server.couriers import simulated_devices
 from .server.loop import Server
 from .server.participation import Participation
@@ -180,8 +181,21 @@ class Run(AbstractContextManager["Run"]):
         names = setup.names if setup.head.owners is None else [devices[device] for device in trained]
         # Only a model that tells devices apart has any use for their names.
         blueprint = setup.plan.blueprint.model_copy(update={"devices": tuple(names) if personal or scales else ()})
-        thresholds = {setup.names[client]: own for client, own in models.thresholds.items()}
-        return Model(blueprint, models.shared, models.threshold, models.debounce, personal, scales, thresholds)
+        thresholds = {setup.names[client]: threshold for client, threshold in models.thresholds.items()}
+        return Model(
+            blueprint, models.shared, models.threshold, models.debounce, personal, scales, thresholds,
+            models.normal_quantiles, self._habits(devices),
+        )  # fmt: skip
+
+    def _habits(self, devices: list[str]) -> dict[str, Habits]:
+        setup, parts = self.setup, self.setup.fleet.on_streams(attrgetter("habits"))
+        own = {
+            device: Habits.from_flat(flat) for device, flat in sorted(item for part in parts for item in part.items())
+        }
+        named = {} if setup.head.owners is None else {devices[device]: habits for device, habits in own.items()}
+        if setup.settings.method.privacy.dp_clip or not own:  # the fleet's would be shared, outside the budget
+            return named
+        return named | {FLEET: Habits.of_fleet(list(own.values()))}
 
     def _write_results(self, assessment: Assessment, report: bool) -> None:
         setup, results, choices = self.setup, Results(self.folder), self.recorder.choices

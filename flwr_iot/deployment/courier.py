@@ -121,8 +121,11 @@ class RealDevices(Messages):
         for client in clients:
             best_round = rounds.get(client, 0)
             content = record(
-                Ending(best_round=best_round, threshold=models.threshold, debounce=models.debounce, guess=guess)
-            )
+                Ending(
+                    best_round=best_round, threshold=models.threshold, debounce=models.debounce, guess=guess,
+                    normal_quantiles=models.normal_quantiles,
+                )
+            )  # fmt: skip
             content["arrays"] = arrays
             messages.append(Message(content, client, f"query.{action}"))
         replies = zip(clients, self.transport.deliver(messages), strict=True)

@@ -68,6 +68,7 @@ class Ending(Note):
     """The device's last round that went into them."""
     threshold: float = 0.0
     debounce: Debounce = NO_DEBOUNCE
+    normal_quantiles: list[float] = Field(default_factory=list)
     guess: float = 0.0
     """The prediction of a model that looks at no feature."""
 

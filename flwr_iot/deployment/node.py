@@ -12,6 +12,7 @@ from ..clients import reply
 from ..device.client_app import train
 from ..device.cohort import Cohort, Counted, Share
 from ..device.scoring import Models
+from ..device.thresholds import has_own_thresholds, own_thresholds
 from ..engines.private import CLIENT_RAISED
 from ..errors import LOG, DataError
 from ..models.predictor import Predictor, served_by
@@ -91,7 +92,13 @@ def _own_models(storage: Storage, cohort: Cohort, message: Message) -> Models:
 
     makes_one = overrides(cohort.algorithm, "client_model") and len(cohort.rows.trained[client])
     personal = storage.personal(_sent(message).arrays, personalise) if makes_one else {}
-    return replace(models, personal=personal, threshold=ending.threshold, debounce=ending.debounce)
+    models = replace(
+        models, personal=personal, threshold=ending.threshold, debounce=ending.debounce,
+        normal_quantiles=ending.normal_quantiles,
+    )  # fmt: skip
+    if not has_own_thresholds(cohort.federation):
+        return models
+    return replace(models, thresholds=own_thresholds(cohort.federation.task, ending.threshold, cohort.evaluate(models)))
 
 
 @client_app.query("name")
@@ -172,15 +179,22 @@ def _alarms(message: Message, context: Context) -> Message:
 @client_app.query("finish")
 def _finish(message: Message, context: Context) -> Message:
     from ..models.blueprint import Blueprint
-    from ..models.model import Model
+    from ..models.health import Habits
+    from ..models.model import FLEET, Model
     from ..store.folder import write_files
     from ..store.model_files import model_files
     from . import device
 
     storage, prepared = _open(message, context)
     models = _own_models(storage, cohort := prepared.cohort(), message)
-    own = models.personal.get(storage.ticket.client, models.shared)
-    model = Model(Blueprint.model_validate_json(prepared.blueprint), own, models.threshold, models.debounce)
+    client, blueprint = storage.ticket.client, Blueprint.model_validate_json(prepared.blueprint)
+    threshold = models.thresholds.get(client, models.threshold)
+    raised_by = threshold / models.threshold if models.thresholds else 1.0
+    model = Model(
+        blueprint, models.personal.get(client, models.shared), threshold, models.debounce,
+        normal_quantiles=[raised_by * each for each in models.normal_quantiles],
+        habits={FLEET: Habits.from_flat(cohort.rows.habits[client])} if cohort.rows.habits else {},
+    )  # fmt: skip
     write_files(storage.model_folder, model_files(model))
     LOG.warning("This device's model is in %s", storage.model_folder)
     if cohort.federation.method.privacy.dp_clip:

@@ -157,11 +157,11 @@ class Deployment(AbstractContextManager["Deployment"]):
         server.run(self.devices, self._record)
         if "ending" not in self.recorder.choices:  # a device that comes for the model later gets the same alarms
             models = server.finish(self.devices)
-            self.recorder.choices["ending"] = models.threshold, models.debounce
+            self.recorder.choices["ending"] = models.threshold, models.debounce, models.normal_quantiles
             self.recorder.save()
-        threshold, (at_least, of_last) = self.recorder.choices["ending"]
+        threshold, (at_least, of_last), quantiles = self.recorder.choices["ending"]
         self.devices.best_rounds = dict(server.counted.best)
-        return replace(server.so_far, threshold=threshold, debounce=(at_least, of_last))
+        return replace(server.so_far, threshold=threshold, debounce=(at_least, of_last), normal_quantiles=quantiles)
 
     def _servers_devices(self) -> list[str]:
         owners = self.planned.head.owners
@@ -170,7 +170,8 @@ class Deployment(AbstractContextManager["Deployment"]):
     def _model(self, models: Models) -> Model:
         own = self.own_rows.on_streams(attrgetter("scales"))[0] if self.own_rows else {}
         scales = {self._servers_devices()[device]: scale for device, scale in own.items()}
-        return Model(self.planned.plan.blueprint, models.shared, models.threshold, models.debounce, {}, scales)
+        blueprint, quantiles = self.planned.plan.blueprint, models.normal_quantiles
+        return Model(blueprint, models.shared, models.threshold, models.debounce, {}, scales, {}, quantiles)
 
     def _record(self, row: dict[str, Any], participation: Participation) -> None:
         """A round is in the checkpoint before anything of it is shown, so none is ever drawn a second time."""

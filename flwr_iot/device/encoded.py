@@ -1,7 +1,7 @@
 """The encoded rows of one device, or of all of a worker's devices packed into one matrix."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -33,6 +33,8 @@ class Encoded:
     trained: dict[int, Indices]
     """Those that it trains on: fewer where the task leaves some out, and more after an exchange."""
     scales: dict[int, NDArray[np.float64]]
+    habits: dict[int, NDArray[np.float64]] = field(default_factory=dict)
+    """Each log's, as `Habits.flat` gives them."""
 
     @property
     def readings(self) -> NDArray[np.float64] | None:
@@ -117,6 +119,7 @@ def packed(parts: Iterable[Encoded], rows: int) -> Encoded:
         {c: ClientData(*(rows + top for rows in own)) for part, top in placed for c, own in part.clients.items()},
         {client: rows + top for part, top in placed for client, rows in part.trained.items()},
         {client: scale for part in held for client, scale in part.scales.items()},
+        {client: habits for part in held for client, habits in part.habits.items()},
     )  # fmt: skip
 
 

@@ -3,32 +3,39 @@
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ..clients.rebalancing.rebalancer import RawRows
-from ..datasets.encode import Values
 from ..datasets.fleet import ClientData
 from ..datasets.scaling import Scale, scale_of
-from ..datasets.split import Split
+from ..datasets.split import SHUFFLED, Split
 from ..datasets.streams import Indices, Streams
 from ..datasets.usual import usual
 from ..errors import require
-from ..models.blueprint import Blueprint, Inputs
+from ..models.blueprint import Blueprint, Inputs, seconds_of
+from ..models.health import Habits
 from .encoded import Encoded
 from .log import Log
 from .plan import Plan
 
 
-def _seconds(log: Log) -> Values | None:
-    return log.data.moments if log.data.dated else None
+def _numbers(log: Log, blueprint: Blueprint, rows: Indices) -> NDArray[np.float64]:
+    features = log.features(blueprint.stepped)
+    columns = [features[each.name].to_numpy()[rows] for each in blueprint.encoder.numbers.values()]
+    return np.array(columns, np.float64).reshape(len(columns), len(rows)).T
+
+
+def _pace(log: Log, split: Split) -> float:
+    """A table that names no devices goes by the plan's pace."""
+    return 0.0 if log.number is None else log.streams.usual_step(log.data.moments, split.train)
 
 
 def own_scale(log: Log, blueprint: Blueprint, rows: Indices) -> Scale | None:
     """Measure a device's own scale on `rows`, where the blueprint scales by device."""
     if blueprint.fleet_scale is None:
         return None
-    numbers = [log.data.features[each.name].to_numpy()[rows] for each in blueprint.encoder.standard.values()]
-    columns = np.column_stack([*numbers, blueprint.task.quantities(log.data.y[rows])])
-    seconds = _seconds(log) if blueprint.follows_the_day else None
+    columns = np.column_stack([_numbers(log, blueprint, rows), blueprint.task.quantities(log.data.y[rows])])
+    seconds = seconds_of(log.data) if blueprint.follows_the_day else None
     return scale_of(columns, np.array(blueprint.fleet_scale), None if seconds is None else seconds[rows])
 
 
@@ -36,15 +43,23 @@ def streams_by(log: Log, blueprint: Blueprint, split: Split) -> Streams:
     """Return a log's streams with every restart of history."""
     restarts = np.zeros(len(log.places), bool)
     restarts[log.streams.position[split.restarts]] = True
-    pause = blueprint.history.pause if blueprint.history else 0.0
-    return log.streams.restarted(restarts).after_pauses(log.data.moments, pause)
+    streams, history, moments = log.streams.restarted(restarts), blueprint.history, log.data.moments
+    if history is None or moments is None or not history.pause:
+        return streams
+    gaps = np.where(streams.starts, np.nan, np.diff(moments[streams.order], prepend=np.nan))
+    pause = history.pause_at(_pace(log, split)) or history.pause
+    return streams.restarted(history.restarts(gaps, np.append(np.nan, gaps[:-1]), pause))
 
 
 def inputs_of(log: Log, plan: Plan, split: Split) -> tuple[Inputs, Streams, Scale | None]:
     streams = streams_by(log, plan.blueprint, split)
     scale = own_scale(log, plan.blueprint, log.learnt_from(plan.rule, split))
     scales = None if scale is None else np.tile(scale, (streams.device.max() + 1, 1, 1))
-    return plan.blueprint.inputs(log.data.features, streams, scales, seconds=_seconds(log)), streams, scale
+    return (
+        plan.blueprint.inputs(log.features(plan.blueprint.stepped), streams, scales, seconds=seconds_of(log.data)),
+        streams,
+        scale,
+    )
 
 
 def encode(log: Log, plan: Plan, with_readings: bool = False) -> Encoded:
@@ -55,14 +70,16 @@ def encode(log: Log, plan: Plan, with_readings: bool = False) -> Encoded:
         ClientData(*map(streams.in_order, (split.train, split.validation, split.holdout))),
     )
     trained = own.train[task.trains_on(y[own.train])]
+    numbers = _numbers(log, blueprint, trained)
+    habits = Habits.of(numbers, _pace(log, split), in_order=plan.rule.method not in SHUFFLED)
     if task.visible(y) is None and (history := blueprint.running_means) and inputs.past is not None:
-        readings = np.column_stack([log.data.features[each.name] for each in blueprint.encoder.standard.values()])
-        trained = trained[usual(history.middle_means(inputs.past[trained]), 2 * history.window // 3, readings[trained])]
+        trained = trained[usual(history.middle_means(inputs.past[trained]), 2 * history.window // 3, numbers)]
     return Encoded(
         inputs.x, y, task.targets(inputs.x, y, inputs.units), inputs.units,
         _readings(blueprint, inputs) if with_readings else None,
         streams if log.number is None else replace(streams, device=np.full(len(y), number, np.int32)),
         log.places, {number: own}, {number: trained}, {} if scale is None else {number: scale},
+        {number: habits.flat()} if len(numbers) else {},
     )  # fmt: skip
 
 

@@ -12,6 +12,7 @@ from ..settings.resolved import FaultRates, LocalWork, Schedule
 from ..strategies import Algorithm
 from ..strategies.algorithm import ScoreFn
 from ..tasks import Task
+from ..tasks.alarms import NO_DEBOUNCE
 from .faults import Faults
 
 
@@ -37,7 +38,7 @@ class Federation:
 
     @property
     def debounces(self) -> bool:
-        return self.schedule.debounces and len(self.task.alarm_rules) > 1
+        return self.schedule.debounces and self.task.alarm_rules != (NO_DEBOUNCE,)
 
     @property
     def needs_readings(self) -> bool:

@@ -1,13 +1,16 @@
 """A device's own table, which it splits by the server's rule."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+import pandas as pd
 
 from ..datasets.dataset import Dataset
 from ..datasets.split import SPLITS, Parts, Request, Split, by_hash, by_periods, by_role
 from ..datasets.streams import Indices, Streams, devices_of, files_are_devices, run_starts
+from ..models.totals import with_steps
 from ..seeds import generator
 from .encoded import NO_ROWS
 from .plan import SplitRule
@@ -50,6 +53,10 @@ class Log:
             return Streams.of(device, self.data.moments)
         # A test table starts its own streams, as it would in `predict`.
         return replace(Streams.of(2 * device.astype(np.int64) + given, self.data.moments), device=device)
+
+    def features(self, stepped: Sequence[str]) -> pd.DataFrame:
+        """Return them with the steps of these running totals in their place."""
+        return with_steps(self.data, stepped, self.streams).features
 
     def request(self, rule: SplitRule) -> tuple[Request, Indices]:
         """Return the rows that a split may deal out, and those that test whatever it does."""

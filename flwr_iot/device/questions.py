@@ -10,6 +10,7 @@ from ..datasets.split import MOST_BLOCKS, block_counts, class_counts, period_of
 from ..datasets.statistics import FEWEST_ROWS, Numbers, Statistics, Words, describe
 from ..datasets.streams import changes
 from ..datasets.strictest import CLOCK_QUANTILES, Dependence, Evidence
+from ..models.totals import totals_in
 from ..tasks import Task
 from .log import Log
 from .plan import SplitRule
@@ -133,18 +134,19 @@ class Describe(_Sampled, Question[Description]):
         task, data, split = self.rule.task, log.data, log.split(self.rule)
         rows, streams = log.learnt_from(self.rule, split), log.streams
         lengths = np.diff(np.flatnonzero(np.append(changes(streams.device[streams.in_order(rows)]), True)))
+        features = log.features(totals_in(data.schema))
         labelled = task.supervised and task.classes
         labels, validated = (
             data.y[part if labelled else []].astype(np.intp) for part in (split.train, split.validation)
         )
         return Description(
             rows=len(data.y), train=len(split.train), validation=len(split.validation), holdout=len(split.holdout),
-            features=describe(data.features, rows, self.groups, self.fewest),
+            features=describe(features, rows, self.groups, self.fewest),
             y=Numbers.of(task.quantities(data.y[rows]), 1, self.fewest),
             classes=np.bincount(labels, None, task.classes).tolist(), validated=np.unique(validated).tolist(),
             step=streams.usual_step(data.moments, rows), length=np.median(lengths) if len(rows) else 0,
             by_file=log.by_file,
-            dependence=Dependence.of(dict(data.features.items()), streams, rows, self.rows_for(log)),
+            dependence=Dependence.of(dict(features.items()), streams, rows, self.rows_for(log)),
         )  # fmt: skip
 
     def accepts(self, answer: Description) -> bool:

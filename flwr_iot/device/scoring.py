@@ -32,6 +32,7 @@ class Models:
     debounce: Debounce = NO_DEBOUNCE
     personal: dict[int, Predictor] = field(default_factory=dict)
     thresholds: dict[int, float] = field(default_factory=dict)
+    normal_quantiles: list[float] = field(default_factory=list)
 
     def of(self, clients: Iterable[int]) -> "Models":
         return replace(self, personal={client: self.personal[client] for client in clients if client in self.personal})

@@ -42,6 +42,8 @@ class Answers:
     """Where a row does not follow straight on from the one before."""
     scores: NDArray[Any]
     thresholds: NDArray[np.float64]
+    origins: NDArray[np.float64]
+    """The threshold of the model that scored the row, before any device raised it for itself."""
     predicted: NDArray[Any]
 
     @classmethod
@@ -52,8 +54,8 @@ class Answers:
 
     def measure(self, task: Task, places: Any = slice(None), ranked: bool = True) -> Metrics:
         scores = self.scores[places] if ranked else None
-        if scores is not None and np.ptp(self.thresholds):  # the turns' models rank together by their margins
-            scores = scores - self.thresholds[places]
+        if scores is not None and np.ptp(self.origins):  # the turns' models rank together by their margins
+            scores = scores - self.origins[places]
         return task.measure(self.y[places], self.predicted[places], scores)
 
 
@@ -88,12 +90,15 @@ def _scored(rows: Encoded, federation: Federation, part: str, models: Models) ->
 
 def scored_by(scorer: Scorer, part: str, models: Models) -> Scored:
     rows, (tested, scores, predicted) = scorer.rows, scorer.predictions(models, part)
+    thresholds = models.threshold_of(tested.owners)
+    by_the_fleets_model = bool(models.shared.weights) & ~np.isin(tested.owners, list(models.personal))
+    origins = np.where(by_the_fleets_model, models.threshold, thresholds)
     device = rows.streams.device[tested.rows]
     # History restarts after a pause in logging, but an incident goes on through it.
     breaks = changes(device) | (np.diff(rows.streams.position[tested.rows], prepend=-2) != 1)
     return {
         "device": device, "client": tested.owners, "breaks": breaks, "scores": scores,
-        "thresholds": models.threshold_of(tested.owners), "predicted": predicted,
+        "thresholds": thresholds, "origins": origins, "predicted": predicted,
     }  # fmt: skip
 
 

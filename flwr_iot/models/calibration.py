@@ -66,12 +66,12 @@ def owned_by(client: str | None, block: Dataset) -> Dataset:
 def calibrated(model: Model, normal: Dataset) -> tuple[Model, list[str]]:
     """Measure each device's scale, ranges and pace on a stretch of its own normal rows."""
     blueprint, encoder = model.blueprint, model.blueprint.encoder
-    normal = with_steps(normal, blueprint.stepped, blueprint.by_file)
     device, names = devices_of(normal, blueprint.by_file)
+    streams = Streams.of(device, normal.moments)
+    normal = with_steps(normal, blueprint.stepped, streams)
     values, seconds = encoder.compact(normal.features), seconds_of(normal) if blueprint.follows_the_day else None
     target = normal.y if blueprint.task.has_units else np.full(len(device), np.nan)
     scales, habits = {}, {}
-    streams = Streams.of(device, normal.moments)
     for rows in streams.by_device(np.arange(len(device))):
         name = names[device[rows[0]]]
         if len(rows) < FEWEST_ROWS:
@@ -98,6 +98,10 @@ def at_false_alarm_rate(model: Model, rate: float) -> Model:
         model.normal_quantiles,
         "This model does not hold the scores of its normal rows, so its threshold cannot move. "
         "Run it again with --false-alarm-rate.",
+    )
+    require(
+        model.thresholds.keys().isdisjoint(model.personal) and (model.threshold > 0 or not model.thresholds),
+        "Some devices have a model and a threshold of their own, which cannot move. Run again with --false-alarm-rate.",
     )
     moved = threshold_at(rate, model.normal_quantiles)
     own = {name: moved * threshold / model.threshold for name, threshold in model.thresholds.items()}

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..datasets.dataset import Dataset, Schema
 from ..datasets.encode import Values
-from ..datasets.streams import Indices, Mask, Streams, devices_of
+from ..datasets.streams import Indices, Mask, Streams
 from .kernels import kernel
 
 CARRIED = 2
@@ -46,11 +46,10 @@ def totals_in(schema: Schema) -> tuple[str, ...]:
     return tuple(column.name for column in schema.columns if column.total)
 
 
-def with_steps(data: Dataset, names: Sequence[str], by_file: bool = False) -> Dataset:
+def with_steps(data: Dataset, names: Sequence[str], streams: Streams) -> Dataset:
     """Return a table to learn from, with each total's steps in its place. `Monitor` takes the totals themselves."""
     if not names:
         return data
-    streams = Streams.of(devices_of(data, by_file)[0], data.moments)
     streams = streams.after_pauses(data.moments, _PAUSE_STEPS * streams.usual_step(data.moments, streams.order))
     fresh = np.zeros((np.count_nonzero(streams.starts), CARRIED, len(names)))
     steps = steps_of(data.features[list(names)].to_numpy(np.float64), streams, fresh)

@@ -58,7 +58,7 @@ class Shelf:
         features = {name: column(lambda place, name=name: self._columns[place][name]) for name in self._columns[0]}  # type: ignore[misc]
         by_row = {
             name: column(lambda place, name=name: getattr(self._pieces[place].data, name))  # type: ignore[misc]
-            for name in ("y", "rows", "files", "moments")
+            for name in ("y", "rows", "files", "moments", "written_moments")
         }
         data = replace(first.data, features=pd.DataFrame(features, copy=False), owners=None, sort_keys={}, **by_row)
         places, parts = (

@@ -12,6 +12,7 @@ from ..device.cohort import Counted
 from ..device.encoded import Encoded
 from ..device.federation import Federation
 from ..device.scoring import Models, Scorer
+from ..device.thresholds import has_own_thresholds, normal_quantiles, own_thresholds
 from ..errors import RunFailedError
 from ..models.predictor import Predictor, served_by
 from ..seeds import generator, globals_restored
@@ -100,7 +101,10 @@ class Server:
         return evaluation_of(self.federation.task, sums, self.schedule.select_by, self.federation.method.bound)
 
     def _evaluate(self, devices: Devices, model: Predictor) -> Evaluation:
-        return self._evaluation(self.scorer.sums(Models(model)) if self.scorer else devices.evaluate(model))
+        return self._evaluation(self._validation_sums(devices, model))
+
+    def _validation_sums(self, devices: Devices, model: Predictor) -> Any:
+        return self.scorer.sums(Models(model)) if self.scorer else devices.evaluate(model)
 
     def _validate(self, devices: Devices, step: Step, number: int) -> None:
         state = self.state
@@ -128,12 +132,18 @@ class Server:
         """Let each device make its own model of the final one, and choose the threshold and alarm rule for those."""
         task, models = self.federation.task, self.so_far
         private = self.scorer if self.private else None
+        sums = None
         if overrides(self.algorithm, "client_model"):
             personal, sums = devices.personalise(models.shared, self.counted, scored=not private)
             models = replace(models, personal=personal)
             if sums and (evaluation := self._evaluation(sums)).metrics:
                 models = replace(models, threshold=evaluation.threshold)
                 self.state.personal_metrics = evaluation.metrics
+        if task.raises_alarms:
+            sums = private.sums(self.so_far) if private else sums or self._validation_sums(devices, models.shared)
+            models = replace(models, normal_quantiles=normal_quantiles(task, self._evaluation(sums).histogram))
+        if has_own_thresholds(self.federation):
+            models = replace(models, thresholds=own_thresholds(task, models.threshold, sums))
         if not self.federation.debounces:
             return models
         counts = private.alarm_counts(self.so_far) if private else devices.alarm_counts(models)

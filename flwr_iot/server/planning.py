@@ -17,6 +17,7 @@ from ..device.plan import SplitRule
 from ..device.questions import Describe, Description
 from ..errors import LOG, SettingsError, require
 from ..models.blueprint import Blueprint
+from ..models.totals import totals_in
 from ..settings.resolve import Draft
 from ..settings.resolved import Encoding
 from ..tasks.sums import most_allowed
@@ -105,7 +106,7 @@ class Planner:
             table=self.schema, encoder=fit_encoder(statistics, encoding.bin_size, encoding.quantiles),
             task_name=self.task.name, module=encoding.model or None, history=self._history(window),
             by_file=any(each.by_file for each in self.fleet), fleet_scale=fleet_scale, centre=units.centre,
-            spread=units.spread,
+            spread=units.spread, stepped=totals_in(self.schema),
         )  # fmt: skip
 
     def _probed(self, part: str) -> tuple[list[int], int]:

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..clients.training import Loss, Rows, dense
+from .alarms import NO_DEBOUNCE, WITHOUT_LABELS, Debounce
 from .detect import Detect
 from .histogram import Histogram
 from .task import Head, Units, Values
@@ -90,6 +91,10 @@ class Distance(Reconstruct):
 
     def terms(self, outputs: Values, targets: Values, y: Values, scores: Values) -> Values:
         return np.column_stack([np.ones(len(y)), scores.astype(np.float64)])
+
+    @property
+    def alarm_rules(self) -> tuple[Debounce, ...]:
+        return (WITHOUT_LABELS if self.with_history else NO_DEBOUNCE,)
 
     def later_width(self, width: float) -> float:
         """Scores that are already more uneven than a steady machine's come from one whose normal will move again."""

@@ -111,6 +111,9 @@ class Task(ABC):
         """Those to choose from."""
         return DEBOUNCES if self.raises_alarms and self.with_history else (NO_DEBOUNCE,)
 
+    def threshold(self, histogram: Histogram) -> float:
+        return 0.0
+
     def best_threshold(self, y: Values, scores: Values) -> float:
         """Return the one with the highest F1 on these rows, for a model whose scores have no natural one."""
         return 0.0

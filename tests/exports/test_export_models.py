@@ -128,8 +128,7 @@ def case_of(tmp_path_factory):
             return Case(folder, None, rows, predict(folder, rows).frame)
         settings, rows = BASE | (BUILT_IN | MODULES)[kind], stream()
         model = load_model(train(folder, data=pumps(0), **settings))
-        if kind == "a total":
-            amend(folder, stepped=["meter"])
+        assert model.blueprint.stepped == ("meter",) * (kind == "a total")
         assert (DEVICE in model.scales) == (settings["personal"] == "scale")
         assert (DEVICE in model.personal) == (settings["personal"] in ("head", "ditto") or "mean of two" in kind)
         normal = pumps(2).query("device == @DEVICE") if kind in CALIBRATED else None
@@ -140,7 +139,7 @@ def case_of(tmp_path_factory):
             scores = np.unique(predict(folder, rows, calibrate=normal).frame["score"])
             scores = scores[len(scores) // 3 : 2 + 2 * len(scores) // 3]
             widest = np.diff(scores).argmax()
-            amend(folder, threshold=float(scores[widest : widest + 2].mean()), debounce=[3, 5])
+            amend(folder, threshold=float(scores[widest : widest + 2].mean()), debounce=[3, 5], thresholds={})
         return Case(folder, DEVICE, rows, predict(folder, rows, calibrate=normal).frame, normal)
 
     return made

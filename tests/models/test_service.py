@@ -13,6 +13,7 @@ from flwr_iot import Config, SettingsError, export, predict
 from flwr_iot.algorithms.detectors import Covariance, Shape
 from flwr_iot.datasets.dataset import Reading, load
 from flwr_iot.datasets.scaling import has_cycle, scale_of
+from flwr_iot.datasets.streams import Streams
 from flwr_iot.models.health import Habits
 from flwr_iot.models.totals import totals_in, with_steps
 from flwr_iot.simulation import Run
@@ -126,7 +127,7 @@ def test_a_running_total_is_read_as_its_steps_across_gaps_resets_and_devices():
     frame.loc[10, "total_kwh"] = np.nan
     frame.loc[300::2, "total_kwh"] -= rising[149]
     data = load(frame, Reading(client_column="site", labels_optional=True))
-    steps = with_steps(data, totals_in(data.schema)).features["total_kwh"]
+    steps = with_steps(data, totals_in(data.schema), Streams.of(data.owners.codes, None)).features["total_kwh"]
     expected = np.diff(rising, prepend=np.nan)
     np.testing.assert_allclose(steps[1::2], 2 * expected)
     expected[[5, 6, 150]] = np.nan, expected[5:7].mean(), np.nan
