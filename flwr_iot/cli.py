@@ -149,7 +149,9 @@ def inspect_command(
 def study(
     name: Annotated[
         str,
-        typer.Argument(help="A TOML file, or a built-in study: fleets, methods, faults, privacy, weinger or uppsala."),
+        typer.Argument(
+            help="A TOML file, or a built-in study: fleets, methods, algorithms, faults, privacy, weinger or uppsala."
+        ),
     ],
     out: Annotated[Path, typer.Option(help="The study's folder. Runs that it holds already are not repeated.")],
     data: Annotated[str | None, typer.Option(help="The table to use in place of the study's own.")] = None,

@@ -55,32 +55,29 @@ class Module(Trainable):
         return graph.cut(graph("Reshape", outputs, [-1, self.widths[-1]]), 0, -1)
 
     def _exported(self, weights: Weights, row_shape: tuple[int, ...], opset: int) -> bytes:
+        import onnx
         import torch
 
         noise = torch.Generator().manual_seed(0)
-        example, other = (torch.randn(rows, *row_shape, generator=noise) for rows in (2, 7))
-        file: Any = io.BytesIO()
+        files: list[Any] = [io.BytesIO(), io.BytesIO()]
         try:
             with warnings.catch_warnings(action="ignore"), torch.random.fork_rng(devices=[]):
                 module = self.build().eval()
                 module.load_state_dict(dict(zip(module.state_dict(), map(torch.tensor, weights.values()), strict=True)))
-                torch.onnx.export(
-                    module, (example,), file, input_names=["x"], dynamic_axes={"x": [0]}, opset_version=opset,
-                    dynamo=False,
-                )  # fmt: skip
-                expected, trace = module(other), torch.jit.trace(module, example, check_trace=False)
+                for file, rows in zip(files, (2, 7), strict=True):
+                    torch.onnx.export(
+                        module, (torch.randn(rows, *row_shape, generator=noise),), file, input_names=["x"],
+                        dynamic_axes={"x": [0]}, opset_version=opset, dynamo=False,
+                    )  # fmt: skip
         except SettingsError:
             raise
         except Exception as error:  # the user's code
             reason = str(error).strip().partition("\n")[0]
             raise SettingsError(f"torch cannot export {self.factory}: {type(error).__name__}: {reason}") from None
-        try:
-            torch.testing.assert_close(trace(other), expected, rtol=1e-3, atol=1e-4)
-        except (AssertionError, RuntimeError):
-            trace = None
+        first, second = (onnx.load_from_string(file.getvalue()).graph for file in files)
         require(
-            trace is not None,
+            (first.node, first.initializer) == (second.node, second.initializer),
             f"torch cannot export {self.factory}: what it records on some rows does not hold for others. "
             "Use x.shape[0] for len(x), and torch.where for an `if` on a tensor.",
         )
-        return bytes(file.getvalue())
+        return bytes(files[0].getvalue())
