@@ -98,7 +98,9 @@ class _Probe(Question[Sums]):
         rows = rows[~np.isin(rows, split.holdout)]
         stretch, (trains, judges) = np.arange(len(rows)) // _STRETCH, (np.isin(rows, each) for each in (train, judged))
         skips = [-(-every // _ROWS_A_PROBED_ROW) for every in (self.every_judged * 4, self.every)]
-        kept = stretch % np.where(np.bincount(stretch, judges)[stretch] > 0, *skips) == 0
+        # Those that judge are counted from their own first one, or a log with only one of them could lose it.
+        judging = np.bincount(stretch, judges)[stretch] > 0
+        kept = np.where(judging, (stretch - stretch[judging.argmax()]) % skips[0], stretch % skips[1]) == 0
         chosen = [
             np.flatnonzero(part[kept])[:: max(1, round(every * part[kept].sum() / max(1, part.sum())))][: self.most]
             for part, every in ((trains, self.every), (judges, self.every_judged))
