@@ -26,7 +26,7 @@ from .tracing import Traced
 _log = logging.getLogger(__name__)
 
 FEWEST_STEPS_TO_COMPILE = 20_000
-"""Compiling takes 10 to 30 s, and saves up to a millisecond a step."""
+"""Compiling takes 10 s or more, and saves up to a millisecond a step."""
 _STEPS_TO_REPAY_AN_OPERATION = 40
 _FLOATS_STAGED, _MOST_STEPS_STAGED, _SHUFFLED_AT_ONCE = 1 << 18, 256, 1 << 14
 _PROGRAMS_KEPT = 8
