@@ -43,6 +43,10 @@ class LeastHeard(Algorithm):
         return Step(total.weights, {"rows": rows}, {"longest": max(each.seconds for each in round.reports.values())})
 
 
+class Apart(Algorithm):
+    one_model = False
+
+
 class Straying(Algorithm):
     def choose_clients(self, choice):
         return [0, 99]
@@ -69,10 +73,17 @@ def test_a_method_chooses_clients_from_what_it_has_learnt_of_them(run):
         run(strategy=Straying)
 
 
-@pytest.mark.parametrize(("given", "reason"), [({"compress": "int8"}, "compression"), ({"epsilon": 8}, "private")])
-def test_own_payloads_refuse_wrappers_that_would_go_wrong(run, given, reason):
+@pytest.mark.parametrize(
+    ("method", "given", "reason"),
+    [
+        (Shrinking, {"compress": "int8"}, "compression"),
+        (Shrinking, {"dp_noise": 1}, "a payload for each client"),
+        (Apart, {"dp_noise": 1}, "the budget covers one global model"),
+    ],
+)
+def test_wrappers_that_would_go_wrong_around_ones_own_method_are_refused(run, method, given, reason):
     with pytest.raises(SettingsError, match=reason):
-        run(strategy=Shrinking, **given)
+        run(strategy=method, **given)
 
 
 @pytest.mark.parametrize(

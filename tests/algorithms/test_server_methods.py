@@ -147,6 +147,8 @@ def test_the_curve_scores_the_models_that_clients_would_use(run, method):
         ({"strategy": "ifca", "personal": "ditto"}, "Ditto works on the one global model"),
         ({"strategy": "flwr_iot.algorithms:IFCA", "smoothing": 0.5}, "Smoothed works on the one global model"),
         ({"strategy": "flwr_iot.algorithms:HierFAVG", "bound": True}, "cannot go with bounding"),
+        ({"strategy": "fedproto", "personal": "head"}, "FedPer works on the one global model"),
+        ({"strategy": "fedproto", "dp_noise": 1}, "cannot be made private"),
         ({"strategy": "fedlc", "target": "watts"}, "learns classes"),
         ({"strategy": "fedbuff", "set": "buffer=5"}, "could never fill"),
         ({"strategy": "fedbuff", "set": "buffer=2", "min_updates": 3}, "more than the buffer"),
