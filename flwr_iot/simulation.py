@@ -17,7 +17,7 @@ from .errors import LOG, SettingsError
 from .evaluation.assessment import Assessment, Beside
 from .evaluation.comparison import Comparison, OnPiece, exam_of, kept_alone, pooled_share
 from .evaluation.sample import audit_of
-from .evaluation.summary import describe_clients, describe_plan, describe_rounds, summed_up
+from .evaluation.summary import OldAndNew, describe_clients, describe_plan, describe_rounds, summed_up
 from .evaluation.verdict import Tested
 from .models.health import Habits
 from .models.model import FLEET, Model
@@ -161,7 +161,9 @@ class Run(AbstractContextManager["Run"]):
         arms |= comparison.run(["federated"] * rotates + ["alone", "pooled"] * compares, on_piece)
         beside = Beside(comparison.rivals(), again=comparison.again) if compares else Beside()
         if exam and (keeps_own or setup.settings.method.privacy.dp_clip):
-            beside = beside._replace(global_model=exam.answers(exam.scored(global_model)).measure(setup.settings.task))
+            beside = beside._replace(global_model=exam.measure(global_model))
+        if exam and setup.earlier:
+            beside = beside._replace(earlier=exam.measure(setup.earlier.models(setup.names)))
         owners = setup.head.owners
         devices = setup.logs.shelves[0].log(0).stream_names if owners is None else list(map(str, owners.categories))
         new_devices = rotates or not any(size.train and size.test + size.validation for size in self._tested_sizes())
@@ -205,7 +207,8 @@ class Run(AbstractContextManager["Run"]):
             plan["notes"].append(f"The pooled baseline was trained on one in {every} of the training rows.")
         rounds = describe_rounds(setup, self.server.state, results.rounds, choices.get("accounted", True))
         parts = plan, clients, rounds, assessment.scores(bool(clients["rows"]["holdout"])), assessment.verdict()
-        summary = summed_up(setup, parts, asdict(audit_of(setup)), results.rounds)
+        both = OldAndNew(setup.settings.task.headline, assessment.beside.earlier or {}, parts[3]["holdout"])
+        summary = summed_up(setup, parts, asdict(audit_of(setup)), results.rounds, both)
         files = model_files(assessment.model) | {HOLDOUT_FILE: assessment.holdout_file()}
         if report:
             from .reports.run import run_report

@@ -15,6 +15,7 @@ from ..server.fleet import Fleet
 from ..server.planning import Planner, describe, settle_by, settle_by_sizes, wild_statistics
 from ..server.setup import Planned, federation_of
 from ..server.splitting import Division, divide, refuse_useless
+from ..server.warm_start import Earlier
 from ..settings.resolve import Draft, TableFacts, reading_of
 from ..settings.resolved import FaultRates
 from .reference import Reference
@@ -39,15 +40,16 @@ def refuse_without_rows(draft: Draft) -> None:
     )
 
 
-def from_the_server(draft: Draft, reference: Reference) -> Choices:
+def from_the_server(draft: Draft, reference: Reference, earlier: Earlier | None) -> Choices:
     """Under privacy, the server's own table stands in for the devices."""
     draft, schema = draft.copy(), reference.head.schema
     described = describe(draft, reference.logs, schema, reference.rule)
-    blueprint = Planner(draft, schema, reference.logs, reference.rule, described).plan()
+    planner = Planner(draft, schema, reference.logs, reference.rule, described)
+    blueprint = earlier.blueprint_for(schema) if earlier else planner.plan()
     return _choices(draft, blueprint, reference.division)
 
 
-def from_the_devices(draft: Draft, roster: Roster, reference: Reference | None) -> Choices:
+def from_the_devices(draft: Draft, roster: Roster, reference: Reference | None, earlier: Earlier | None) -> Choices:
     draft, facts = draft.copy(), {}
     if reference:
         devices, division = RemoteLogs(roster, reference.head.schema), reference.division
@@ -67,7 +69,8 @@ def from_the_devices(draft: Draft, roster: Roster, reference: Reference | None) 
             "Whole devices validate (--split client). Real ones cannot take turns at being held out, so none tests."
         )
         division = replace(division, explanation=explanation)
-    blueprint = Planner(draft, devices.schema, devices, division.rule, described).plan()
+    planner = Planner(draft, devices.schema, devices, division.rule, described)
+    blueprint = earlier.blueprint_for(devices.schema) if earlier else planner.plan()
     commonest = np.sum([each.classes for each in described.values()], axis=0)
     return _choices(draft, blueprint, division) | {
         "facts": facts,

@@ -13,13 +13,14 @@ from ..algorithms.catalogue import client_half
 from ..device.scoring import Models
 from ..errors import SettingsError
 from ..evaluation.answers import Exam
-from ..evaluation.assessment import Assessment
-from ..evaluation.summary import describe_plan, describe_rounds, summed_up
+from ..evaluation.assessment import Assessment, Beside
+from ..evaluation.summary import OldAndNew, describe_plan, describe_rounds, summed_up
 from ..evaluation.summary_keys import Summary
 from ..evaluation.verdict import NO_VERDICT, Tested
 from ..models.model import Model
 from ..reports.run import run_report
 from ..reports.tables import number
+from ..server import warm_start
 from ..server.loop import Server
 from ..server.participation import Participation
 from ..server.recorder import Recorder
@@ -36,6 +37,7 @@ from ..store.settings_file import read_settings
 from ..store.writing import disk_errors_explained, write_results
 from ..strategies.updates import LOG
 from ..tasks.metrics import LABELS
+from ..tasks.sums import evaluation_of
 from . import planning
 from .courier import RealDevices, TicketedTransport
 from .devices_summary import by_device, describe_devices, fleets_scores, scores_from
@@ -43,6 +45,7 @@ from .exchange import Counts
 from .questions import DevicePlan
 from .reference import Reference
 from .roster import Device, Roster
+from .run_config import SIMULATION_ONLY
 from .storage import digest_of
 from .ticket import Ticket
 
@@ -87,11 +90,14 @@ class Deployment(AbstractContextManager["Deployment"]):
         self.folder, saved = config.out, _saved(config.out)
         self.roster, self.resuming = Roster(grid, config.clients, config.client_timeout, []), saved is not None
         check_quorum(config, config.clients)
-        draft = Draft(_carried_on(config, self.folder), resuming=self.resuming)
+        own = {"task", "data", "test_data", *SIMULATION_ONLY, *(() if config.data else warm_start.NAMING)}
+        config, self.earlier = warm_start.opened(_carried_on(config, self.folder), self.resuming, own)
+        draft = Draft(config, resuming=self.resuming)
         self.reference = Reference(draft) if draft.config.data is not None else None
         saved = saved and migration.with_encoding(self.folder, draft.config, saved, digest_of(str(self.folder)))
         choices = self._choices(draft, saved.values["choices"] if saved else {})
         self.planned, self.own_rows = planning.planned_by(choices, draft, self.reference)
+        self.planned.begin_with(self.earlier)
         self.server = Server(self.planned.federation, self.planned.servers)
         self.recorder = Recorder(self.folder, self.planned.settings.config, self.server, choices, {})
         with ExitStack() as stack:
@@ -116,7 +122,7 @@ class Deployment(AbstractContextManager["Deployment"]):
         if "blueprint" in saved:
             return saved | {"data": fingerprint}
         if reference:
-            choices = planning.from_the_server(draft, reference)
+            choices = planning.from_the_server(draft, reference, self.earlier)
             planned = planning.planned_by(choices, draft, reference)[0]
             planned.federation.algorithm()  # by now, any fault in the settings has shown
         else:
@@ -124,7 +130,8 @@ class Deployment(AbstractContextManager["Deployment"]):
         if not self.resuming:
             self.roster.gather(draft.config.min_updates, draft.config.client_timeout)
             self.roster.sort()
-            choices = choices if draft.private else planning.from_the_devices(draft, self.roster, reference)
+            if not draft.private:
+                choices = planning.from_the_devices(draft, self.roster, reference, self.earlier)
         return choices | {"data": fingerprint}
 
     def _ticket(self) -> Ticket:
@@ -215,7 +222,19 @@ class Deployment(AbstractContextManager["Deployment"]):
             if planned.head.owners is not None
             else [name or "server" for name in logs.shelves[0].log(0).stream_names]
         )
-        return Assessment(planned, logs, streams, names, self._model(models), arms, tested)
+        beside = Beside(earlier=exam.measure(self.earlier.models(())) if self.earlier else None)
+        return Assessment(planned, logs, streams, names, self._model(models), arms, tested, beside)
+
+    def _old_and_new(self, earlier: warm_start.Earlier, models: Models) -> OldAndNew:
+        """Without a table, the server has the devices score both shared models on their validation rows."""
+        task = self.planned.settings.task
+        old, new = (
+            evaluation_of(
+                task, self.devices.evaluate(each), task.watched, bool(self.planned.settings.config.bound)
+            ).metrics
+            for each in (earlier.model.shared, models.shared)
+        )
+        return OldAndNew(task.watched, old, new, "the devices' validation rows")
 
     def _write_results(self, models: Models, counts: dict[int, Counts]) -> Summary:
         planned, task, names, results = (
@@ -248,8 +267,11 @@ class Deployment(AbstractContextManager["Deployment"]):
         else:
             scores, verdict = fleets_scores(task, fleet, model), NO_VERDICT
         rounds = describe_rounds(planned, self.server.state, results.rounds, accounted=True)
-        summary = summed_up(
-            planned, (plan, clients, rounds, by_device(task, names, fleet, scores), verdict), None, results.rounds
-        )
+        parts, both = (plan, clients, rounds, by_device(task, names, fleet, scores), verdict), None
+        if self.earlier and assessment:
+            both = OldAndNew(task.headline, assessment.beside.earlier or {}, scores["holdout"], "the server's table")
+        elif self.earlier:
+            both = self._old_and_new(self.earlier, models)
+        summary = summed_up(planned, parts, None, results.rounds, both)
         write_results(self.folder, files | run_report(summary, results, assessment), summary)
         return summary

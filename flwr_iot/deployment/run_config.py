@@ -11,7 +11,7 @@ from ..errors import SettingsError, require
 from ..settings.config import FAULTS, Config
 
 _GROUPS: dict[str, Any] = {name: each.json_schema_extra["group"] for name, each in Config.model_fields.items()}  # type: ignore[index]
-_SIMULATION_ONLY = {
+SIMULATION_ONLY = {
     *(name for name, group in _GROUPS.items() if group in (FAULTS, None)), "partition", "alpha", "shards", "sort_by",
     "exchange", "compare", "train_rows", "client_per_column", "incidents",
     "mods", "engine", "workers", "ray_address",
@@ -43,14 +43,14 @@ clientapp = "app:client_app"
 
 def app_files() -> dict[str, str]:
     """Flower overrides only the keys that an app declares, so this one declares all."""
-    keys: dict[str, Any] = {name.replace("_", "-"): "" for name in _GROUPS if name not in _SIMULATION_ONLY}
+    keys: dict[str, Any] = {name.replace("_", "-"): "" for name in _GROUPS if name not in SIMULATION_ONLY}
     return {"app.py": _APP, "pyproject.toml": _PROJECT + tomli_w.dumps(keys | {"client-timeout": _CLIENT_TIMEOUT})}
 
 
 def read_run_config(run_config: Mapping[str, Any]) -> Config:
     given = {name.replace("-", "_"): value for name, value in run_config.items() if value != ""}
     for name in given:
-        require(name not in _SIMULATION_ONLY, f"{name} belongs to simulations, and cannot be set in a deployment.")
+        require(name not in SIMULATION_ONLY, f"{name} belongs to simulations, and cannot be set in a deployment.")
     for name in ("out", "clients"):
         require(name in given, f"The run config needs {name}.")
     try:

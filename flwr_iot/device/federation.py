@@ -11,6 +11,7 @@ from ..models.family import Trainable
 from ..settings.resolved import FaultRates, LocalWork, Schedule
 from ..strategies import Algorithm
 from ..strategies.algorithm import ScoreFn
+from ..strategies.updates import Weights
 from ..tasks import Task
 from ..tasks.alarms import NO_DEBOUNCE
 from .faults import Faults
@@ -31,6 +32,8 @@ class Federation:
     fault_rates: FaultRates = FaultRates()  # noqa: RUF009
     expected_steps: int = 0
     """Of the whole run, by which a trainer knows whether compiling would pay."""
+    start: Weights | None = None
+    """An earlier run's model, to begin with."""
 
     @cached_property
     def faults(self) -> Faults:
@@ -54,6 +57,7 @@ class Federation:
         return replace(
             self,
             active=active,
+            start=None,
             local=replace(self.local, mods=(), trainer=trainer, device="cpu"),
             method=self.method.in_one_place(),
             schedule=replace(self.schedule, fraction=1.0, min_updates=1, score_clients=False),

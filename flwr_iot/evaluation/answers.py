@@ -162,3 +162,6 @@ class Exam:
 
     def answers(self, scored: Scored) -> Answers:
         return Answers(**self.known, **scored)
+
+    def measure(self, models: Models) -> Metrics:
+        return self.answers(self.scored(models)).measure(self.federation.task)

@@ -56,6 +56,8 @@ class Beside(NamedTuple):
     """Its scores without the personal models, where those would hide how good it is."""
     again: Callable[[int], Answers] | None = None
     """Trains the federated arm with another seed."""
+    earlier: metrics.Metrics | None = None
+    """The scores of the model that `--start-from` began with."""
 
 
 @dataclass

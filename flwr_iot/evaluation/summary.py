@@ -1,6 +1,7 @@
 """Sums up a run's plan, its clients and its rounds."""
 
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,7 @@ from ..server.setup import Planned, Setup
 from ..server.state import ServerState
 from ..settings.config import FORMAT
 from ..strategies import epsilon_spent
+from ..tasks.metrics import LABELS, Metrics, signed
 from . import remarks
 from .summary_keys import ClientsSummary, PlanSummary, RoundsSummary, ScoresSummary, Summary, VerdictSummary
 
@@ -83,10 +85,11 @@ def _privacy(planned: Planned, rounds_done: int) -> dict[str, Any] | None:
     # A run that stops on what it sees is covered for the rounds that it might have taken.
     rounds = settings.schedule.rounds if settings.schedule.patience else rounds_done
     epsilon = epsilon_spent(privacy.dp_noise, rounds, privacy.delta, settings.method.fraction)
-    return {
+    spent = {
         "epsilon": epsilon if np.isfinite(epsilon) else None, "delta": privacy.delta,
         "noise_multiplier": privacy.dp_noise, "sampling_chance": settings.method.fraction, "rounds": rounds,
     }  # fmt: skip
+    return planned.earlier.added_to(spent) if planned.earlier else spent
 
 
 def describe_rounds(planned: Planned, state: ServerState, rounds: pd.DataFrame, accounted: bool) -> RoundsSummary:
@@ -116,15 +119,44 @@ def describe_rounds(planned: Planned, state: ServerState, rounds: pd.DataFrame, 
     )  # fmt: skip
 
 
+class OldAndNew(NamedTuple):
+    """The scores of the model that `--start-from` began with and of this run's, on the same rows."""
+
+    metric: str
+    old: Metrics
+    new: Metrics
+    rows: str = "the newest rows"
+
+    def summary(self, folder: Path) -> dict[str, Any]:
+        name, old, new = self.metric, self.old.get(self.metric), self.new.get(self.metric)
+        if old is None or new is None:
+            better, text = None, f"This model cannot be compared with that of {folder.name} on {self.rows}."
+        else:
+            better = bool(signed(name, new) > signed(name, old))
+            text = (
+                f"On {self.rows}, this model {'beats' if better else 'does not beat'} that of {folder.name}: "
+                f"{LABELS[name]} is {new:.4g} against {old:.4g}."
+            )
+        return {"run": str(folder), "old": self.old, "new": self.new, "better": better, "text": text}
+
+
 def summed_up(
     planned: Planned,
     parts: tuple[PlanSummary, ClientsSummary, RoundsSummary, ScoresSummary, VerdictSummary],
     audit: dict[str, Any] | None,
     rounds: pd.DataFrame,
+    both: OldAndNew | None = None,
 ) -> Summary:
     plan, clients, trained, scores, verdict = parts
-    summary: Summary = {**plan, **clients, **trained, **scores, **verdict, "audit": audit, "findings": [], "events": []}
+    summary: Summary = {
+        **plan, **clients, **trained, **scores, **verdict, "audit": audit, "findings": [], "events": [],
+        "started_from": None,
+    }  # fmt: skip
     found = remarks.findings(planned.settings, summary, rounds, planned.division.ordered)
     summary["findings"] = [*found, *(audit["findings"] if audit else ())]
     summary["events"] = remarks.events(planned.settings, summary)
+    if planned.earlier and both:
+        summary["started_from"] = against = both.summary(planned.earlier.folder)
+        summary["findings"].insert(0, against["text"])
+        summary["notes"] += planned.earlier.caveats(bool(summary["comparison"]))
     return summary

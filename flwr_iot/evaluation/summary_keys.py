@@ -86,3 +86,4 @@ class Summary(PlanSummary, ClientsSummary, RoundsSummary, ScoresSummary, Verdict
     audit: dict[str, Any] | None
     findings: list[str]
     events: list[str]
+    started_from: dict[str, Any] | None

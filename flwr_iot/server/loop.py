@@ -42,7 +42,7 @@ class Server:
         self.scorer = Scorer(federation, rows) if rows else None
         self.algorithm = federation.algorithm(self.scorer.rank if self.scorer else None)
         self.half, self.served_family = ServerHalf(self.algorithm), served_by(self.algorithm, federation.family)
-        weights = federation.family.initial_weights(generator(self.seed, "weights"))
+        weights = federation.start or federation.family.initial_weights(generator(self.seed, "weights"))
         start = Start(weights, federation.clients, generator(self.seed, "init"), federation.family.initial_weights)
         with globals_restored(), users_code(federation, "init", 0):
             self.half.state = self.algorithm.init(start)

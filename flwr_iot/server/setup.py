@@ -26,6 +26,7 @@ from ..settings.applicable import check_quorum
 from ..settings.config import Config
 from ..settings.resolve import Draft
 from ..settings.resolved import Running, Settings, Sharing
+from . import warm_start
 from .fleet import Fleet
 from .logs import Logs
 from .planning import Planner, describe, settle_by, settle_by_sizes, wild_statistics
@@ -50,6 +51,11 @@ class Planned:
     """The rows that the server validates on, where the method needs it to have some."""
     wild: dict[int, str]
     """As `wild_statistics` gives them."""
+    earlier: warm_start.Earlier | None = field(default=None, kw_only=True)
+
+    def begin_with(self, earlier: warm_start.Earlier | None) -> None:
+        if earlier:
+            self.earlier, self.federation = earlier, replace(self.federation, start=earlier.model.weights)
 
 
 @dataclass
@@ -74,7 +80,7 @@ def federation_of(
 ) -> Federation:
     """`rows` are all clients' training rows."""
     training, schedule = settings.local.training, settings.schedule
-    steps = rows // training.batch_size * training.epochs * schedule.rounds * schedule.fraction
+    steps = max(rows // training.batch_size, len(active)) * training.epochs * schedule.rounds * schedule.fraction
     return Federation(
         blueprint.family, blueprint.shape, settings.task, settings.seed, settings.local, settings.method,
         settings.schedule, clients, active, settings.faults, int(steps),
@@ -98,6 +104,7 @@ def prepare(
     Args:
         resumed: What the run chose as it began. If its `data` is not the table's fingerprint, `changed()` is raised.
     """
+    config, earlier = warm_start.opened(config, resumed is not None)
     draft = Draft(config, resuming=resumed is not None)
     for reference in config.mods or ():
         require(callable(plugins.load(reference)), f"{reference} is not a mod: it cannot be called.")
@@ -120,7 +127,9 @@ def prepare(
         division = replace(division, rule=_preset(division.rule), folds=[] if held_out else division.folds)
     stored = (resumed or {}).get("blueprint")
     source = _Source(draft, table, logs, pool, division, fingerprint.digest)
-    setup = source.assemble(division.rule, bool(division.folds), stored and Blueprint.model_validate(stored))
+    blueprint = Blueprint.model_validate(stored) if stored else earlier.blueprint_for(table.schema) if earlier else None
+    setup = source.assemble(division.rule, bool(division.folds), blueprint)
+    setup.begin_with(earlier)
     if config.model:
         _try_module(setup)
     return setup

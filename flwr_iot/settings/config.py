@@ -219,6 +219,7 @@ class Config(BaseModel):
     ray_address: str | None = _flag(RUNNING, None, "Run on the Ray cluster at this address.")
     client_timeout: float = _flag(
         RUNNING, 3600.0, "Real seconds to wait for a worker before the run fails.", gt=0, le=1e7)
+    start_from: Path | None = _flag(RUNNING, None, "Begin with this run's model and encoding, on this table.")
     seed: int = _flag(RUNNING, 0, "Decides every random draw.", ge=0, lt=1 << 63)
     out: Path | None = _flag(RUNNING, None, "A new or empty folder for the results.", "a new folder in runs/")
     derived: dict[str, Any] | None = _flag(None, None, "The values that a run worked out for itself, and from what.")

@@ -31,7 +31,10 @@ from .model_files import DESCRIPTION_FILE, load_model
 
 
 def data_has_changed(folder: Path) -> SettingsError:
-    return SettingsError(f"The data has changed since the run in {folder} began, or was misread then. It cannot go on.")
+    return SettingsError(
+        f"The data has changed since the run in {folder} began, or was misread then, so it cannot go on. To carry its "
+        f"model on with these rows, begin a new run with --start-from {folder}."
+    )
 
 
 def _table_of_format_1(folder: Path, config: Config) -> tuple[Config, Dataset]:

@@ -524,3 +524,17 @@ def test_bad_settings_are_refused_before_any_device_is_waited_for(grid, tmp_path
     with pytest.raises(SettingsError, match=complaint):
         grid.run(**settings)
     assert (grid.looks, list(tmp_path.glob("first/*"))) == (0, [])
+
+
+@pytest.mark.parametrize("table", [{}, NO_TABLE], ids=["table", "no table"])
+def test_next_months_run_begins_with_this_months_model(grid, tmp_path, table):
+    first = grid.run(**WATTS | table)
+    write_fleet(tmp_path, [pump(seed, bias=80) for seed in range(3, 6)], pump(19, bias=80))
+    grid.asked.clear()
+    second = grid.run(**table, target="", features="", start_from=str(first.folder), out=str(tmp_path / "second"))
+    sent = next(state_from_bytes(content) for _, kind, content in grid.asked if kind == "train")
+    for name, weights in first.model.weights.items():
+        np.testing.assert_array_equal(to_weights(sent["arrays"])[name], weights)
+    against = second.summary["started_from"]
+    assert against["better"]
+    assert against["old"]["mae"] == pytest.approx(80, abs=10)

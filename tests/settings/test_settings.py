@@ -52,7 +52,8 @@ TOGGLED = {"quantiles": (True, False), "bound": (True, False), "tune_threshold":
 # These promise to change nothing, or act only on a file's spelling, or are covered where their effect can show.
 ELSEWHERE = {
     "engine", "workers", "ray_address", "client_timeout", "out", "trainer", "device", "decimal", "data", "preset",
-    "keep_best", "derived", "incidents", "horizon", "profiles",
+    "keep_best", "derived", "start_from",
+    "incidents", "horizon", "profiles",
 }  # fmt: skip
 
 
