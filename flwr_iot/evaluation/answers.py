@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ..datasets.dataset import Dataset
 from ..datasets.streams import Indices, Mask, changes
 from ..device.encoded import Encoded
 from ..device.federation import Federation
@@ -30,6 +31,8 @@ class Answers:
     """Its number in its own file."""
     moments: NDArray[np.float64]
     """NaN where the table has no time."""
+    written: NDArray[np.float64]
+    """The same by the table's own clock, which may have been put back."""
     unseen: Mask
     y: NDArray[np.float64]
     trivial: NDArray[Any]
@@ -68,12 +71,20 @@ def _guess(task: Task, y: NDArray[Any], own: bool) -> Any:
     return task.decide(task.trivial(np.ones(1) if labels is None else labels, own)[None], 0.0)[0]
 
 
+def as_written(data: Dataset, rows: Any) -> NDArray[np.float64]:
+    """Return these rows' times to show. A blank one has the time that was made up for it."""
+    moments = np.full(len(rows), np.nan) if data.moments is None else data.moments[rows]
+    written = moments if data.written_moments is None else data.written_moments[rows]
+    return np.where(np.isnan(written), moments, written)
+
+
 def _facts(log: Log, rule: SplitRule, part: str, every: int) -> dict[str, Any]:
     data, split = log.data, log.split(rule)
     rows, train = log.streams.in_order(split.holdout if part == "test" else split.validation), data.y[split.train]
     return {
         "rows": log.places[rows], "lines": data.rows[rows], "y": data.y[rows], "hashes": data.row_hashes[rows],
         "moments": np.full(len(rows), np.nan) if data.moments is None else data.moments[rows],
+        "written": as_written(data, rows),
         "train": train[::every].copy(), "guess": _guess(rule.task, train, own=True) if len(train) else None,
     }  # fmt: skip
 

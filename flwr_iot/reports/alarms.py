@@ -99,7 +99,7 @@ class Episodes:
         columns = {}
         if any(devices):
             columns["Device"] = [devices[device] for device in answers.device[rows].tolist()]
-        columns["Start"] = when(answers.moments[rows], answers.lines[rows], self.assessment.planned.head.dated)
+        columns["Start"] = when(answers.written[rows], answers.lines[rows], self.assessment.planned.head.dated)
         columns["Driven by"] = spelled(self.assessment.model, self.drivers) + [""] * (len(rows) - len(self.drivers))
         if not np.isnan(answers.y).all():
             anomalous, normal = (np.append(0, np.cumsum(answers.y == label)) for label in (1, 0))

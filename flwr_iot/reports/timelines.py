@@ -11,7 +11,7 @@ from ..datasets.streams import Indices, Mask, changes
 from ..device.encoding import inputs_of
 from ..device.log import Log
 from ..device.plan import Plan
-from ..evaluation.answers import Answers
+from ..evaluation.answers import Answers, as_written
 from ..evaluation.assessment import Assessment
 from ..models.model import Model
 from ..tasks.alarms import count_alarms, episodes
@@ -195,7 +195,7 @@ class _Drafter:
             spans(data.y[rows] == 1) if alarms else "",
             spans(predicted == 1) if alarms else None,
             "".join(f"M{x} 0V{HEIGHT}" for x in np.unique(jumps * WIDTH // len(rows))),
-            when(np.full(2, np.nan) if data.moments is None else data.moments[ends], data.rows[ends], data.dated),
+            when(as_written(data, ends), data.rows[ends], data.dated),
         )
 
 
