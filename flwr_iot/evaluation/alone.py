@@ -22,7 +22,7 @@ from .rivals import NETWORK, OURS, Rival, Ways, has_second_model, rivals_of
 from .trials import Lineup, Pick, Record
 
 ALONE = "alone"
-_BORROWED_ROWS, _PIECES_A_WORKER, _MOST_LENDERS = 3000, 8, 100
+_BORROWED_ROWS, _PIECES_A_WORKER, _MOST_LENDERS = 3000, 8, 48
 _FLATTERED = 0.03  # the network alone stops where the validation rows like it best, so they overrate it
 _SUITS_BETTER = 0.7  # of the error of the model that is best for all
 

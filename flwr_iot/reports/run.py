@@ -49,7 +49,7 @@ def _timelines(assessment: Assessment, devices: Devices, episodes: Episodes | No
     return Section("Timelines", lines=[line], timelines=drawn)
 
 
-def run_report(summary: Summary, results: Results, assessment: Assessment | None) -> dict[str, bytes]:
+def run_report(summary: Summary, results: Results, assessment: Assessment | None = None) -> dict[str, bytes]:
     """Return the page and its files. With no `assessment`, all that needs test rows is left out."""
     config, synthetic = results.config, bool(summary.get("synthetic"))
     gallery, devices = Gallery(synthetic), Devices(summary)

@@ -92,7 +92,9 @@ def answers(y, predicted, scores=None, count=4):
     rows, device = np.arange(len(y)), np.repeat(np.arange(count), len(y) // count)
     guess = np.full(len(y), float(np.median(y) > 0.5))
     breaks, scores = np.diff(device, prepend=-1) > 0, predicted if scores is None else scores
-    return Answers(rows, rows, rows, rows, rows >= 0, y, guess, guess, device, device, breaks, scores, 0 * y, predicted)
+    return Answers(
+        rows, rows, rows, rows, rows >= 0, y, guess, guess, device, device, breaks, scores, 0 * y, 0 * y, predicted
+    )
 
 
 def judged(gain, other_seeds=(), shares=1.0):
