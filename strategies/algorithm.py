@@ -270,9 +270,9 @@ def _defines(layer: Algorithm, method: str) -> bool:
     return getattr(type(layer), method) not in (getattr(Algorithm, method), getattr(Wrapper, method))
 
 
-def overrides(algorithm: Algorithm, method: str) -> bool:
+def overrides(algorithm: Algorithm, method: str, besides: type[Algorithm] | None = None) -> bool:
     """Tell whether an algorithm, or one that it wraps, does a step otherwise than FedAvg."""
-    return any(_defines(layer, method) for layer in layers(algorithm))
+    return any(_defines(layer, method) for layer in layers(algorithm) if type(layer) is not besides)
 
 
 def _trains_own_models(layer: Algorithm) -> bool:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
+from ..algorithms import FedProx
 from ..clients import REBALANCERS
 from ..clients.in_step import in_step
 from ..clients.training import Trained, TrainRequest
@@ -114,7 +115,8 @@ class Cohort:
 
     def _stacks(self, reception: Reception) -> bool:
         steps = "client_step", "broadcast", "client_payload", "blank", "receive"
-        plain = not any(overrides(self.algorithm, step) for step in steps)
+        # FedProx only asks for a pull, and sends what was trained as it is.
+        plain = not any(overrides(self.algorithm, step, besides=FedProx) for step in steps)
         return plain and reception.layout.floats == len(reception.layout.origin)
 
     def _fit_stacked(self, reception: Reception, clients: list[int]) -> None:

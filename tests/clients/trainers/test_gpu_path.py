@@ -11,7 +11,7 @@ SHORT = {"partition": "quantity", "optimizer": "sgd", "lr": 0.05, "local_epochs"
 
 @pytest.mark.parametrize(
     ("more", "stays_on_the_device"),
-    [({"strategy": "best-local"}, True), ({"dp_noise": 0.01}, True), ({"strategy": "scaffold"}, False)],
+    [({"strategy": "best-local"}, True), ({"strategy": "fedprox"}, True), ({"strategy": "scaffold"}, False)],
 )
 def test_it_gives_the_fused_trainers_run(run, monkeypatch, more, stays_on_the_device):
     fetches = []
