@@ -47,13 +47,13 @@ def _learning_curves(gallery: Gallery, summary: Summary, rounds: pd.DataFrame) -
     known = [name for name in LABELS if name in rounds and rounds[name].notna().any()]
     names = sorted((name for name in known if name not in _ON_ANOTHER_SCALE), key=lambda n: n != summary["headline"])
     if names:
-        with gallery.chart("learning-curve", "The global model's scores on the validation set.") as axes:
+        with gallery.chart("learning-curve", "Each round's scores on the validation set.") as axes:
             for index, name in enumerate(names):
                 weight = {"linewidth": 1.0} if index else {"linewidth": 2.2, "zorder": 3}
                 plot_rounds(axes, rounds[name], label=LABELS[name], **line_style(index), **weight)
             axes.set_ylabel("Score")
     if "loss" in known:
-        with gallery.chart("loss", "The global model's loss on the validation set.") as axes:
+        with gallery.chart("loss", "Each round's loss on the validation set.") as axes:
             plot_rounds(axes, rounds["loss"], color=BLUE)
             _mark_final_round(axes, summary)
             axes.set_ylabel("Loss")
