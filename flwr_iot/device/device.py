@@ -17,6 +17,7 @@ from ..strategies.client_state import Versions, state_that_counts, with_state
 from ..strategies.updates import Weights
 from .encoded import Encoded
 from .federation import Federation
+from .own_detector import better_detector
 
 STEPS, REBALANCING, NAMES = "steps", "rebalancing", "arrays"
 """Among a turn's metrics. Flower's parameters are a plain list, so their `NAMES` travel beside them, one a line."""
@@ -50,7 +51,7 @@ class Device(RebalancingClient):
             client_id=number, raw=rows.raw, rows=rows.trained[number],
             validation=validation if federation.task.can_choose_on(rows.y[validation]) else None,
         )  # fmt: skip
-        self.federation, self.algorithm = federation, algorithm
+        self.federation, self.algorithm, self.encoded = federation, algorithm, rows
         self._versions: Versions = {}
         self._run: Run | None = None
 
@@ -85,4 +86,9 @@ class Device(RebalancingClient):
         self.names, local = list(weights), self.for_round(_AFTER_THE_ROUNDS)
         local.run = run or local.run
         own = (self.algorithm.client_model if final else self.algorithm.current_model)(weights, state, local)
-        return None if own is None else Predictor.personal(self.federation.family, own, weights)
+        family = self.federation.family
+        model = None if own is None else Predictor.personal(family, own, weights)
+        if not final or self.federation.method.personal != "auto":
+            return model
+        so_far = model or Predictor.personal(family, weights, weights)
+        return better_detector(self.federation, self.encoded, self.client_id, so_far) or model

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..algorithms.detectors import Covariance, Matrix
+from ..algorithms.finetune import STRETCHES, beyond_noise
 from ..clients.training import dense
 from ..models.distance import ALARMS_AT, DistanceLogit
 from ..models.linear import Linear
@@ -56,3 +57,20 @@ def own_detector(federation: Federation, rows: Encoded, client: int) -> Predicto
     return Predictor(
         family, {key: array * np.float32((ALARMS_AT / threshold) ** 0.5) for key, array in weights.items()}
     )
+
+
+def better_detector(federation: Federation, rows: Encoded, client: int, rival: Predictor) -> Predictor | None:
+    """Return the device's detector, if it gets clearly fewer validation rows wrong than `rival` at its best."""
+    task, at = federation.task, rows.clients[client].validation
+    if (
+        not task.raises_alarms
+        or task.learns_the_normal
+        or len(at) < STRETCHES
+        or not task.can_choose_on(y := rows.y[at])
+    ):
+        return None
+    if (detector := own_detector(federation, rows, client)) is None:
+        return None
+    theirs, ours = (model.scores(task, rows.x, at, rows.readings, rows.units) for model in (rival, detector))
+    gains = (task.decide(theirs, task.best_threshold(y, theirs)) != y).astype(float) - (task.decide(ours, 0.0) != y)
+    return detector if beyond_noise(np.array([each.mean() for each in np.array_split(gains, STRETCHES)])) else None

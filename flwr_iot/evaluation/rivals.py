@@ -26,7 +26,7 @@ from ..tasks.histogram import Histogram, bins_of
 from . import arms
 
 CONSTANT, NETWORK = "constant", "network"
-OURS = (NETWORK, "linear")
+OURS = (NETWORK, "linear", "label_free_detector")
 """The rivals that a model's files can hold."""
 
 _MOST_CELLS, _MOST_TREE_CELLS, _MOST_TREE_ROWS = 4_000_000, 1_000_000, 30_000

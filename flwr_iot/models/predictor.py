@@ -12,11 +12,14 @@ from ..datasets.streams import Indices
 from ..strategies.algorithm import Algorithm, innermost
 from ..strategies.updates import Weights
 from ..tasks import Task, Units
+from .distance import DistanceLogit
 from .family import Family, Outputs, Trainable, Values
 from .fusion import Fusion
 from .mixture import Mixture
 
-FAMILIES: dict[str, Callable[[Trainable], Family]] = {family.name: family for family in (Mixture, Fusion)}
+FAMILIES: dict[str, Callable[[Trainable], Family]] = {
+    family.name: family for family in (Mixture, Fusion, DistanceLogit)
+}
 """The families that an algorithm may serve in place of the one that its clients train."""
 
 _FAMILY_KEY = ":family"

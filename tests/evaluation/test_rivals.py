@@ -77,9 +77,22 @@ def test_personal_alone_hands_over_each_devices_model(run):
     frame = small_fleet(4, 2500)
     results = run(DEVICES, data=frame, target="label", personal="alone", rounds=2, window=36)
     held = pd.read_csv(results.folder / "holdout.csv")
-    assert len(results.model.personal) == 4
+    assert "distance" in {own.family.name for own in results.model.personal.values()}
+    assert results.holdout["f1"] > max(0.6, results.summary["global_model"]["f1"])
     predicted = flwr_iot.predict(results.folder, frame).frame
     assert (predicted["prediction"].astype(int).to_numpy()[held["row"]] == held["predicted"]).all()
+
+
+def test_a_device_that_joins_keeps_its_detector_for_faults_that_nobody_has_seen(run):
+    frame = devices(lambda frame: 0, count=3, rows=2000)
+    age = frame.groupby("device").cumcount()
+    frame["y"] = (age % 25 < 3).astype(int)
+    novel = (frame["device"] == 2) & (age > 1530)
+    frame["a"] += 9 * frame["y"] * ~novel
+    frame["b"] += 12 * frame["y"] * novel * (-1) ** age
+    results = run(DEVICES, data=frame, window=0, split="time", compare=False)
+    assert results.model.personal["2"].family.name == "distance"
+    assert results.summary["per_client"][2]["holdout"]["f1"] > 0.9
 
 
 def test_under_privacy_the_global_model_has_a_row_of_its_own(run):
