@@ -21,6 +21,7 @@ _FEWEST_CLIENTS = 3  # the median of fewer is no majority's
 _MOST_ROWS, _LONG, _LONGEST = 2.0, 1.5, 3.0  # in medians
 _AGAINST, _ALONG = -0.02, 0.02  # cosines with a guide
 _SLOWEST_FALL = 0.8  # of the limit, from one round to the next
+_AT_REST = 0.1  # the share of the limit below which the majority has nothing to learn or to undo
 _OPPOSED = -0.5  # the cosine at which long updates count as wholly against the short ones
 _CONTRARY, _MEMORY = -0.15, 0.7  # a running mean of cosines, and how much of it a round keeps
 
@@ -82,7 +83,8 @@ class _BoundedSum:
         total = total if self.limit else total.scaled(length)
         total.notes |= {"medians": (length, rows), SAY: {client: claim[2] for client, claim in self.claims.items()}}
         if self.long:
-            total.notes |= {"least limit": _SLOWEST_FALL * self.limit, "long": self._long(self.long, layout, rng)}
+            fall = 1.0 if _LONG * length < _AT_REST * self.limit else _SLOWEST_FALL
+            total.notes |= {"least limit": fall * self.limit, "long": self._long(self.long, layout, rng)}
         return total
 
     def _long(self, mean: Mean, layout: Layout, rng: np.random.Generator) -> _LongUpdates | None:
@@ -129,9 +131,10 @@ class Bounded(Wrapper):
     The medians are those of the round before, so that workers can fold their clients without waiting for the others.
     In the first round every client counts equally, and every update gets that round's median length.
 
-    Where `inner` takes a mean, the limit on length falls by at most a fifth a round, so that a device with a rare fault
-    is still heard when the others have nothing left to learn. Until then, long updates that go against the short ones
-    are turned down. They count for nothing if they also change in the opposite way each round, as reversed ones do.
+    Where `inner` takes a mean, the limit on length falls by at most a fifth a round, and holds once the others have
+    nothing left to learn, so that a device with a rare fault is still heard. Until then, long updates that go against
+    the short ones are turned down. They count for nothing if they also change in the opposite way each round, as
+    reversed ones do.
 
     Args:
         guide: Trains a model a little on the server's own rows, and takes the place of these last rules. A long update
