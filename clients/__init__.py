@@ -2,12 +2,14 @@
 
 from .client import RebalancingClient, reply
 from .network import default_hidden, initial_weights, mlp
+from .own_loss import Batch
 from .rebalancing.outcomes import Outcome
 from .rebalancing.rebalancer import REBALANCERS, Rebalancer
 from .training import Trainer, Training
 
 __all__ = [
     "REBALANCERS",
+    "Batch",
     "Outcome",
     "Rebalancer",
     "RebalancingClient",

@@ -70,6 +70,10 @@ class Streams:
         edges = np.bincount(np.maximum(ends - 1 - count, run_starts(self.starts)[ends - 1]), None, len(self.order) + 1)
         return self.order[np.cumsum(edges - np.bincount(ends, None, len(edges)))[:-1] > 0]
 
+    def skips(self, rows: Indices) -> NDArray[np.bool_]:
+        """Like `breaks`, but blind to pauses in logging: history restarts after one, and an incident goes on."""
+        return np.asarray(changes(self.device[rows]) | (np.diff(self.position[rows], prepend=-2) != 1))
+
     def breaks(self, rows: Indices) -> Mask:
         """For `rows` in order, tell which do not follow straight on from the one before."""
         positions = self.position[rows]

@@ -20,11 +20,15 @@ PUBLIC = {
     "flwr_iot.prediction": ["Prediction"],
     "flwr_iot.strategies": None,
     "flwr_iot.strategies.algorithm": ["LocalModel"],
-    "flwr_iot.algorithms": ["Scaffold", "FedNova", "FedProx", "FineTuned", "FedPer", "Ditto"],
-    "flwr_iot.clients": ["RebalancingClient", "Training", "reply"],
+    "flwr_iot.algorithms": [
+        "Scaffold", "FedNova", "FedProx", "FineTuned", "FedPer", "Ditto", "FedBuff", "HierFAVG", "IFCA", "Oort", "Moon",
+        "FedLC", "FedProto",
+    ],
+    "flwr_iot.clients": ["RebalancingClient", "Training", "Batch", "reply"],
+    "flwr_iot.clients.trainers.choice": ["trainer_for"],
     "flwr_iot.engines": ["run_app"],
     "flwr_iot.datasets.synthetic_fleet": ["fleet"],
-}
+}  # fmt: skip
 
 
 def settings() -> Iterator[str]:

@@ -1,11 +1,13 @@
 """FedLC (Zhang et al., 2022): logits calibrated by each client's own counts of the classes."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..clients.own_loss import Batch
 from ..strategies import Algorithm, Learner, Payload, Update, Weights
+
+if TYPE_CHECKING:
+    from ..clients import Batch
 
 _COUNT_OF_A_MISSING_CLASS = 1e-8
 
@@ -26,7 +28,7 @@ class FedLC(Algorithm):
         local = client.train(payload.weights, loss=self.loss, given={"margins": self.tau * counts**-0.25})
         return Update(local.weights, client.rows), state
 
-    def loss(self, batch: Batch) -> Any:
+    def loss(self, batch: "Batch") -> Any:
         from torch.nn.functional import cross_entropy
 
         return cross_entropy(batch.logits - batch.given["margins"], batch.labels, reduction="none")

@@ -1,11 +1,13 @@
 """FedProto (Tan et al., 2022): clients keep their own models, and share only each class's mean embedding."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..clients.own_loss import Batch
 from ..strategies import Algorithm, Learner, Payload, Round, Step, Total, Update, Weights
+
+if TYPE_CHECKING:
+    from ..clients import Batch
 
 
 class FedProto(Algorithm):
@@ -50,7 +52,7 @@ class FedProto(Algorithm):
         extra = {"sums": (sums / client.rows).astype(np.float32), "shares": (counts / client.rows).astype(np.float32)}
         return Update({}, client.rows, extra=extra), own
 
-    def loss(self, batch: Batch) -> Any:
+    def loss(self, batch: "Batch") -> Any:
         distances = (batch.embeddings - batch.given["prototypes"][batch.labels]).square().mean(1)
         return batch.loss + self.pull * batch.given["known"][batch.labels] * distances
 

@@ -1,9 +1,11 @@
 """MOON (Li, He and Song, 2021), with the model's own embeddings and no projection head."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from ..clients.own_loss import Batch
 from ..strategies import Algorithm, Learner, Payload, Update, Weights
+
+if TYPE_CHECKING:
+    from ..clients import Batch
 
 
 class Moon(Algorithm):
@@ -25,7 +27,7 @@ class Moon(Algorithm):
         trained = client.train(payload.weights, loss=self.loss, models=models).weights
         return Update(trained, client.rows), trained
 
-    def loss(self, batch: Batch) -> Any:
+    def loss(self, batch: "Batch") -> Any:
         from torch.nn.functional import cosine_similarity, softplus
 
         towards, away = (

@@ -87,7 +87,7 @@ def counts(cohort: Cohort, models: Models, guess: float, step: float) -> Counts:
             task.tally(y[known], each[known])[0].tolist() for each in (predicted, guesses)
         )
     if task.raises_alarms:
-        alarms = count_alarms(y, predicted == 1, tested.breaks)
+        alarms = count_alarms(y, predicted == 1, cohort.rows.streams.skips(tested.rows))
         said.alarms = {name: count for name, count in alarms.items() if isinstance(count, int)}
         said.scores = Scores.of(cohort.scorer.sums(models, part))
     return said

@@ -105,10 +105,8 @@ def scored_by(scorer: Scorer, part: str, models: Models) -> Scored:
     by_the_fleets_model = bool(models.shared.weights) & ~np.isin(tested.owners, list(models.personal))
     origins = np.where(by_the_fleets_model, models.threshold, thresholds)
     device = rows.streams.device[tested.rows]
-    # History restarts after a pause in logging, but an incident goes on through it.
-    breaks = changes(device) | (np.diff(rows.streams.position[tested.rows], prepend=-2) != 1)
     return {
-        "device": device, "client": tested.owners, "breaks": breaks, "scores": scores,
+        "device": device, "client": tested.owners, "breaks": rows.streams.skips(tested.rows), "scores": scores,
         "thresholds": thresholds, "origins": origins, "predicted": predicted,
     }  # fmt: skip
 

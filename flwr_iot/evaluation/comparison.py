@@ -23,7 +23,7 @@ from .rivals import has_second_model
 OnPiece = Callable[[int, int], None]
 """Gets the pieces that have ended, and all pieces."""
 
-MOST_POOLED_ROWS = 1_000_000
+MOST_POOLED_ROWS = 500_000
 _RIVALS = "rivals"
 
 

@@ -60,7 +60,8 @@ class Shelf:
             name: column(lambda place, name=name: getattr(self._pieces[place].data, name))  # type: ignore[misc]
             for name in ("y", "rows", "files", "moments", "written_moments")
         }
-        data = replace(first.data, features=pd.DataFrame(features, copy=False), owners=None, sort_keys={}, **by_row)
+        by_row |= {"features": pd.DataFrame(features, copy=False), "owners": None, "zoned_times": None}
+        data = replace(first.data, sort_keys={}, **by_row)
         places, parts = (
             column(lambda place: self._pieces[place].places),
             column(lambda place: self._pieces[place].parts),

@@ -133,7 +133,7 @@ NEEDS: dict[str, list[Condition]] = {
     **{name: [_TRAINS] for name in ("trainer", "compress", "slow_devices")},
     "step_seconds": [_TRAINS, _NO_PROFILES],
     "bandwidth": [_NO_PROFILES],
-    "momentum": [_TRAINS, _is("optimizer", "sgd")],
+    "momentum": [_TRAINS, _is("optimizer", "sgd"), _not_for("fednova", why="which counts all local steps alike")],
     "weight_decay": [_TRAINS],
     "loss": [(lambda v: v["kind"] == "regression" or v["autoencoder"], "applies to regression and autoencoders")],
     "hidden": [_without("model", "which replaces the built-in network"), _TRAINS],

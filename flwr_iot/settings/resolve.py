@@ -48,6 +48,10 @@ class TableFacts(NamedTuple):
     has_anomalies: bool
 
 
+def class_count(kind: str | None, target: Target | None) -> int:
+    return 2 if kind == "binary" else len(target.classes) if target else 0
+
+
 class Draft:
     """The settings of a run that is being prepared."""
 
@@ -134,7 +138,7 @@ class Draft:
         if values.get("optimizer", preset["optimizer"]) != preset["optimizer"] and "lr" not in values:
             preset["lr"] = presets.OTHER_OPTIMIZERS_LR
         self.fill(**preset)
-        self.classes = 2 if kind == "binary" else len(target.classes) if target else 0
+        self.classes = class_count(kind, target)
         task = self.task()
         best_local = values["strategy"] == "best-local" and "accuracy" in task.all_metrics
         self._defaults["select_by"] = "accuracy" if best_local else task.headline

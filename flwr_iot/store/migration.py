@@ -19,7 +19,7 @@ from ..errors import SettingsError
 from ..seeds import generator
 from ..settings.config import FORMAT, Config
 from ..settings.files import read_toml
-from ..settings.resolve import reading_of
+from ..settings.resolve import class_count, reading_of
 from ..strategies import Algorithm, AlgorithmStrategy, Smoothed, Stepped
 from ..strategies.algorithm import innermost
 from ..strategies.records import STATE_KEY
@@ -66,7 +66,7 @@ def _request(config: Config, data: Dataset, own_rows: int) -> tuple[Request, Any
     if config.train_rows:
         held[streams.order] = np.arange(len(held)) - run_starts(streams.starts) >= config.train_rows
     usable = np.ones(len(held), bool) if config.unsupervised else ~np.isnan(data.y)
-    classes = 2 if config.kind == "binary" else len(data.target.classes) if data.target else 0
+    classes = class_count(config.kind, data.target)
     request = Request(
         data, streams, np.flatnonzero(usable & ~held), None if config.unsupervised else data.y, classes,
         config.global_test or 0.1, 0.0 if held.any() else config.holdout, config.gap or 0,
