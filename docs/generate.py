@@ -11,6 +11,7 @@ from pathlib import Path
 
 from flwr_iot.settings.config import GROUPS, Config, described, flag
 from flwr_iot.settings.presets import PRESETS, ROUNDS_ON_SHORT_LOGS, SHORT_LOG_ROWS
+from flwr_iot.strategies import Weights
 
 HERE = Path(__file__).parent
 NOTICE = "<!-- Written by docs/generate.py. Edit the code, and run that. -->"
@@ -81,8 +82,11 @@ def members(owner: ast.ClassDef, found: type) -> Iterator[str]:
 
 
 def entry(name: str, found: object) -> Iterator[str]:
-    (node,) = ast.parse(textwrap.dedent(inspect.getsource(found))).body
     yield f"### {name}\n"
+    if found is Weights:
+        yield "A model's NumPy arrays, in a dict by name.\n"
+        return
+    (node,) = ast.parse(textwrap.dedent(inspect.getsource(found))).body
     if found is not Config and not getattr(found, "_is_protocol", False) and not name.endswith("Error"):
         yield signature(name, found) + "\n"
     yield prose(ast.get_docstring(node)) + "\n"
