@@ -3,7 +3,7 @@
 import hashlib
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from itertools import chain, islice
 from typing import Any
@@ -43,6 +43,14 @@ NO_CLIENT = ""
 """The owner of a row that names none, in a table that is read like another."""
 _MOST_NOTES = 12
 BY_ROW = ("y", "rows", "files", "owners", "moments", "has_new_label", "zoned_times", "written_moments")
+
+
+class ForecastReading(Reading):
+    """The target is also a feature, since its past is there to learn from. So the table needs no other."""
+
+
+def as_feature(target: Target) -> Column:
+    return Column(target.name, True, **{each.name: getattr(target, each.name) for each in fields(Notation)})
 
 
 class Schema(BaseModel):
@@ -185,7 +193,9 @@ def read_whole(table: Table, opening: Opening, reading: Reading) -> Dataset:
 def described(table: Table, found: Survey, said: Reading) -> Dataset:
     """Return the table's rows as they were written, under the schema that they show."""
     reading, name, owners, time, features = found.reading, found.target, found.owners, found.time, found.features
-    refuse_featureless(table, features)
+    forecasts = isinstance(said, ForecastReading)
+    if not forecasts:
+        refuse_featureless(table, features)
     target, y, notes = (
         read_target(table, name, reading, features.codes) if name else (None, np.full(table.size, np.nan), [])
     )
@@ -195,15 +205,16 @@ def described(table: Table, found: Survey, said: Reading) -> Dataset:
         given = reading.test_data
         test = opened(pd.concat(given.values()) if isinstance(given, Mapping) else given, reading).whole()
         target = read_target(test, test.find(reading.target or ""), reading, features.codes)[0]
+    own_past = [as_feature(target)] if target and forecasts else []
     schema = Schema(
         reading=replace(said, client_column=reading.client_column, incidents=None, test_data=None),
-        columns=features.columns,
+        columns=features.columns + own_past,
         target=target,
         clock=time.clock,
         clients=() if owners is None else tuple(owners.categories),
         numbered_columns=found.numbered_columns,
     )
-    data = _dataset(table, schema, features.values, y, owners, time)
+    data = _dataset(table, schema, features.values | {column.name: y for column in own_past}, y, owners, time)
     data.task, data.left_out = reading.task, features.left_out
     data.notes += notes if name or reading.client_per_column else [*filter(None, [table.pivot_hint()])]
     if reading.sort_by and (column := table.find(reading.sort_by)) in data.left_out:

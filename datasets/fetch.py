@@ -1,7 +1,8 @@
 """Downloads the openly licensed tables from their pinned commits. Nothing calls this unless the user asks."""
 
+import math
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import quote
@@ -12,6 +13,7 @@ from .errors import DataError, suggestion
 from .known import KNOWN_TABLES, TON_IOT_SOURCE
 
 _GITHUB = "https://raw.githubusercontent.com"
+HOMES_MEANS = {"load": 1.1392, "solar": 155.88, "temperature": 16.837, "humidity": 73.004}
 
 
 @dataclass(frozen=True)
@@ -19,7 +21,8 @@ class Download:
     credit: str
     url: str
     folder: str
-    checksums: dict[str, str]
+    checksums: Mapping[str, str | None]
+    """Where a file has none, `finish` checks what it holds."""
     finish: Callable[[list[Path], Path], str]
     """Gets the files and the folder above them, and returns how to run on them."""
     saved_as: str | None = None
@@ -31,11 +34,32 @@ def _finish_power(files: list[Path], out: Path) -> str:
     table = pd.DataFrame(
         {"cpu": 100 - raw["cpu_idle"], "network": raw["bytes_in"] + raw["bytes_out"], "power": raw["powerWatts"]}
     )
-    content, path = table.round(4).to_csv(index=False).encode(), out / "power.csv"
+    return f"flwr-iot run --data {_saved(table.round(4), out / 'power.csv')}"
+
+
+def _finish_homes(files: list[Path], out: Path) -> str:
+    weather, *homes = map(pd.read_csv, files)
+    hours = pd.date_range("2016-07-31 23:00", periods=len(weather), freq="h")
+    columns = [
+        {
+            "time": hours, "home": f"h{number:02}", "load": home["non_shiftable_load"].round(3),
+            "solar": home["solar_generation"].round(1), "temperature": weather["outdoor_dry_bulb_temperature"],
+            "humidity": weather["outdoor_relative_humidity"],
+        }
+        for number, home in enumerate(homes, 1)
+    ]  # fmt: skip
+    table = pd.concat(map(pd.DataFrame, columns))
+    if not all(math.isclose(table[name].mean(), mean, rel_tol=1e-3) for name, mean in HOMES_MEANS.items()):
+        raise DataError(f"The files in {files[0].parent} are not the published ones. Remove them, and fetch again.")
+    return f"flwr-iot run --data {_saved(table, out / 'homes.csv')} --client-column home --target load --horizon 24"
+
+
+def _saved(table: pd.DataFrame, path: Path) -> str:
+    content = table.to_csv(index=False).encode()
     if path.exists() and path.read_bytes() != content:
         raise DataError(f"{path} exists and holds other data. Name another --out.")
     path.write_bytes(content)
-    return f"flwr-iot run --data {shlex.quote(str(path))}"
+    return shlex.quote(str(path))
 
 
 DOWNLOADS = {
@@ -104,6 +128,15 @@ DOWNLOADS = {
             "--exclude changepoint --unsupervised --train-rows 400"
         ),
     ),
+    "homes": Download(
+        "A year of hourly load and solar output for 17 homes, from the Intelligent Environments Lab's CityLearn "
+        "Challenge 2022. MIT.",
+        f"{_GITHUB}/intelligent-environments-lab/CityLearn/b8bad3141f5efca1a78ed94090af1820b541e467/"
+        "data/datasets/citylearn_challenge_2022_phase_all/",
+        "citylearn",
+        dict.fromkeys(["weather.csv", *(f"Building_{number}.csv" for number in range(1, 18))]),
+        _finish_homes,
+    ),
     "wsn": Download(
         "Four motes' humidity and temperature, with events labelled by Suthaharan, Alzahrani, Rajasegarar, Leckie and "
         "Palaniswami (ISSNIP 2010). ODC-By 1.0 and CC BY 4.0.",
@@ -134,7 +167,7 @@ def fetch(name: str, out: Path) -> str:
     pooch.get_logger().setLevel("WARNING")
     for file, checksum in download.checksums.items():
         path = out / download.folder / (download.saved_as or file)
-        if path.exists() and pooch.file_hash(path) != checksum:
+        if checksum and path.exists() and pooch.file_hash(path) != checksum:
             raise DataError(f"{path} exists and holds other data. Remove it, or name another --out.")
         try:
             pooch.retrieve(download.url + file, checksum, path.name, path.parent)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from . import stand_ins, synthetic_fleet
+from . import stand_ins, synthetic_fleet, synthetic_meters
 from .errors import DataError, suggestion
 from .reading.cells import name_key
 from .reading.options import Reading
@@ -76,6 +76,16 @@ KNOWN_TABLES = {
         "No real table has these columns. Pass your own fleet's as --data, without --task.",
         giveaways=("cause", "label"),
         client_column="device",
+        recognised=False,
+    ),
+    "meters": KnownTable(
+        ("temperature",),
+        synthetic_meters.meters,
+        "`flwr-iot fetch homes` downloads real homes' meters, and says how to run on them.",
+        target="load",
+        regression=True,
+        giveaways=(),
+        client_column="meter",
         recognised=False,
     ),
 }

@@ -58,7 +58,7 @@ def _with_daily_cycle(scale: Scale, offsets: NDArray[Any], present: NDArray[np.b
         return np.where(counts >= FEWEST_ROWS, sums / np.maximum(counts, 1), 0)
 
     cycle = hourly_means(offsets)
-    errors = offsets - _usual_offsets(np.vstack([scale, cycle])[None], np.zeros(len(hour), int), seconds)
+    errors = offsets - usual_offsets(np.vstack([scale, cycle])[None], np.zeros(len(hour), int), seconds)
     # Hourly means of mere noise would take a little off as well.
     left = _deviations(errors, present) * np.sqrt(counts.sum(axis=0) / np.maximum(counts.sum(axis=0) - HOURS, 1))
     # They cannot follow a sudden step, which would then look like an incident at the same time every day.
@@ -68,7 +68,7 @@ def _with_daily_cycle(scale: Scale, offsets: NDArray[Any], present: NDArray[np.b
     return np.vstack([scale[0], spread, cycle * cycles]) if cycles.any() else scale
 
 
-def _usual_offsets(scales: NDArray[Any], device: NDArray[Any], seconds: NDArray[Any]) -> NDArray[np.float64]:
+def usual_offsets(scales: NDArray[Any], device: NDArray[Any], seconds: NDArray[Any]) -> NDArray[np.float64]:
     hour, passed = np.divmod(seconds[:, None] / HOUR, 1)
     before, after = (scales[device, 2 + (hour[:, 0].astype(np.int64) + later) % HOURS] for later in (0, 1))
     return np.asarray(before + passed * (after - before))
@@ -100,7 +100,7 @@ def without_cycles(
     A row with no time is given the benefit of the doubt, so only what would be odd at any hour remains.
     """
     seconds = _likeliest_time(numbers, scales, device) if seconds is None else seconds
-    return np.asarray(numbers - _usual_offsets(scales, device, seconds))
+    return np.asarray(numbers - usual_offsets(scales, device, seconds))
 
 
 def has_cycle(scale: Any) -> bool:

@@ -24,6 +24,7 @@ from .datasets.threads import mapped
 from .errors import LOG, DataError, SettingsError, require, suggest
 from .models.answers import COLUMNS, Scoreboard, answers
 from .models.calibration import InService, in_service, owned_by
+from .models.forecasts import from_last_rows
 from .models.model import Model
 from .models.monitor import Judged, Monitor, OutOfOrderError
 from .models.remarks import Remarks
@@ -64,6 +65,9 @@ class _Session:
         block, blueprint, order, late = owned_by(self.client, block), self.model.blueprint, None, None
         if block.time_fault and blueprint.needs_order:
             raise DataError(f"{block.time_fault.rstrip('.')}. This model needs each device's rows in time order.")
+        if blueprint.lacks_its_time(block):
+            named = ", ".join(map(repr, blueprint.table.clock.columns))
+            raise DataError(f"This model goes by the time, so the rows need theirs, as the run's had in {named}.")
         if self.live and block.moments is None:
             self.remarks.note(
                 "The rows have no time, so one that is sent twice counts twice, and none is known as late."
@@ -136,6 +140,8 @@ def predict(
 ) -> Prediction:
     """Predict each row of a file, a folder or a DataFrame, whose columns match the run's by name.
 
+    A forecaster gives a line for each step from each device's last row.
+
     Args:
         run: A finished run's folder, its `Results`, or a fitted model.
         table: The rows to score.
@@ -179,18 +185,25 @@ def _predict(session: _Session, blocks: Iterable[Dataset], table: Source, out: P
             board.add(block, judged)
             yield block, judged
 
+    def forecast_blocks() -> Iterator[tuple[Dataset, Judged]]:
+        for block, judged in from_last_rows(filter(None, map(session.judge, blocks)), model.blueprint.by_file):
+            result.rows += judged.predicted.size
+            yield block, judged
+
     def as_csv(judged: tuple[Dataset, Judged]) -> tuple[str, list[str], Any]:
         columns = answers(model, *judged, as_text, in_folder)
         return judged[0].files[0], columns.column_names, _as_csv(columns)
 
+    row_by_row = model.blueprint.lags is None
+    answered = judged_blocks() if row_by_row else forecast_blocks()
     if out is None:
-        parts = [answers(model, *each, str, in_folder) for each in judged_blocks()]
+        parts = [answers(model, *each, str, in_folder) for each in answered]
         frame = pa.concat_tables(parts, promote_options="permissive").to_pandas() if parts else _no_answers()
-        if isinstance(table, pd.DataFrame) and len(frame) == len(table) - session.remarks.repeats:
+        if row_by_row and isinstance(table, pd.DataFrame) and len(frame) == len(table) - session.remarks.repeats:
             frame = frame.set_axis(table.index[frame["row"] - 1] if session.remarks.repeats else table.index)
         result.frame = frame
     else:
-        _write(mapped(as_csv, judged_blocks()), out)
+        _write(mapped(as_csv, answered), out)
     if not result.rows and not session.remarks.repeats:
         raise DataError(f"{'the DataFrame' if isinstance(table, pd.DataFrame) else table} has no rows of readings.")
     result.scores, result.notes = board.scores(), list(session.remarks)
@@ -245,6 +258,7 @@ class Stream:
         """Return the answer to a row of cells by their columns' names, or None if it was sent before."""
         is_wide = self._session.model.blueprint.table.reading.client_per_column
         require(not is_wide, "Each row of this model's table holds several devices' readings, so use predict_many.")
+        require(not self._session.model.blueprint.lags, "A forecast has a line for each step, so use predict_many.")
         self._rows += 1
         found = list(self._reader.read([row], [self._rows]))
         if isinstance(found[0], tuple):

@@ -208,7 +208,9 @@ class Run(AbstractContextManager["Run"]):
         rounds = describe_rounds(setup, self.server.state, results.rounds, choices.get("accounted", True))
         parts = plan, clients, rounds, assessment.scores(bool(clients["rows"]["holdout"])), assessment.verdict()
         both = OldAndNew(setup.settings.task.headline, assessment.beside.earlier or {}, parts[3]["holdout"])
-        summary = summed_up(setup, parts, asdict(audit_of(setup)), results.rounds, both)
+        # The audit asks what a row's readings tell of its own target, and a forecast's readings hold that target.
+        audit = None if setup.plan.blueprint.lags else asdict(audit_of(setup))
+        summary = summed_up(setup, parts, audit, results.rounds, both)
         files = model_files(assessment.model) | {HOLDOUT_FILE: assessment.holdout_file()}
         if report:
             from .reports.run import run_report

@@ -142,7 +142,7 @@ def show_results(results: "Results") -> None:
     if comparison := scores.comparison_table(summary):
         _show(_narrowed(comparison))
     console.print()
-    _say([scores.alarm_line(summary)])
+    _say([scores.alarm_line(summary), scores.interval_line(summary)])
     _say([verdict.text], "bold")
     took = f"{counted(summary['rounds'], 'round')} took {summary['seconds']:.1f} s"
     _say([verdict.detail, verdict.meaning, f"{took}. Report: {results.folder / REPORT_FILE}"])

@@ -156,7 +156,7 @@ class RealDevices(Messages):
     ) -> tuple[dict[int, Predictor], ScoreSums | None]:
         """Each device keeps its own model. Unless it is to be scored now, the device makes it when the run ends."""
         self.best_rounds = dict(counted.best)
-        tunes = scored and self.task.raises_alarms
+        tunes = scored and (self.task.raises_alarms or self.task.has_units)
         return {}, self._sums(self.ask("personalise", Models(model), Scores)) if tunes else None
 
     def alarm_counts(self, models: Models) -> list[NDArray[np.int64]]:

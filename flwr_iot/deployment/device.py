@@ -15,7 +15,7 @@ from ..device.encoding import encode
 from ..device.federation import Federation
 from ..device.log import Log
 from ..device.plan import SplitRule
-from ..device.probe import Losses, Moments, Sums
+from ..device.probe import Sums
 from ..device.scoring import Models
 from ..errors import LOG, DataError
 from ..tasks.alarms import count_alarms
@@ -47,7 +47,7 @@ def answer(table: Path, content: RecordDict) -> Note:
     if "fewest" in kind.model_fields:
         question.fewest = FEWEST_ROWS
     given: Any = question.answer(_log(table, asked.table, question.rule, asked.client))
-    if kind in (Moments, Losses) and question.rows_in(given) < FEWEST_ROWS:
+    if kind.answered_by is Sums and question.rows_in(given) < FEWEST_ROWS:
         return Sums(arrays=[0 * array for array in given.arrays])
     answered: Note = given
     return answered
@@ -70,7 +70,7 @@ def counts(cohort: Cohort, models: Models, guess: float, step: float) -> Counts:
     """Return how the device's own model does on its test rows."""
     task, y, (own,) = cohort.federation.task, cohort.rows.y, cohort.rows.clients.values()
     # The least and the greatest of a quantity are single readings, so the means of groups stand in for the rows.
-    targets = y[own.train] if task.classes else np.array(Numbers.of(y[own.train]).quantiles)
+    targets = y[own.train] if task.classes else np.array(Numbers.of(y.reshape(len(y), -1)[own.train, 0]).quantiles)
     said = Counts(
         rows=len(y), train=len(own.train), validation=len(own.validation), test=len(own.test),
         targets=task.describe(targets)[1], classes=task.describe(y)[1] if task.classes else [],
@@ -82,12 +82,13 @@ def counts(cohort: Cohort, models: Models, guess: float, step: float) -> Counts:
     tested, _, predicted = cohort.scorer.predictions(models, part)
     y = y[tested.rows]
     if np.count_nonzero(known := ~np.isnan(y)) >= FEWEST_ROWS:
-        guesses = np.full(len(y), guess).astype(predicted.dtype)
+        guesses = np.full(y.shape, guess).astype(predicted.dtype)
         said.tally, said.trivial_tally = (
             task.tally(y[known], each[known])[0].tolist() for each in (predicted, guesses)
         )
     if task.raises_alarms:
         alarms = count_alarms(y, predicted == 1, cohort.rows.streams.skips(tested.rows))
         said.alarms = {name: count for name, count in alarms.items() if isinstance(count, int)}
+    if task.raises_alarms or task.has_units:
         said.scores = Scores.of(cohort.scorer.sums(models, part))
     return said

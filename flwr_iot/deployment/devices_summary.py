@@ -6,12 +6,14 @@ from typing import Any
 import numpy as np
 
 from ..evaluation.assessment import in_time
+from ..evaluation.forecasts import describe_lags
 from ..evaluation.summary import with_targets
 from ..evaluation.summary_keys import ClientsSummary, ScoresSummary
 from ..models.model import Model
 from ..server.setup import Planned
 from ..tasks import Task
 from ..tasks.metrics import RANKED, Metrics
+from ..tasks.regress import INTERVAL_LEVEL, coverage
 from ..tasks.sums import ScoreSums, evaluation_of
 from .exchange import Counts
 
@@ -30,6 +32,10 @@ def _measured(task: Task, tallies: Sequence[list[float] | None]) -> Metrics:
     return blank | scores
 
 
+def _joined(task: Task, fleet: Sequence[Counts]) -> ScoreSums | None:
+    return ScoreSums.joined([each.scores.sums(task, client) for client, each in enumerate(fleet)])
+
+
 def scores_from(task: Task, fleet: Sequence[Counts]) -> Metrics:
     """Raises `ValueError` for counts that no rows of this task could give."""
     none = task.describe(_NO_TARGETS)[1]
@@ -38,8 +44,8 @@ def scores_from(task: Task, fleet: Sequence[Counts]) -> Metrics:
         if not whole or len(counts.targets or none) != len(none) or len(counts.classes) not in (0, task.classes):
             raise ValueError
     _measured(task, [each.trivial_tally for each in fleet])
-    sums = ScoreSums.joined([each.scores.sums(task, client) for client, each in enumerate(fleet)])
-    ranked = evaluation_of(task, sums, RANKED[0]).metrics if sums else {}
+    sums = _joined(task, fleet)
+    ranked = evaluation_of(task, sums, RANKED[0]).metrics if sums and task.raises_alarms else {}
     return _measured(task, [each.tally for each in fleet]) | {name: ranked[name] for name in RANKED if name in ranked}
 
 
@@ -86,9 +92,15 @@ def by_device(task: Task, names: list[str], fleet: Sequence[Counts], scores: Sco
 def fleets_scores(task: Task, fleet: Sequence[Counts], model: Model) -> ScoresSummary:
     """No device knows which of its test rows another has trained on, so there are no scores on unseen rows."""
     scores = scores_from(task, fleet)
-    return ScoresSummary(
+    summary = ScoresSummary(
         holdout=scores, unseen={}, selected_on=not any(each.test for each in fleet), comparison=None, per_client=[],
         baseline={**_measured(task, [each.trivial_tally for each in fleet]), "name": task.trivial_name},
         client_scores=[], personal_models=[], threshold=model.threshold if task.raises_alarms else None,
         alarms=_alarms(fleet, model) if task.raises_alarms else None,
     )  # fmt: skip
+    if model.blueprint.lags:
+        summary["forecast"] = describe_lags(model.blueprint.lags)
+    if task.has_units and (sums := _joined(task, fleet)):
+        cells, rows = sums.counts[:, 2:].T
+        summary["intervals"] = {"level": INTERVAL_LEVEL, "coverage": coverage(cells, rows, model.threshold)}
+    return summary

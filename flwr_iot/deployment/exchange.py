@@ -50,7 +50,7 @@ class Scores(Note):
         sound = np.all(np.abs(totals) < 1e100) and np.all(totals[: 1 + task.error_terms] >= 0)
         if not (sound and np.all((counts >= [0, 0, 1]) & (counts < limits))):
             raise ValueError
-        if not task.raises_alarms and np.any((task.classes <= counts[:, 1]) & (counts[:, 1] < BINS)):
+        if task.classes and not task.raises_alarms and np.any((task.classes <= counts[:, 1]) & (counts[:, 1] < BINS)):
             raise ValueError
         return ScoreSums(np.array([client]), totals[None].astype(np.float64), np.insert(counts, 0, client, axis=1))
 

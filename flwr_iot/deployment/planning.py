@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..datasets.dataset import Dataset, Schema
+from ..datasets.dataset import Dataset, Schema, as_feature
 from ..datasets.outlines import agreed_schema
 from ..device.plan import Plan, SplitRule
 from ..errors import require
@@ -56,6 +56,8 @@ def from_the_devices(draft: Draft, roster: Roster, reference: Reference | None, 
     else:
         outlined = outlines(roster, reading := reading_of(draft.config))
         schema, tasks = agreed_schema(outlined, reading), [each.task for each in outlined]
+        if draft.config.horizon and schema.target:
+            schema.columns.append(as_feature(schema.target))
         facts = {"task": max(tasks, key=tasks.count), "has_anomalies": any(each.has_anomalies for each in outlined)}
         draft.read(TableFacts(schema.target, devices=roster.places, **facts))  # type: ignore[arg-type]
         devices = RemoteLogs(roster, schema)

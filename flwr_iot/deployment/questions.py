@@ -4,12 +4,13 @@ from pydantic import BaseModel
 
 from ..algorithms.catalogue import Method
 from ..datasets.dataset import Reading, Schema
+from ..device.forecasting import Cycles, Mixing
 from ..device.plan import Plan
 from ..device.probe import Losses, Moments
 from ..device.questions import CountBlocks, Describe, Survey, Timeline
 from ..settings.resolved import LocalWork, Schedule
 
-QUESTIONS = (Survey, Timeline, CountBlocks, Describe, Moments, Losses)
+QUESTIONS = (Survey, Timeline, CountBlocks, Describe, Moments, Losses, Cycles, Mixing)
 
 
 class HowToRead(BaseModel):

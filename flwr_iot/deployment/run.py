@@ -12,8 +12,8 @@ from flwr.serverapp import Grid
 from ..algorithms.catalogue import client_half
 from ..device.scoring import Models
 from ..errors import SettingsError
-from ..evaluation.answers import Exam
 from ..evaluation.assessment import Assessment, Beside
+from ..evaluation.forecasts import exam_for
 from ..evaluation.summary import OldAndNew, describe_plan, describe_rounds, summed_up
 from ..evaluation.summary_keys import Summary
 from ..evaluation.verdict import NO_VERDICT, Tested
@@ -214,8 +214,8 @@ class Deployment(AbstractContextManager["Deployment"]):
             return None
         planned, logs = self.planned, self.reference.logs
         rule, names = self.reference.rule.model_copy(update={"task": planned.settings.task}), self._servers_devices()
-        exam = Exam(logs, self.own_rows, rule, planned.federation)
         planned = replace(planned, plan=planned.plan.model_copy(update={"rule": rule}))
+        exam = exam_for(logs, self.own_rows, planned.plan, planned.federation)
         arms, tested = {"federated": exam.answers(exam.scored(models))}, Tested(planned.division.in_order, False)
         streams = (
             names

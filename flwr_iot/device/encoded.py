@@ -53,11 +53,10 @@ class Encoded:
         for rows in (*(rows for own in clients.values() for rows in own), *trained.values()):
             kept[rows] = True
         rows, renumbered = np.flatnonzero(kept), np.cumsum(kept) - 1
-        in_order, units = self.streams.order[kept[self.streams.order]], self.units
+        in_order = self.streams.order[kept[self.streams.order]]
         return Encoded(
             replace(self.x, position=self.x.position[rows]) if isinstance(self.x, Windows) else self.x[rows],
-            self.y[rows], self.targets[rows],
-            units if units.device is None else replace(units, device=units.device[rows]),
+            self.y[rows], self.targets[rows], self.units.only(rows),
             self.raw and replace(self.raw, values=self.raw.values[rows]),
             Streams(self.streams.device[rows], renumbered[in_order], self.streams.breaks(in_order)), self.places[rows],
             {client: ClientData(*(renumbered[rows] for rows in own)) for client, own in clients.items()},
@@ -100,7 +99,9 @@ def packed(parts: Iterable[Encoded], rows: int) -> Encoded:
     units = first.units
     if units.device is not None:
         own = shifted(lambda part: part.units.device, np.cumsum([0, *(len(part.units.centre) for part in held)]))
-        units = Units(joined(lambda part: part.units.centre), joined(lambda part: part.units.spread), own)
+        centre, spread = joined(lambda part: part.units.centre), joined(lambda part: part.units.spread)
+        plain = None if units.plain is None else joined(lambda part: part.units.plain)
+        units = Units(centre, spread, own, units.lowest, plain)
     if isinstance(first.x, Windows):
         ends = np.cumsum([0, *(len(part.x.first) for part in held)])
         position, start = shifted(lambda part: part.x.position, ends), shifted(lambda part: part.x.first, ends)

@@ -11,10 +11,11 @@ from ..datasets.scaling import Scale, scale_of
 from ..datasets.split import SHUFFLED, Split
 from ..datasets.streams import Indices, Streams
 from ..datasets.usual import usual
-from ..errors import require
-from ..models.blueprint import Blueprint, Inputs, seconds_of
+from ..errors import DataError, require
+from ..models.blueprint import Blueprint, Inputs, beside, seconds_of
 from ..models.health import Habits
 from .encoded import Encoded
+from .future import laid_out
 from .log import Log
 from .plan import Plan
 
@@ -52,14 +53,13 @@ def streams_by(log: Log, blueprint: Blueprint, split: Split) -> Streams:
 
 
 def inputs_of(log: Log, plan: Plan, split: Split) -> tuple[Inputs, Streams, Scale | None]:
+    if plan.blueprint.lacks_its_time(log.data):
+        raise DataError("The run's model goes by the time, and this table has none that it can read.")
     streams = streams_by(log, plan.blueprint, split)
     scale = own_scale(log, plan.blueprint, log.learnt_from(plan.rule, split))
     scales = None if scale is None else np.tile(scale, (streams.device.max() + 1, 1, 1))
-    return (
-        plan.blueprint.inputs(log.features(plan.blueprint.stepped), streams, scales, seconds=seconds_of(log.data)),
-        streams,
-        scale,
-    )
+    features, seconds = log.features(plan.blueprint.stepped), plan.blueprint.clock_of(log.data)
+    return plan.blueprint.inputs(features, streams, scales, seconds=seconds), streams, scale
 
 
 def encode(log: Log, plan: Plan, with_readings: bool = False) -> Encoded:
@@ -74,6 +74,8 @@ def encode(log: Log, plan: Plan, with_readings: bool = False) -> Encoded:
     habits = Habits.of(numbers, _pace(log, split), in_order=plan.rule.method not in SHUFFLED)
     if task.visible(y) is None and (history := blueprint.running_means) and inputs.past is not None:
         trained = trained[usual(history.middle_means(inputs.past[trained]), 2 * history.window // 3, numbers)]
+    if lags := blueprint.lags:
+        y = laid_out(log, split, lags).future(streams.position, lags.horizon)
     return Encoded(
         inputs.x, y, task.targets(inputs.x, y, inputs.units), inputs.units,
         _readings(blueprint, inputs) if with_readings else None,
@@ -85,7 +87,7 @@ def encode(log: Log, plan: Plan, with_readings: bool = False) -> Encoded:
 
 def _readings(blueprint: Blueprint, inputs: Inputs) -> RawRows:
     require(inputs.x.ndim == 2, "This method works on single rows of readings, and not on a --model's windows.")
-    joined = inputs.values if inputs.past is None else np.hstack([inputs.values, inputs.past])
+    joined = beside(inputs.values, inputs.past, inputs.calendar)
     added = joined.shape[1] - inputs.values.shape[1]
     continuous = np.pad(blueprint.encoder.continuous, (0, added), constant_values=True)
     return RawRows(joined, continuous, blueprint.encode_joined, inputs.values.shape[1])

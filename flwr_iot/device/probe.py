@@ -1,4 +1,4 @@
-"""A quick stand-in for the network, by which the server judges each window and scale before training.
+"""A quick stand-in for the network, by which the server judges each window, scale and season before training.
 
 It is ridge regression on the inputs and on random ReLU features of them. Devices first send sums of products, and then
 the validation loss of the server's solutions.
@@ -17,7 +17,7 @@ from ..clients.training import dense
 from ..datasets.notes import Array, Note
 from ..datasets.split import Split
 from ..datasets.streams import Indices, Streams
-from ..models.blueprint import Blueprint
+from ..models.blueprint import Blueprint, seconds_of
 from .encoding import own_scale, streams_by
 from .log import Log
 from .questions import Question
@@ -107,10 +107,12 @@ class _Probe(Question[Sums]):
         ]
         rows = rows[kept]
         features, y = log.data.features.iloc[rows], log.data.y[rows]
+        dates = seconds_of(log.data)
+        seconds = np.zeros(len(rows)) if dates is None else dates[rows]
         for blueprint in self.blueprints:
             scale = own_scale(log, blueprint, log.learnt_from(self.rule, split))
             streams = Streams(0 * rows, np.arange(len(rows)), streams_by(log, blueprint, split).breaks(rows))
-            inputs = blueprint.inputs(features, streams, None if scale is None else scale[None])
+            inputs = blueprint.inputs(features, streams, None if scale is None else scale[None], seconds=seconds)
             wanted = y[:, None] == np.arange(task.classes) if task.classes else task.targets(inputs.x, y, inputs.units)
             wanted = np.clip(wanted, -_FURTHEST, _FURTHEST).reshape(len(y), -1).astype(np.float64)
             fit, judge = (_Rows(_features(inputs.x[own]), wanted[own], inputs.units.at(own)[1]) for own in chosen)

@@ -118,6 +118,7 @@ class Description(Note):
     length: Size
     """The usual number of rows of one of its streams."""
     by_file: bool
+    dated: bool
     dependence: Dependence
 
 
@@ -145,7 +146,7 @@ class Describe(_Sampled, Question[Description]):
             y=Numbers.of(task.quantities(data.y[rows]), 1, self.fewest),
             classes=np.bincount(labels, None, task.classes).tolist(), validated=np.unique(validated).tolist(),
             step=streams.usual_step(data.moments, rows), length=np.median(lengths) if len(rows) else 0,
-            by_file=log.by_file,
+            by_file=log.by_file, dated=data.dated,
             dependence=Dependence.of(dict(features.items()), streams, rows, self.rows_for(log)),
         )  # fmt: skip
 

@@ -90,7 +90,8 @@ class Scorer:
         own, ranked = self.rows, self.federation.schedule.select_by in metrics.RANKED
         with np.errstate(all="ignore"):
             scores = self.task.scores(outputs, own.x, rows, own.units)
-            return [self.task.terms(outputs, own.targets[rows], own.y[rows], scores), self.task.cells(scores, ranked)]
+            cells = self.task.cells(self.task.counted(scores, own.y[rows], rows, own.units), ranked)
+            return [self.task.terms(outputs, own.targets[rows], own.y[rows], scores), cells]
 
     @cached_property
     def validation(self) -> tuple[Indices, NDArray[np.int64]]:

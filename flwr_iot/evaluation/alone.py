@@ -85,9 +85,8 @@ class Alone:
         self.setup, self.part, self.fleet, self.pool = setup, part, setup.fleet, setup.fleet.pool
         self.federation, active = setup.federation.in_one_place(setup.federation.active), setup.federation.active
         self._quick = has_second_model(self.federation)
-        self._ways = {
-            n: way for n, way in rivals_of(self.federation, self._quick).items() if n in OURS or not only_ours
-        }
+        ways = rivals_of(self.federation, setup.plan.blueprint, self._quick)
+        self._ways = {name: way for name, way in ways.items() if name in OURS or not only_ours}
         self.names = list(self._ways)
         tested = {client for client, size in self.fleet.sizes.items() if getattr(size, part)}
         self.borrowers = [] if only_ours else sorted(tested.difference(active))
@@ -176,7 +175,7 @@ class Alone:
         """Return the answers of the best rivals, and the sums of each rival as `sums_by_client` gives them."""
         # A whole run on each device costs more than all other rivals, so the network gets one only where it leads.
         if self._quick and own_choices(self.federation.task, self.names, self._records.own)[0] == NETWORK:
-            self.train({NETWORK: rivals_of(self.federation)[NETWORK]})
+            self.train({NETWORK: rivals_of(self.federation, self.setup.plan.blueprint)[NETWORK]})
         if failed := [self.setup.names[client] for client, name in self._records.failed if name == NETWORK]:
             LOG.warning("Alone, the network of %s learnt nothing, and is scored as a constant.", ", ".join(failed[:5]))
         lineups = {name: self._lineup([name]) for name in self.names} | {ALONE: self._lineup(self.names)}

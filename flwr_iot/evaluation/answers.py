@@ -45,6 +45,7 @@ class Answers:
     """Where a row does not follow straight on from the one before."""
     scores: NDArray[Any]
     thresholds: NDArray[np.float64]
+    """For a quantity, how far its interval reaches to either side."""
     origins: NDArray[np.float64]
     """The threshold of the model that scored the row, before any device raised it for itself."""
     predicted: NDArray[Any]
@@ -105,6 +106,8 @@ def scored_by(scorer: Scorer, part: str, models: Models) -> Scored:
     by_the_fleets_model = bool(models.shared.weights) & ~np.isin(tested.owners, list(models.personal))
     origins = np.where(by_the_fleets_model, models.threshold, thresholds)
     device = rows.streams.device[tested.rows]
+    if scorer.task.has_units:
+        thresholds = (np.transpose(rows.units.at(tested.rows)[1]) * thresholds).T
     return {
         "device": device, "client": tested.owners, "breaks": rows.streams.skips(tested.rows), "scores": scores,
         "thresholds": thresholds, "origins": origins, "predicted": predicted,
@@ -123,7 +126,7 @@ def _ranked_names(task: Task) -> list[str]:
 
 def sums_by_client(task: Task, y: NDArray[Any], scored: Scored) -> NDArray[np.float64]:
     """Return a row for each client: its number, its metrics that rank scores, and its tally."""
-    known = np.flatnonzero(~np.isnan(y))
+    known = np.unique(np.nonzero(~np.isnan(y))[0])
     known, found = known[np.argsort(scored["client"][known], kind="stable")], []
     for own in np.split(known, np.flatnonzero(changes(scored["client"][known]))[1:]) if len(known) else ():
         ranked, tally = task.ranked(y[own], scored["scores"][own]), task.tally(y[own], scored["predicted"][own])[0]

@@ -18,6 +18,7 @@ from ..server.setup import Planned
 from ..tasks import Task, metrics
 from ..tasks.alarms import count_alarms
 from .answers import Answers, measured_apart
+from .forecasts import Forecasts, better_from_the_past, describe_forecasts, intervals
 from .rivals import CONSTANT
 from .summary_keys import ScoresSummary, VerdictSummary
 from .verdict import Tested, judge
@@ -93,13 +94,18 @@ class Assessment:
         answers, task = self.answers, self.task
         actual = pa.array(answers.y, from_pandas=True)
         columns = {
-            "row": answers.rows, "unseen": answers.unseen,
+            "row": answers.rows, **({"step": answers.steps} if isinstance(answers, Forecasts) else {}),
+            "unseen": answers.unseen,
             "actual": actual.cast(pa.int64()) if task.classes else actual,
             "predicted": answers.predicted, **({"score": answers.scores} if task.raises_alarms else {}),
             "client": answers.client,
         }  # fmt: skip
+        if task.has_units:
+            lowest = lags.lowest if (lags := self.model.blueprint.lags) else -np.inf
+            columns["low"] = np.maximum(answers.predicted - answers.thresholds, lowest)
+            columns["high"] = answers.predicted + answers.thresholds
         file = io.BytesIO()
-        pyarrow.csv.write_csv(pa.table(columns).take(np.argsort(answers.rows)), file)
+        pyarrow.csv.write_csv(pa.table(columns).take(np.argsort(answers.rows, kind="stable")), file)
         return file.getvalue()
 
     def scores(self, held_out: bool) -> ScoresSummary:
@@ -123,6 +129,14 @@ class Assessment:
             threshold=None,
             alarms=None,
         )
+        if task.has_units:
+            scores["intervals"] = intervals(answers)
+        if isinstance(answers, Forecasts) and (lags := self.model.blueprint.lags):
+            scores["forecast"], scores["baseline"]["name"] = describe_forecasts(answers, lags), answers.best_rule
+            rules = {name: task.measure(answers.y, guess) for name, guess in answers.rules.items()}
+            scores["rivals"] = {**self.beside.rivals, **rules}
+        elif task.has_units and self.tested.in_order:
+            scores["better_from_the_past"] = better_from_the_past(answers, self.planned.head.dated)
         if task.raises_alarms:
             counts = count_alarms(answers.y, answers.predicted == 1, answers.breaks)
             scores["threshold"], scores["alarms"] = (

@@ -18,6 +18,7 @@ from ..tasks.metrics import Metrics
 from . import arms
 from .alone import ALONE, Alone
 from .answers import Answers, Exam, Scored, metrics_of
+from .forecasts import exam_for
 from .rivals import has_second_model
 
 OnPiece = Callable[[int, int], None]
@@ -28,7 +29,7 @@ _RIVALS = "rivals"
 
 
 def exam_of(setup: Setup) -> Exam:
-    return Exam(setup.logs, setup.fleet, setup.plan.rule, setup.federation)
+    return exam_for(setup.logs, setup.fleet, setup.plan, setup.federation)
 
 
 def pooled_share(setup: Setup) -> int:

@@ -15,6 +15,7 @@ from .verdict import LEAST_SEPARATION
 
 _HIGH_IDLE_ACCURACY = 0.9
 _RISEN_LOSS = 1.2
+_BIASED = 0.05
 _LONG_STREAK, _TINY_SHARE = 10, 0.5
 _MUCH_HELD_BACK, _NAMED = 0.7, 5
 
@@ -41,6 +42,10 @@ def _about_the_scores(settings: Settings, summary: Summary, ordered: str) -> Ite
             yield "So many test rows are anomalous that always alarming has the higher F1. Judge by the ROC AUC."
         else:
             yield f"The model is no better than the trivial baseline, {summary['baseline']['name']}."
+    yield from filter(None, [summary.get("better_from_the_past")])
+    if (share := summary.get("forecast", {}).get("share_of_total")) and abs(share - 1) > _BIASED:
+        advice = " They aim at the median. For totals, train with --loss mse." * (settings.task.error == "mae")
+        yield f"The forecasts add up to {share:.0%} of what was measured.{advice}"
     if summary["window"] and summary["split"] in ("random", "grouped"):
         yield f"With random test rows, the history of a training row holds test rows' readings. Use --split {ordered}."
 
@@ -79,6 +84,8 @@ def events(settings: Settings, summary: Summary) -> list[str]:
 def _what_was_chosen(settings: Settings, summary: Summary) -> Iterator[str]:
     if summary["window"]:
         yield f"Each row has {summary['window']:,} rows of its device's history behind it."
+    if summary["seasons"]:
+        yield f"The model goes by the {', the '.join(summary['seasons'][:-1])} and the {summary['seasons'][-1]}."
     if summary["own_scale"]:
         yield "Each device is scaled by its own training rows. A new one needs predict --calibrate."
     if settings.method.personal not in ("none", "scale"):

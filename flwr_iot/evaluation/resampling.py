@@ -36,7 +36,8 @@ class Stretches:
         rows = np.bincount(which)
         errors = [np.abs(each[self.labelled] - self.y).astype(float) for each in (answers.predicted, answers.trivial)]
         within = [each - (np.bincount(which, each) / rows)[which] for each in errors]
-        length = _RUNS_A_STRETCH * max(map(memory, within)) * (len(rows) if across_devices else 1)
+        alike = max(*map(memory, within), task.horizon**2)  # forecasts within a horizon of each other overlap
+        length = _RUNS_A_STRETCH * alike * (len(rows) if across_devices else 1)
         length = max(length, len(self.y) / _STRETCHES)
         if across_devices:
             self.labelled = self.labelled[np.argsort(answers.moments[self.labelled], kind="stable")]

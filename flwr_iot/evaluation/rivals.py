@@ -103,7 +103,18 @@ def _repeated(score: NDArray[Any], rows: Encoded, at: Indices) -> NDArray[Any]:
     return np.repeat(score[None], len(at), axis=0)
 
 
+def _by_plain_rule(place: int, rows: Encoded, at: Indices) -> NDArray[Any]:
+    return rows.units.by_plain_rules(at)[..., place]
+
+
+def _plain_rule(place: int, bench: Bench) -> Rival:
+    return Rival(partial(_by_plain_rule, place))
+
+
 def constant(bench: Bench) -> Rival:
+    """A forecast stays at the last reading."""
+    if bench.blueprint.lags:
+        return _plain_rule(0, bench)
     labels = bench.task.visible(bench.rows.y[bench.rows.clients[bench.client].train])
     return Rival(partial(_repeated, bench.task.trivial(np.ones(1) if labels is None else labels, own=True)))
 
@@ -197,7 +208,8 @@ def _any_weights(bench: Bench) -> Any:
 
 def has_second_model(federation: Federation) -> bool:
     """Whether each device that joins also trains a network of its own, which is a quick first try at that rival."""
-    return federation.method.personal == "auto" and not isinstance(federation.family, Module)
+    is_first_try = not (isinstance(federation.family, Module) or federation.task.horizon)
+    return federation.method.personal == "auto" and is_first_try
 
 
 def _second_model(bench: Bench) -> Rival | None:
@@ -222,11 +234,14 @@ def _detector(bench: Bench) -> Rival | None:
     return bench.ours(predictor) if predictor else None
 
 
-def rivals_of(federation: Federation, quick: bool = False) -> Ways:
+def rivals_of(federation: Federation, blueprint: Blueprint, quick: bool = False) -> Ways:
     """Return each way to go alone, which gives None where a device's rows cannot feed it. A tie goes to the first."""
     task = federation.task
     if task.learns_the_normal:
         return {"label_free_detector" if federation.method.detector else NETWORK: _own_run}
+    if blueprint.lags:
+        rules = {name: partial(_plain_rule, place) for place, name in enumerate(blueprint.lags.plain_rules)}
+        return {NETWORK: _own_run, **rules}
     rivals: Ways = {"label_free_detector": _detector} if task.raises_alarms else {}
     rivals |= {NETWORK: _second_model if quick else _own_run, "linear": _linear, "boosted_trees": _boosted_trees}
     return rivals | ({"best_column": _best_column} if task.has_units else {}) | {CONSTANT: constant}

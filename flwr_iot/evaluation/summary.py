@@ -38,6 +38,7 @@ def describe_plan(planned: Planned) -> PlanSummary:
         notes=head.notes + [head.time_note] * bool(division.in_order and head.time_note),
         inputs=blueprint.widths[0],
         window=blueprint.history.window if blueprint.history else 0,
+        seasons=["time of day", "weekday"] * blueprint.calendar + ["usual readings"] * blueprint.daily_scale,
         own_scale=blueprint.fleet_scale is not None,
     )
     if planned.settings.task.raises_alarms:

@@ -21,6 +21,7 @@ class PlanSummary(TypedDict):
     notes: list[str]
     inputs: int
     window: int
+    seasons: list[str]
     own_scale: bool
 
 
@@ -71,6 +72,9 @@ class ScoresSummary(TypedDict):
     personal_models: list[str]
     threshold: float | None
     alarms: dict[str, Any] | None
+    intervals: NotRequired[dict[str, float]]
+    forecast: NotRequired[dict[str, Any]]
+    better_from_the_past: NotRequired[str | None]
     confusion: NotRequired[list[list[int]]]
     per_class: NotRequired[dict[str, dict[str, float]]]
 

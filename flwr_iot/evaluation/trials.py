@@ -48,7 +48,7 @@ class Trained:
 
 def _record(task: Task, rival: Rival, rows: Encoded, at: Indices, group: Indices, groups: int) -> Record:
     y, predicted = rows.y[at], task.decide(rival.scores(rows, at), rival.threshold)
-    errors = np.abs(predicted - y) if task.has_units else predicted != y
+    errors = np.nansum(np.abs(predicted - y), axis=tuple(range(1, y.ndim))) if task.has_units else predicted != y
     return Record(task.tally(y, predicted, group, groups), np.bincount(group, errors, groups).astype(np.float64))
 
 

@@ -110,8 +110,8 @@ def _nothing_learnt(task: Task, arms: dict[str, Answers], stretches: Stretches, 
     best = max(scores.values(), key=lambda score: signed(task.headline, score))
     return (
         f"Nothing was learnt that these test rows can show: the {'best ' * (len(arms) > 1)}model has "
-        f"{LABELS[task.headline]} {_figure(best)}, which is not clearly better than the {_figure(trivial)} of a guess "
-        "that looks at no reading."
+        f"{LABELS[task.headline]} {_figure(best)}, which is not clearly better than the {_figure(trivial)} of "
+        f"{'the best plain rule' if task.horizon else 'a guess that looks at no reading'}."
     )
 
 

@@ -2,12 +2,15 @@
 
 from typing import Any
 
+import numpy as np
+
 from ..datasets.encode import Bins, Categories, Standard
+from ..datasets.lags import MEDIANS, Lags
 from ..datasets.reading.codes import LARGEST
 from ..models.blueprint import Blueprint
 from ..models.c_source import CELL_BYTES, Source, Table, divisor, floats, pair, real, records, texts
 from ..models.model import FLEET, Model
-from .sources import cycle_of, sources_of
+from .sources import cycle_of, sources_of, target_cycle
 
 
 def tables_of(model: Model) -> dict[str, Table]:
@@ -22,6 +25,20 @@ def tables_of(model: Model) -> dict[str, Table]:
         "limits": records(list(limits), 5),
         **_cycle(model.blueprint, sources),
         **_encoding(sources),
+        **(_forecast(model.blueprint.lags) if model.blueprint.lags else {}),
+    }
+
+
+def _forecast(lags: Lags) -> dict[str, Table]:
+    def integers(values: Any) -> Table:
+        return Table(list(map(str, values)), CELL_BYTES * len(values))
+
+    return {
+        "long_lags": integers(lags.long_lags),
+        "shown": integers(lags.shown),
+        "medians": records([(first, min(end, lags.cycles), by) for first, end, by in MEDIANS], 3),
+        "mix": floats(weight for weights in lags.mix for weight in weights),
+        "growth": floats(lags.growth),
     }
 
 
@@ -33,7 +50,9 @@ def _cycle(blueprint: Blueprint, sources: list[Source]) -> dict[str, Table]:
         for own, place in enumerate(blueprint.encoder.standard)
         if cycle.hourly[:, own].any()
     ]
-    return {"cycles": records(cycles, 5), "hourly": floats(cycle.hourly.T.ravel())}
+    of_the_target = target_cycle(blueprint)
+    hourly = cycle.hourly if of_the_target is None else np.hstack([cycle.hourly, of_the_target])
+    return {"cycles": records(cycles, 5), "hourly": floats(hourly.T.ravel())}
 
 
 def words_of(model: Model) -> dict[int, Table]:

@@ -6,10 +6,11 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ..datasets.dataset import Column
-from ..datasets.encode import FURTHEST_DEVIATIONS, Bins, Categories, Standard
+from ..datasets.encode import FURTHEST_DEVIATIONS, Bins, Categories, Standard, Values
 from ..datasets.reading.cells import BOOLEANS, MISSING_WORDS, level, word
 from ..datasets.reading.codes import given_codes
 from ..datasets.scaling import FAR_FROM_ANY_HOUR, HOUR, HOURS
+from ..datasets.seasons import DAY, HARMONICS, THURSDAY, WEEKDAYS
 from ..models.blueprint import Blueprint
 from ..models.onnx_nodes import DOUBLE, INTEGER, STRING, Graph, State
 from ..models.totals import CARRIED
@@ -26,12 +27,16 @@ class Encoded:
     """As `Encoder.deviations` gives them."""
     readings: list[str] = field(default_factory=list)
     """Each of `Encoder.numbers`, in the table's own units."""
+    time: str | None = None
+    """Where the model cannot do without it."""
 
 
 def encode(graph: Graph, state: State, blueprint: Blueprint) -> Encoded:
     for column in blueprint.table.columns:
         graph.input(column.name, DOUBLE if column.numeric and not column.worded else STRING)
     encoded, missing = Encoded(), MISSING_WORDS | set(given_codes(blueprint.table.reading.missing)[1])
+    if blueprint.calendar or (blueprint.lags and blueprint.lags.step):
+        encoded.time = graph("Unsqueeze", graph.input(graph.public_name("time"), DOUBLE), [1])
     sources, standard = sources_of(blueprint), list(blueprint.encoder.standard)
     cells = [graph("Unsqueeze", source.column.name, [1]) for source in sources]
     values = {place: _number(graph, sources[place].column, cells[place]) for place in blueprint.encoder.numbers}
@@ -39,7 +44,7 @@ def encode(graph: Graph, state: State, blueprint: Blueprint) -> Encoded:
     encoded.readings = list(values.values())
     if cycle := cycle_of(blueprint):
         numbers = graph("Concat", *(values[place] for place in standard), axis=1)
-        numbers = _without_cycle(graph, cycle, numbers)
+        numbers = _without_cycle(graph, cycle, numbers, encoded.time or _optional_time(graph))
         values |= {place: graph.cut(numbers, own, own + 1, axis=1) for own, place in enumerate(standard)}
     for place, source in enumerate(sources):
         feature = source.feature
@@ -73,22 +78,37 @@ def _steps(graph: Graph, state: State, totals: str) -> str:
     return graph("Where", grew, graph("Div", graph("Sub", totals, latest), rows), np.nan)
 
 
-def _without_cycle(graph: Graph, cycle: Cycle, numbers: str) -> str:
-    """Add the optional input `time`, and return what `without_cycles` gives."""
-    name = graph.input(graph.public_name("time"), DOUBLE, "times")
-    seconds = graph("Unsqueeze", graph.constant([np.nan], name), [1])
+def calendar(graph: Graph, seconds: str) -> list[str]:
+    """Return what `seasons.calendar` gives."""
+    days = graph("Floor", exact := graph("Div", seconds, float(DAY)))
+    angles = graph.single(graph("Mul", graph("Sub", exact, days), 2 * np.pi * np.array(HARMONICS)))
+    weekday = graph("Mod", graph("Add", graph.cast(days, INTEGER), THURSDAY), WEEKDAYS)
+    parts = graph("Sin", angles), graph("Cos", angles), graph("Equal", weekday, np.arange(WEEKDAYS))
+    return list(map(graph.cast, parts))
+
+
+def _optional_time(graph: Graph) -> str:
+    return graph("Unsqueeze", graph.constant([np.nan], graph.input(graph.public_name("time"), DOUBLE, "times")), [1])
+
+
+def _without_cycle(graph: Graph, cycle: Cycle, numbers: str, seconds: str) -> str:
+    """Return what `without_cycles` gives."""
     missing = graph("Or", graph("IsNaN", seconds), graph("IsInf", seconds))
     offsets = graph("Sub", graph("Unsqueeze", graph("Sub", numbers, cycle.means), [1]), cycle.hourly)
     distances = graph("Min", graph("Abs", graph("Div", offsets, cycle.spreads)), FAR_FROM_ANY_HOUR)
     counts = graph("And", graph("Not", graph("IsNaN", offsets)), cycle.hourly.any(axis=0))
     likeliest = graph("ArgMin", graph("ReduceSum", graph("Where", counts, distances, 0.0), [2], keepdims=0), axis=1)
     hours = graph("Where", missing, graph.cast(likeliest), graph("Div", seconds, float(HOUR)))
+    return graph("Sub", numbers, usual_at(graph, cycle.hourly, hours))
+
+
+def usual_at(graph: Graph, hourly: Values, hours: str) -> str:
     passed, hour = graph("Sub", hours, graph("Floor", hours)), graph.cast(graph("Floor", hours), INTEGER)
     before, after = (
-        graph("Gather", cycle.hourly, graph("Squeeze", graph("Mod", graph("Add", hour, later), HOURS), [1]))
+        graph("Gather", hourly, graph("Squeeze", graph("Mod", graph("Add", hour, later), HOURS), [1]))
         for later in (0, 1)
     )
-    return graph("Sub", numbers, graph("Add", before, graph("Mul", passed, graph("Sub", after, before))))
+    return graph("Add", before, graph("Mul", passed, graph("Sub", after, before)))
 
 
 def within(graph: Graph, deviations: str, limit: float) -> str:

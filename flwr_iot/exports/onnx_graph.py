@@ -6,14 +6,16 @@ from dataclasses import dataclass
 import numpy as np
 import onnx
 
+from ..datasets.scaling import HOUR
 from ..errors import require
 from ..models.model import Model
 from ..models.onnx_nodes import DOUBLE, FLOAT, INTEGER, IR_VERSION, STRING, Graph, State
 from .alarm_rule import onnx_debounced
-from .onnx_encoding import encode
+from .onnx_encoding import calendar, encode, usual_at
+from .onnx_forecast import OnnxOutlook, outlook
 from .onnx_history import running_means, windows
 from .onnx_status import status
-from .sources import target_units
+from .sources import reach_of, target_cycle, target_units
 
 _PRODUCER = "flwr-iot"
 _MOST_BYTES = 2_000_000_000  # protobuf holds no more than 2 GiB
@@ -27,17 +29,22 @@ def render(model: Model, name: str) -> tuple[bytes, list[str]]:
     state = State(graph)
     encoded = encode(graph, state, blueprint)
     past = running_means(graph, state, history, encoded.deviations) if history and not blueprint.module else []
-    x = graph("Concat", *encoded.inputs, *past, axis=1)
+    ahead = None
+    if blueprint.lags:
+        ahead = outlook(graph, state, blueprint.lags, encoded.numbers[blueprint.target_place], encoded.time)
+    dates = calendar(graph, encoded.time) if encoded.time and blueprint.calendar else []
+    x = graph("Concat", *encoded.inputs, *([ahead.inputs] if ahead else past), *dates, axis=1)
     if history and blueprint.module:
         x = windows(graph, state, x, history.window, blueprint.encoder.width)
     x = graph.single(x)
     outputs = model.family.onnx_form(graph, model.weights, x, encoded.numbers)
-    _HEADS[blueprint.task.head](_Head(graph, state, model, x, outputs))
+    _HEADS[blueprint.task.head](_Head(graph, state, model, x, outputs, encoded.time, ahead))
     statuses = status(graph, state, model, encoded, x)
     state.declare()
     graph.output("status", statuses, STRING)
     whole = graph.model(_PRODUCER)
     facts = {"threshold": model.threshold} if blueprint.task.raises_alarms else {}
+    facts |= {"step": blueprint.lags.step} if blueprint.lags else {"reach": reach} if (reach := reach_of(model)) else {}
     facts |= {"pause": history.pause} if history else {}
     onnx.helper.set_model_props(whole, {key: str(value) for key, value in facts.items()})
     return whole.SerializeToString(), []
@@ -61,6 +68,8 @@ class _Head:
     model: Model
     x: str
     outputs: str
+    time: str | None
+    ahead: OnnxOutlook | None
 
     def logit(self) -> None:
         self._alarm(self.graph("Squeeze", self.outputs, [1]))
@@ -78,7 +87,21 @@ class _Head:
     def value(self) -> None:
         graph, units = self.graph, target_units(self.model.blueprint)
         learnt = graph.cast(graph("Squeeze", self.outputs, [1]))
-        graph.output("prediction", graph("Add", graph("Mul", learnt, units.spread), units.centre), DOUBLE)
+        centre = units.centre
+        if (hourly := target_cycle(self.model.blueprint)) is not None:
+            usual = usual_at(graph, hourly, graph("Div", self.time, float(HOUR)))
+            centre = graph("Add", graph("Squeeze", usual, [1]), centre)
+        graph.output("prediction", graph("Add", graph("Mul", learnt, units.spread), centre), DOUBLE)
+
+    def forecast(self) -> None:
+        graph, ahead, lags = self.graph, self.ahead, self.model.blueprint.lags
+        assert ahead is not None
+        assert lags is not None
+        learnt = graph("Add", graph("Mul", graph.cast(self.outputs), ahead.spread), ahead.centre)
+        prediction, half = graph("Max", learnt, lags.lowest), graph("Mul", ahead.spread, self.model.threshold)
+        low, high = graph("Max", graph("Sub", prediction, half), lags.lowest), graph("Add", prediction, half)
+        for name, value in {"prediction": prediction, "low": low, "high": high}.items():
+            graph.output(name, value, DOUBLE, "rows", lags.horizon)
 
     def _mean_square(self, errors: str) -> str:
         return self.graph("ReduceMean", self.graph("Mul", errors, errors), [1], keepdims=0)
@@ -95,5 +118,6 @@ class _Head:
 
 
 _HEADS: dict[str, Callable[[_Head], None]] = {
-    each.__name__: each for each in (_Head.logit, _Head.reconstruction, _Head.distance, _Head.softmax, _Head.value)
+    each.__name__: each
+    for each in (_Head.logit, _Head.reconstruction, _Head.distance, _Head.softmax, _Head.value, _Head.forecast)
 }

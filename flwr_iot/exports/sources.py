@@ -8,6 +8,7 @@ from ..datasets.encode import Values
 from ..datasets.scaling import has_cycle
 from ..models.blueprint import Blueprint
 from ..models.c_source import Source
+from ..models.model import Model
 from ..tasks import Units
 
 
@@ -34,11 +35,22 @@ def target_units(blueprint: Blueprint) -> Units:
     return _own_scale(blueprint)[-1] if blueprint.fleet_scale else Units(blueprint.centre, blueprint.spread)
 
 
+def reach_of(model: Model) -> float:
+    """Return how far a regression's interval reaches to either side, in the target's units, or 0 if it has none."""
+    return float(model.threshold * target_units(model.blueprint).spread) * model.blueprint.task.has_units
+
+
 def cycle_of(blueprint: Blueprint) -> Cycle | None:
     if not has_cycle(blueprint.fleet_scale or ()):
         return None
     scale = np.array(blueprint.fleet_scale)[:, :-1]
     return Cycle(scale[2:], scale[0], scale[1])
+
+
+def target_cycle(blueprint: Blueprint) -> Values | None:
+    """Return how far from its mean the device's quantity usually is at each hour, if it has such a cycle."""
+    hourly = np.array(blueprint.fleet_scale or [[]])[2:, -1:]
+    return hourly if hourly.any() else None
 
 
 def _own_scale(blueprint: Blueprint) -> list[Units]:

@@ -80,7 +80,9 @@ def export(
         tell(
             f"This is the model of a new device, with the fleet's {' and '.join(own)}. --client writes a device's own."
         )
-    if has_cycle(model.scale_of(client or FLEET)):
+    if model.blueprint.calendar and not model.blueprint.lags:
+        tell("This model needs each row's time: as the input time, or through model_clock and model_weekday.")
+    elif has_cycle(model.scale_of(client or FLEET)):
         tell("This device has a daily cycle, so it sees more if each row has its time: the input time, or model_clock.")
     for remark in remarks:
         tell(remark)

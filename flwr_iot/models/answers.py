@@ -12,10 +12,11 @@ from ..tasks import Task
 from ..tasks.classify import MOST_RANKED_CELLS
 from ..tasks.metrics import Metrics
 from .causes import MOST_NAMED, spelled
+from .forecasts import by_step
 from .model import Model
 from .monitor import Judged
 
-COLUMNS = ("prediction", "score", "sensors", "row", "file", "time", "client", "status")
+COLUMNS = ("prediction", "low", "high", "step", "score", "sensors", "row", "file", "time", "client", "status")
 
 
 def answers(model: Model, block: Dataset, judged: Judged, text: Callable[[Any], Any], in_folder: bool) -> Any:
@@ -26,6 +27,8 @@ def answers(model: Model, block: Dataset, judged: Judged, text: Callable[[Any], 
 
     blueprint = model.blueprint
     columns = {"prediction": words(judged.predicted, blueprint.labels) if blueprint.labels else judged.predicted}
+    if judged.interval:
+        columns["low"], columns["high"] = judged.interval
     if (confidence := blueprint.task.confidence(judged.scores)) is not None:
         columns["score"] = confidence
     if judged.causes is not None:
@@ -40,7 +43,7 @@ def answers(model: Model, block: Dataset, judged: Judged, text: Callable[[Any], 
     if block.owners is not None:
         columns["client"] = words(block.owners.codes, map(str, block.owners.categories))
     columns["status"] = words(judged.status.codes, judged.status.categories)
-    return pa.table(columns)
+    return pa.table(by_step(columns, block, blueprint.lags) if blueprint.lags else columns)
 
 
 class Scoreboard:

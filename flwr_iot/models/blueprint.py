@@ -13,9 +13,12 @@ from ..clients.training import Rows
 from ..datasets.dataset import Dataset, Schema
 from ..datasets.encode import Encoder, Values
 from ..datasets.history import History
-from ..datasets.scaling import Scale, stacked, without_cycles
+from ..datasets.lags import Lags
+from ..datasets.scaling import Scale, stacked, usual_offsets, without_cycles
+from ..datasets.seasons import CALENDAR_INPUTS, calendar
 from ..datasets.streams import Streams, run_starts
 from ..datasets.target import Target
+from ..datasets.timetable import Timetable, fresh_memory, steps_at
 from ..datasets.windows import Windows, behind
 from ..tasks import TASKS, Task, Units
 from ..tasks.reconstruct import Distance
@@ -23,7 +26,7 @@ from .family import Trainable
 from .kernels import kernel
 from .linear import Linear
 from .module import Module
-from .network import Network
+from .network import Correction, Network
 
 _NO_ROW = np.inf
 
@@ -48,6 +51,14 @@ class Inputs:
     units: Units
     memories: Values = field(default_factory=lambda: np.zeros(0))
     """What each stream would carry on to its next row."""
+    calendar: NDArray[np.float32] | None = None
+    """The last columns of `x`, where the blueprint has them."""
+
+
+def beside(*parts: Any) -> Any:
+    """Join the blocks of columns that there are, if any."""
+    given = [part for part in parts if part is not None]
+    return np.hstack(given) if len(given) > 1 else given[0] if given else None
 
 
 class Blueprint(BaseModel):
@@ -58,6 +69,12 @@ class Blueprint(BaseModel):
     module: str | None = None
     """The user's factory, which replaces the built-in network and takes history as raw windows."""
     history: History | None = None
+    lags: Lags | None = None
+    """A forecast's view of its target's past. It has no other history."""
+    calendar: bool = False
+    """Whether the time of day and the weekday are inputs."""
+    daily_scale: bool = False
+    """Whether what is usual at each hour is taken off a device's readings and its quantity, where there are labels."""
     devices: tuple[str, ...] = ()
     """The named devices that had rows to train on."""
     by_file: bool = False
@@ -83,7 +100,7 @@ class Blueprint(BaseModel):
     @property
     def task(self) -> Task:
         """Enough of the task to predict with."""
-        return TASKS[self.task_name](classes=len(self.labels))
+        return TASKS[self.task_name](classes=len(self.labels), horizon=self.lags.horizon if self.lags else 0)
 
     @property
     def running_means(self) -> History | None:
@@ -105,6 +122,7 @@ class Blueprint(BaseModel):
     def widths(self) -> tuple[int, ...]:
         shape = self.shape
         inputs = shape.encoded + (History.width(len(shape.readings)) if shape.readings else 0)
+        inputs += (self.lags.width if self.lags else 0) + CALENDAR_INPUTS * self.calendar
         return (inputs, *self.hidden, self.task.outputs(inputs, shape.outputs))
 
     @property
@@ -112,6 +130,8 @@ class Blueprint(BaseModel):
         """What clients train. Keep it, since each new one makes its own trainer to predict with."""
         if self.module:
             return Module(self.widths, self.module, self.history.window if self.history else 0)
+        if self.lags:
+            return Correction(self.widths)
         return Network(self.widths) if self.hidden else Linear(self.widths)
 
     @property
@@ -121,12 +141,21 @@ class Blueprint(BaseModel):
 
     @property
     def needs_order(self) -> bool:
-        return bool(self.history or self.totals)
+        return bool(self.history or self.totals or self.lags)
+
+    def lacks_its_time(self, data: Dataset) -> bool:
+        if self.lags and self.lags.step:
+            return data.moments is None or data.dated != self.lags.dated
+        return self.calendar and seconds_of(data) is None
 
     @property
     def follows_the_day(self) -> bool:
         """Whether a device's scale takes off its daily cycle. With labels, the cycle may be what there is to learn."""
-        return self.task_name == Distance.name
+        return self.daily_scale or self.task_name == Distance.name
+
+    def clock_of(self, data: Dataset) -> Values | None:
+        """Return the `seconds` that `inputs` takes. A forecast's steps are in the time that passed, dated or not."""
+        return data.moments if self.lags else seconds_of(data)
 
     def scales_for(self, devices: Sequence[str], known: Mapping[str, Scale]) -> Values | None:
         """Return each device's scale, where the blueprint scales by device."""
@@ -150,7 +179,7 @@ class Blueprint(BaseModel):
     def fresh_memory(self) -> Values:
         """Return what a stream carries before its first row: running means, or for raw windows no rows at all."""
         if self.history is None:
-            return np.zeros(0)
+            return fresh_memory(self.lags.window) if self.lags else np.zeros(0)
         if self.module:
             return np.full((self.history.window, len(self.encoder.features)), _NO_ROW)
         return self.history.fresh(len(self.encoder.standard))
@@ -166,18 +195,45 @@ class Blueprint(BaseModel):
         self, values: Values, streams: Streams, scales: Values | None, memories: Values | None, seconds: Values | None
     ) -> Inputs:
         """Do as `inputs` does, for what `Encoder.compact` gave."""
+        dates = calendar(seconds) if self.calendar and seconds is not None else None
+        if self.lags:
+            past, units, memories = self._for_a_forecast(self.lags, values, streams, memories, seconds)
+            return Inputs(values, past, self.encoder.expand(values, beside(past, dates)), units, memories, dates)
         values, order = self.scaled(values, streams.device, scales, seconds), streams.order
         units = Units(self.centre, self.spread)
         if scales is not None:
             units = Units(scales[:, 0, -1], scales[:, 1, -1], streams.device)
+        if scales is not None and scales.shape[1] > 2 and self.task.has_units and seconds is not None:
+            usual = usual_offsets(scales[:, :, -1:], streams.device, seconds)[:, 0]
+            centre, spread = units.at(slice(None))
+            units = Units(centre + usual, spread, np.arange(len(usual)))
         if self.history is None:
-            return Inputs(values, None, self.encoder.expand(values), units)
+            return Inputs(values, None, self.encoder.expand(values, dates), units, calendar=dates)
         if self.module:
             return self._in_windows(values, streams, units, self.history.window, memories)
         deviations = self.encoder.deviations(values)[order]
         past, memories = self.history.columns(deviations, streams.starts, memories, kernel)
         past = past if (np.diff(order) > 0).all() else past[streams.position]
-        return Inputs(values, past, self.encoder.expand(values, past), units, memories)
+        return Inputs(values, past, self.encoder.expand(values, beside(past, dates)), units, memories, dates)
+
+    @property
+    def target_place(self) -> int:
+        """Of a forecast's target among the encoder's features."""
+        return [feature.name for feature in self.encoder.features].index(self.target.name if self.target else "")
+
+    def _for_a_forecast(
+        self, lags: Lags, values: Values, streams: Streams, memories: Values | None, moments: Values | None
+    ) -> tuple[NDArray[np.float32], Units, Values]:
+        moments = None if moments is None else moments[streams.order]
+        readings, steps = values[streams.order, self.target_place], steps_at(moments, lags.step)
+        table = Timetable.of(readings, steps, streams.starts, lags.window, memories=memories)
+        rules = list(lags.plain_rules.values())
+        parts = [
+            (each.inputs, each.last[:, None] + each.mixed, each.spread, each.rules[..., rules] - each.mixed[..., None])
+            for each in lags.outlooks(table, streams.position)
+        ]
+        past, centre, spread, plain = map(np.concatenate, zip(*parts, strict=True))
+        return past, Units(centre, spread, np.arange(len(values)), lags.lowest, plain), table.memories
 
     def _in_windows(self, values: Values, streams: Streams, units: Units, window: int, tails: Values | None) -> Inputs:
         rows, starts, position = values[streams.order], streams.starts, streams.position

@@ -12,7 +12,7 @@ from ..clients.training import dense
 from ..datasets.encode import Categories, Encoder, Values
 from ..datasets.history import COLUMNS
 from ..datasets.streams import Indices, Mask
-from .blueprint import Inputs
+from .blueprint import Inputs, beside
 from .model import FLEET, Model
 
 MOST_NAMED = 3
@@ -33,14 +33,14 @@ def _as_if_usual(encoder: Encoder, inputs: Inputs, rows: Indices, usual: Mask) -
         own_inputs = np.repeat(usual, [feature.width for feature in encoder.features], axis=1)
         x = np.where(own_inputs[:, None], dense(encoder.expand(np.array([blank], float))), inputs.x[rows])
         return replace(inputs, values=values, x=x)
-    past = None if inputs.past is None else inputs.past[rows]
+    past, dates = (None if each is None else each[rows] for each in (inputs.past, inputs.calendar))
     if past is not None:
         *means, spread = np.split(past[:, :-1], len(COLUMNS), axis=1)
         calmed = usual[:, list(encoder.standard)]
         for mean in means:
             mean[calmed] = 0
         spread[calmed] = np.minimum(spread[calmed], 1)
-    return replace(inputs, values=values, x=encoder.expand(values, past))
+    return replace(inputs, values=values, x=encoder.expand(values, beside(past, dates)))
 
 
 def _relief(model: Model, inputs: Inputs, rows: Indices, device: str, trials: Iterator[Mask]) -> Values:

@@ -23,7 +23,10 @@ class Model:
     shared: Predictor
     """The global model."""
     threshold: float = 0.0
-    """A detector's row is above it or not, and then `debounce` decides on the alarm."""
+    """A detector's row is above it or not, and then `debounce` decides on the alarm.
+
+    For a quantity, it is how far the interval reaches to either side, in spreads, or 0 for a model that has none.
+    """
     debounce: Debounce = NO_DEBOUNCE
     personal: dict[str, Predictor] = field(default_factory=dict)
     """The devices that predict with weights of their own."""
@@ -69,6 +72,8 @@ class Model:
     def warm_up(self) -> int:
         """How many of a stream's first rows have too little history behind them, or could not have alarmed."""
         history = self.blueprint.history
+        if self.blueprint.lags:
+            return self.blueprint.lags.warm_up
         return bool(self.blueprint.totals) + (history.quickest_span + self.debounce[0] - 1 if history else 0)
 
     def of(self, device: str) -> "Model":

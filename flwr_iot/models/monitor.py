@@ -12,7 +12,7 @@ from ..datasets.streams import Indices, Mask, Streams, devices_of
 from ..datasets.windows import behind
 from ..tasks.alarms import debounced
 from . import health, totals
-from .blueprint import Inputs, seconds_of
+from .blueprint import Inputs
 from .causes import MOST_NAMED, causes
 from .model import FLEET, Model
 
@@ -31,6 +31,12 @@ class Judged:
     predicted: NDArray[Any]
     causes: NDArray[np.intp] | None
     status: pd.Categorical
+    interval: tuple[NDArray[Any], NDArray[Any]] | None
+
+    def take(self, rows: Any) -> "Judged":
+        causes = None if self.causes is None else self.causes[rows]
+        interval = self.interval and (self.interval[0][rows], self.interval[1][rows])
+        return Judged(self.scores[rows], self.predicted[rows], causes, self.status[rows], interval)
 
 
 class Monitor:
@@ -89,8 +95,8 @@ class Monitor:
         values, scales = blueprint.encoder.compact(block.features), blueprint.scales_for(names, model.scales)
         if metered := blueprint.totals:
             values[:, metered] = totals.steps_of(values[:, metered], streams, records["totals"])
-        inputs = blueprint.inputs_of(values, streams, scales, records["memory"], seconds_of(block))
-        if blueprint.history:
+        inputs = blueprint.inputs_of(values, streams, scales, records["memory"], blueprint.clock_of(block))
+        if blueprint.history or blueprint.lags:
             records["memory"] = inputs.memories
         groups = self._by_predictor(device, names)
         scores = _gathered({name: model.scores(inputs, rows, name) for name, rows in groups.items()}, groups)
@@ -101,7 +107,10 @@ class Monitor:
         after = records[np.searchsorted(starts, lasts, side="right") - 1]
         after["moment"], after["gap"] = ordered_moments[lasts], gaps[lasts]
         self.carried[places] = after
-        return Judged(scores, predicted, blamed, status)
+        interval = None
+        if blueprint.lags or (self.task.has_units and model.threshold):
+            interval = inputs.units.interval(scores, model.threshold, slice(None))
+        return Judged(scores, predicted, blamed, status, interval)
 
     def _places_of(self, keys: list[str]) -> list[int]:
         places = [self.places.setdefault(key, len(self.places)) for key in keys]

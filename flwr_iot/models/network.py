@@ -47,6 +47,14 @@ class Network(Trainable):
         )  # fmt: skip
 
 
+class Correction(Network):
+    """It corrects a sound guess, so it starts with outputs of zero."""
+
+    def initial_weights(self, rng: np.random.Generator) -> Weights:
+        weights = super().initial_weights(rng)
+        return weights | {name: np.zeros_like(weights[name]) for name in list(weights)[-2:]}
+
+
 _C_MEMBERS = """
 static const float model_weights[] = {{ weights.rows | listed }};
 

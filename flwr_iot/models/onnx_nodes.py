@@ -49,9 +49,9 @@ class Graph:
         self.inputs.append(helper.make_tensor_value_info(name, kind, [length]))
         return name
 
-    def output(self, name: str, value: str, kind: int, length: int | str = "rows") -> None:
+    def output(self, name: str, value: str, kind: int, length: int | str = "rows", *more: int) -> None:
         self.nodes.append(helper.make_node("Identity", [value], [self.public_name(name)]))
-        self.outputs.append(helper.make_tensor_value_info(self.public_name(name), kind, [length]))
+        self.outputs.append(helper.make_tensor_value_info(self.public_name(name), kind, [length, *more]))
 
     def cast(self, value: str, kind: int = DOUBLE) -> str:
         return self("Cast", value, to=kind)

@@ -10,6 +10,7 @@ from .curves import draw_rounds, own_metric_table
 from .data_figures import draw_client_rows, draw_client_targets
 from .devices import Devices, client_data_table
 from .drawing import Gallery
+from .forecasts import forecast_section
 from .page import Section, page_files
 from .score_figures import draw_scores
 from .scores import Summary
@@ -19,6 +20,7 @@ from .timelines import timelines
 
 def _answer(summary: Summary) -> Section:
     lines = [scores.about_test_rows(summary), "" if scores.has_scores(summary) else scores.alarm_line(summary)]
+    lines.append("" if summary.get("forecast") else scores.interval_line(summary))
     tables = [scores.comparison_table(summary)]
     return Section("Verdict", scores.verdict_of(summary), lines, tables, summary.get("findings") or ())
 
@@ -56,7 +58,9 @@ def run_report(summary: Summary, results: Results, assessment: Assessment | None
     in_order = assessment if assessment and assessment.planned.division.in_order else None
     episodes = Episodes.of(in_order) if in_order and summary.get("alarms") else None
     sections = [_answer(summary), _devices(gallery, devices, episodes)]
-    if in_order:
+    if summary.get("forecast"):
+        sections.append(forecast_section(gallery, summary, assessment))
+    elif in_order:
         sections.append(_timelines(in_order, devices, episodes))
     sections.append(
         Section(

@@ -158,3 +158,19 @@ def alarm_line(summary: Summary, opening: str = "Alarms") -> str:
     if (rate := alarms.get("false_alarm_rate")) is not None:
         parts.append(f"{rate:.1%} of the normal rows alarm")
     return f"{opening}: {'; '.join(parts)}." if parts else ""
+
+
+def interval_line(summary: Summary) -> str:
+    sentences, forecast = [], summary.get("forecast") or {}
+    if forecast:
+        step, cycle, dated = forecast["step"], forecast["cycle"], forecast["dated"]
+        each = "one row" if step is None else duration(step) if dated else f"{step:g}"
+        found = f"a cycle of {counted(cycle, 'step')}" if cycle else "no cycle"
+        sentences.append(
+            f"A forecast has {counted(forecast['horizon'], 'step')} of {each}, and the target has {found}."
+        )
+    if intervals := summary.get("intervals"):
+        sentences.append(f"The {intervals['level']:.0%} intervals hold {intervals['coverage']:.0%} of the test values.")
+    if (bias := forecast.get("bias")) is not None:
+        sentences.append(f"On average a forecast is {number(abs(bias))} too {'high' if bias > 0 else 'low'}.")
+    return " ".join(sentences)

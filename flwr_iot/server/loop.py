@@ -112,7 +112,7 @@ class Server:
             if not state.final:
                 state.latest = self._evaluate(devices, Predictor(self.federation.family, state.weights)).metrics
             return
-        state.weights = _like_the_model(step.weights, state.weights)
+        before, state.weights = state.weights, _like_the_model(step.weights, state.weights)
         with users_code(self.federation, "publish", number):
             served = Served(step.served or state.weights, self.algorithm.publish(self.half.state or {}))
         model = Predictor(self.served_family, dict(served))
@@ -122,6 +122,10 @@ class Server:
             raise RunFailedError(
                 f"The model diverged in round {number}: its loss is {evaluation.loss:.3g}. Lower --lr or --server-lr."
             )
+        if self.federation.task.horizon and self.schedule.keep_best and not state.final and not served.published:
+            # Untrained, a forecaster is its mix of plain rules, which is the least that the run should end with.
+            plain = self._evaluate(devices, Predictor(self.served_family, before))
+            served, evaluation = (Served(before, {}), plain) if plain.rank > evaluation.rank else (served, evaluation)
         state.accept(number, served, evaluation, self.schedule.keep_best, self.half.used)
 
     @property

@@ -9,6 +9,7 @@ import numpy as np
 from ..datasets.dataset import Schema
 from ..datasets.encode import FURTHEST_DEVIATIONS, fit_encoder
 from ..datasets.history import History
+from ..datasets.seasons import CALENDAR_INPUTS, DAY, SHORTEST_LOG
 from ..datasets.split import SHUFFLED
 from ..datasets.statistics import FEWEST_ROWS, GROUPS, Numbers, merge, merge_bounded, wild
 from ..datasets.strictest import strongest
@@ -21,6 +22,7 @@ from ..models.totals import totals_in
 from ..settings.resolve import Draft
 from ..settings.resolved import Encoding
 from ..tasks.sums import most_allowed
+from .forecasting import ForecastPlanner
 from .logs import Respondents
 from .splitting import sampling
 
@@ -28,6 +30,7 @@ MOST_WEIGHTS = 50_000_000
 _LONGEST_WITHOUT_LABELS = 36  # longer means go on alarming long after a fault has ended
 _PROBED_ROWS, _MOST_PROBED_DEVICES = 12_000, 128
 _WORTHWHILE = 0.98  # a choice has to bring the probe's loss down to this share of the plainer one's
+_SEASONAL = 0.95
 
 
 def describe(
@@ -60,7 +63,7 @@ def settle_by_sizes(draft: Draft, fleet: Collection[Description], tests_new_devi
 def settle_by(draft: Draft, blueprint: Blueprint) -> Blueprint:
     """Settle the settings that follow from the encoding, and return the blueprint with its network."""
     draft.settle(window=blueprint.history.window if blueprint.history else 0)
-    draft.slow_down(blueprint.widths[0] - blueprint.encoder.width)
+    draft.slow_down(blueprint.widths[0] - blueprint.encoder.width - CALENDAR_INPUTS * blueprint.calendar)
     blueprint = blueprint.model_copy(update={"hidden": draft.hidden(blueprint.widths[0])})
     weights = sum(fan_in * fan_out for fan_in, fan_out in pairwise(blueprint.widths))
     if not blueprint.module and weights > MOST_WEIGHTS:
@@ -89,7 +92,7 @@ class Planner:
         normal: dict[str, Any] = {"limit": FURTHEST_DEVIATIONS, "settled": True} if self.task.learns_the_normal else {}
         return History(window=window, pause=History(window=window).pause_at(self.step), **normal)
 
-    def blueprint(self, encoding: Encoding, window: int, own_scale: bool) -> Blueprint:
+    def blueprint(self, encoding: Encoding, window: int, own_scale: bool, **more: Any) -> Blueprint:
         units, statistics, fleet_scale = self.task.units(self.y.mean, self.y.variance**0.5), self.statistics, None
         if own_scale:
             standard = fit_encoder(statistics).standard.values()
@@ -106,7 +109,7 @@ class Planner:
             table=self.schema, encoder=fit_encoder(statistics, encoding.bin_size, encoding.quantiles),
             task_name=self.task.name, module=encoding.model or None, history=self._history(window),
             by_file=any(each.by_file for each in self.fleet), fleet_scale=fleet_scale, centre=units.centre,
-            spread=units.spread, stepped=totals_in(self.schema),
+            spread=units.spread, stepped=totals_in(self.schema), **more,
         )  # fmt: skip
 
     def _probed(self, part: str) -> tuple[list[int], int]:
@@ -116,21 +119,21 @@ class Planner:
         counts = np.array([rows[client] for client in chosen])
         return chosen, 1 + int(np.minimum(counts, most_allowed(counts)).sum()) // _PROBED_ROWS if chosen else 1
 
-    def _losses(self, choices: list[tuple[int, bool]], own_level: bool) -> dict[tuple[int, bool], float]:
-        """Return the probe's validation loss for each window and scale, or nothing where no rows can tell."""
+    def _losses(self, blueprints: list[Blueprint], own_level: bool) -> list[float]:
+        """Return the probe's validation loss for each blueprint, or nothing where no rows can tell."""
         (fitting, every), (judging, every_judged) = self._probed("train"), self._probed("validation")
         most = -(-int(most_allowed(np.array([each.train for each in self.fleet]))) // every)
         asked: dict[str, Any] = {
-            "rule": self.rule, "blueprints": [self.blueprint(Encoding(), *choice) for choice in choices],
+            "rule": self.rule, "blueprints": blueprints,
             "every": every, "every_judged": every_judged, "most": max(most, _PROBED_ROWS // len(fitting)),
         }  # fmt: skip
         moments = self.devices.total(probe.Moments(**asked), fitting)
         if moments is None or not probe.Moments.rows_in(moments):
-            return {}
+            return []
         question = probe.Losses(**asked, weights=list(map(probe.solutions, moments.arrays)), own_level=own_level)
         sums = np.array([each.arrays for each in self.devices.ask(question, judging).values()])
         if not len(sums) or not sums[:, 0, 0].any() or not self._classes_are_told():
-            return {}
+            return []
         losses = sums[:, :, 1:]
         if len(sums) > 2:  # no device may favour a choice by much more than the others do
             spread = np.ptp(losses, axis=(1, 2))
@@ -139,7 +142,7 @@ class Planner:
                 if spread.any()
                 else losses
             )
-        return dict(zip(choices, losses.sum(axis=0).min(axis=1).tolist(), strict=True))
+        return list(losses.sum(axis=0).min(axis=1).tolist())
 
     def _classes_are_told(self) -> bool:
         """Validation rows that lack a class would favour the choice that never predicts it."""
@@ -162,8 +165,29 @@ class Planner:
     def _has_numbers(self) -> bool:
         return not self.draft["bin_size"] and any(column.numeric for column in self.schema.columns)
 
+    def _spans_weeks(self) -> bool:
+        span = np.median([each.length * each.step * each.dated for each in self.fleet])
+        return bool(span >= SHORTEST_LOG) and self.step <= DAY
+
+    def _seasons(self, window: int, own_scale: bool, may_scale: bool, own_level: bool) -> dict[str, bool]:
+        """Return the scale, and what the model is to know of the time. It then needs dates, so a gain must be clear."""
+        draft, choices = self.draft, [{"own_scale": own_scale}]
+        is_open = draft["window"] == "auto" and draft["split"] not in SHUFFLED and not draft["model"]
+        if not is_open or self.task.learns_the_normal or not self._spans_weeks():
+            return choices[0]
+        choices.append({"own_scale": own_scale, "calendar": True})
+        choices += [{"own_scale": True, "calendar": True, "daily_scale": True}] * may_scale
+        losses, chosen = self._losses([self.blueprint(Encoding(), window, **each) for each in choices], own_level), 0
+        for place, loss in enumerate(losses):
+            chosen = place if loss < _SEASONAL * losses[chosen] else chosen
+        return choices[chosen]
+
     def plan(self) -> Blueprint:
         draft, has_numbers = self.draft, self._has_numbers()
+        if self.task.horizon:
+            lags = ForecastPlanner(self.devices, self.rule, self.described).plan(self.step, self.y)
+            calendar = lags.dated and lags.step <= DAY and (lags.cycle > 1 or self._spans_weeks())
+            return settle_by(draft, self.blueprint(draft.group(Encoding), 0, False, lags=lags, calendar=calendar))
         may_scale = draft.values["named"] and has_numbers
         if draft["personal"] == "auto" and self.task.learns_the_normal:
             draft.settle(personal="scale" if may_scale else "none")
@@ -174,14 +198,16 @@ class Planner:
         own_scales = [False, True] if auto and may_scale and not draft["model"] else [draft["personal"] == "scale"]
         choices = [(window, own_scale) for own_scale in own_scales for window in self._windows(has_numbers)]
         window, own_scale = choices[0]
-        if len(choices) > 1 and (losses := self._losses(choices, auto and not draft.private)):
+        own_level, tried = auto and not draft.private, [self.blueprint(Encoding(), *choice) for choice in choices]
+        if len(choices) > 1 and (losses := dict(zip(choices, self._losses(tried, own_level), strict=False))):
             best = min(losses, key=losses.__getitem__)
-            plainest = min(loss for (tried, _), loss in losses.items() if tried == window)
+            plainest = min(loss for (its, _), loss in losses.items() if its == window)
             window = best[0] if losses[best] < _WORTHWHILE * plainest else window
             # The server's few rows of a device give a rougher scale than the device will have.
             enough = _WORTHWHILE ** (-5 if draft.private else 1)
             own_scale |= losses.get((window, True), np.inf) < enough * losses.get((window, False), 0)
-        blueprint = self.blueprint(draft.group(Encoding), window, own_scale)
+        seasons = self._seasons(window, own_scale, True in own_scales, own_level)
+        blueprint = self.blueprint(draft.group(Encoding), window, **seasons)
         require(window or draft["detector"] != "forecast", "--detector forecast needs rows in order, and a --window.")
         if draft.config.quantiles and not any(each.knots for each in blueprint.encoder.standard.values()):
             LOG.warning("Quantiles add no input here, since no number has enough rows or distinct values for them.")

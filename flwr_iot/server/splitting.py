@@ -130,7 +130,7 @@ def divide(draft: Draft, devices: Respondents, target: Target | None, named: boo
     if asked == "auto":
         method, reason = strictest(fleet, target, bool(rule.gap or rule.train_rows or cuts), bool(cuts))
     elif draft.config.split == "auto":
-        reason = "it is the papers' protocol for this table"
+        reason = "a forecast is about later rows" if rule.task.horizon else "it is the papers' protocol for this table"
     draft.settle(split=method)
     rule, folds = rule.model_copy(update={"method": method}), list[SplitRule]()
     if method == "client":

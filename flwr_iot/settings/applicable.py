@@ -182,6 +182,8 @@ def check_alone(config: Config) -> None:
         not (config.model and config.autoencoder and config.window not in (None, 0, "auto")),
         "An autoencoder's --model reconstructs single rows, so it takes no --window.",
     )
+    if config.horizon:
+        _check_forecast(config)
     for reference in filter(None, (config.model, *(config.mods or ()))):
         require(
             config.engine == "local" or not reference.startswith("__main__") or plugins.is_object(reference),
@@ -191,6 +193,21 @@ def check_alone(config: Config) -> None:
         import torch
 
         require(torch.cuda.is_available(), "--device cuda: torch finds no GPU.")
+
+
+def _check_forecast(config: Config) -> None:
+    not_a_quantity = config.kind not in (None, "regression") or config.label_from_file or config.incidents is not None
+    conflicts = {
+        "a target that is no quantity": not_a_quantity or config.unsupervised or config.autoencoder,
+        f"--split {config.split}: a forecast is tested on later rows": config.split not in ("auto", "time"),
+        "a shorter --gap": config.gap is not None and config.gap < (config.horizon or 0),
+        "--window: it has a history of its own": config.window not in (None, 0, "auto"),
+        "--personal scale: each forecast has its own scale already": config.personal == "scale",
+        "--bin-size or --quantiles": config.bin_size or config.quantiles,
+        "--exchange or bounds-fusion, which work on single rows": config.exchange or config.strategy == "bounds-fusion",
+    }
+    for conflict, holds in conflicts.items():
+        require(not holds, f"--horizon cannot go with {conflict}.")
 
 
 def check_quorum(config: Config, clients_with_rows: int) -> None:

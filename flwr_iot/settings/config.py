@@ -73,8 +73,8 @@ class Config(BaseModel):
     # fmt: off
     data: Any = _flag(READING, None, "A table, or a folder of tables.", "the task's synthetic stand-in")
     task: str | None = _flag(
-        READING, None, "A known table: fleet, modbus, fridge, garage-door, gps-tracker, motion-light, thermostat, "
-        "weather or power.", "from the columns; modbus with no --data")
+        READING, None, "A known table: fleet, meters, modbus, fridge, garage-door, gps-tracker, motion-light, "
+        "thermostat, weather or power.", "from the columns; modbus with no --data")
     target: Label | None = _flag(READING, None, "The column to predict.", "the task's")
     features: Names | None = _flag(READING, None, "The columns to learn from, as A,B.", "every reading")
     exclude: Names | None = _flag(READING, None, "Columns that are no features, as A,B.")
@@ -181,7 +181,8 @@ class Config(BaseModel):
     optimizer: Literal["rmsprop", "adam", "sgd"] | None = _flag(CLIENTS, None, "The local optimiser.", "the preset's")
     lr: float | None = _flag(CLIENTS, None, "The local learning rate.", "the preset's", gt=0, le=1e6)
     momentum: float = _flag(CLIENTS, 0.0, "The momentum of local SGD.", ge=0, lt=1)
-    weight_decay: float = _flag(CLIENTS, 0.0, "The local optimiser's weight decay.", ge=0)
+    weight_decay: float | None = _flag(
+        CLIENTS, None, "The local optimiser's weight decay.", "0; 0.002 for a forecast in the recipe", ge=0)
     clip_norm: float | None = _flag(CLIENTS, None, "The longest gradient; 0 for no limit.", "the preset's", ge=0)
     loss: Literal["mse", "mae"] | None = _flag(CLIENTS, None, "The regression's loss.", "the preset's")
     hidden: Widths | None = _flag(CLIENTS, None, "Hidden widths, as 64,64.", "the preset's", max_length=16)

@@ -23,6 +23,8 @@ PRESETS: dict[str, Preset] = {
         "fleet": {"personal": "auto", "rounds": 50, "local_epochs": 1, "hidden": (64, 64), "quantiles": False},
         # A regression is judged by its last few percent, which clients lose by drifting far from one another.
         "regression": {"rounds": 50, "lr": 0.03, "local_epochs": 1, "batch_size": 32},
+        # A forecast's network only corrects a good guess, from rows that overlap. Without decay it learns their noise.
+        "forecast": {"lr": 0.2, "weight_decay": 0.002, "hidden": (64, 64), "server_optimizer": "momentum"},
     },
 }
 # fmt: on

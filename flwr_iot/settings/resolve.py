@@ -10,8 +10,10 @@ from .. import plugins
 from ..algorithms.catalogue import SERVER_OPTIMIZERS, STRATEGIES, Method, Privacy
 from ..clients import default_hidden
 from ..clients.training import Training
-from ..datasets.dataset import Reading
+from ..datasets.dataset import ForecastReading, Reading
 from ..datasets.known import KNOWN_TABLES
+from ..datasets.reading.cells import name_key
+from ..datasets.reading.options import VALUE_COLUMN
 from ..datasets.split import SHUFFLED
 from ..datasets.target import Target
 from ..errors import SettingsError, require
@@ -35,7 +37,19 @@ _OPEN_UNTIL_READ = {*presets.PRESET_SETTINGS, "kind", "clients", "partition", "b
 def reading_of(config: Config) -> Reading:
     given = {each.name: getattr(config, each.name, None) for each in fields(Reading)}
     given["labels_optional"] = config.unsupervised or config.autoencoder
-    return Reading(**{name: value for name, value in given.items() if value is not None})
+    if config.horizon:
+        given["kind"] = "regression"
+        given["target"] = config.target or (VALUE_COLUMN if config.client_per_column else None)
+        # The target is a feature anyway, and an earlier run lists it among its own.
+        others = tuple(name for name in config.features or () if name_key(name) != name_key(given["target"] or ""))
+        require(
+            others or not config.features or config.start_from,
+            "A forecast always has its target's past. To go by that alone, name the other columns in --exclude.",
+        )
+        given["features"] = others
+    return (ForecastReading if config.horizon else Reading)(
+        **{name: value for name, value in given.items() if value is not None}
+    )
 
 
 class TableFacts(NamedTuple):
@@ -132,7 +146,7 @@ class Draft:
         self.fill(clients=4 if kind == "regression" else 35, partition="iid", compare=False)
         self._fill_for_the_task(data)
         fleet = ["fleet"] * (values["partition"] == "column")
-        preset = presets.preset_values(values["preset"], {"all", kind, *fleet})
+        preset = presets.preset_values(values["preset"], {"all", kind, *fleet, *["forecast"] * bool(values["horizon"])})
         if values["autoencoder"]:
             preset.pop("hidden", None)
         if values.get("optimizer", preset["optimizer"]) != preset["optimizer"] and "lr" not in values:
@@ -177,6 +191,8 @@ class Draft:
             self.fill(keep_best=True)
         if values["false_alarm_rate"]:
             self.fill(tune_threshold=False)
+        if values["horizon"]:
+            self.fill(split="time", gap=values["horizon"], window=0, quantiles=False, bin_size=0)
         if values["model"]:  # it may take single rows alone
             self.fill(window=0)
         if normal_only:
@@ -186,14 +202,15 @@ class Draft:
             self.fill(detector="covariance", rounds=1, bound=False)
 
     def task(self) -> Task:
-        values = self.values
-        return TASKS[task_name(values["kind"], values["autoencoder"], values["unsupervised"])](
+        values, horizon = self.values, self.values["horizon"] or 0
+        return TASKS[task_name(values["kind"], values["autoencoder"], values["unsupervised"], horizon)](
             classes=self.classes,
             error=self["loss"] or "mse",
             supervised=not values["unsupervised"],
             tune_threshold=bool(self["tune_threshold"]),
             false_alarm_rate=self["false_alarm_rate"] or 0.0,
             with_history=self["window"] not in (None, 0, "auto"),
+            horizon=horizon,
         )
 
     def hidden(self, inputs: int) -> tuple[int, ...]:
@@ -206,7 +223,8 @@ class Draft:
 
     def slow_down(self, history_inputs: int) -> None:
         full = presets.HISTORY_INPUTS_AT_FULL_RATE.get(self["preset"], history_inputs)
-        if self.config.lr is None and self["optimizer"] == "sgd" and history_inputs > full:
+        is_open = self.config.lr is None and not self["horizon"]
+        if is_open and self["optimizer"] == "sgd" and history_inputs > full:
             self.settle(lr=float(f"{self['lr'] * full / history_inputs:.2g}"))
 
     def _privacy(self) -> Privacy:

@@ -5,6 +5,7 @@ import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from filelock import FileLock, Timeout
@@ -35,7 +36,8 @@ def held(path: Path) -> Iterator[None]:
 def _meaning(monitor: Monitor) -> str:
     """Differs where the same numbers in a state would mean something else."""
     model = monitor.model
-    encoding = model.blueprint.model_dump(include={"encoder": True, "history": {"window", "limit", "settled"}})
+    telling: Any = {"encoder": True, "history": {"window", "limit", "settled"}, "lags": {"step", "cycle"}}
+    encoding = model.blueprint.model_dump(include=telling)
     return hashlib.sha256(json.dumps([encoding, model.debounce, model.blueprint.module is None]).encode()).hexdigest()
 
 

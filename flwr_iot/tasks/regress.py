@@ -1,21 +1,26 @@
 """Regression of a quantity."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from ..clients.training import Loss, Rows
 from . import metrics
-from .histogram import Histogram
-from .task import BOOSTING, Task, Units, Values
+from .histogram import Histogram, bins_of, top_of
+from .task import BOOSTING, Head, Task, Units, Values
 
+INTERVAL_LEVEL = 0.8
+_NO_TARGET = 0  # a cell that no score falls into
 _LEAST_VARIANCE = 1e-200  # dividing by less would overflow
 
 
 @dataclass(frozen=True)
 class Regress(Task):
-    name, headline, head = "regress", "mae", "value"
+    """Its threshold is half the width of its interval, in the spread of its `Units`."""
+
+    name, headline = "regress", "mae"
+    head: ClassVar[Head] = "value"
     quick_metrics = all_metrics = metrics.ERRORS
     figures = ("predicted-actual",)
     trivial_name = "always the training mean"
@@ -47,13 +52,23 @@ class Regress(Task):
         return y
 
     def terms(self, outputs: Values, targets: Values, y: Values, scores: Values) -> Values:
-        return np.column_stack([super().terms(outputs, targets, y, scores), *_terms(y, scores)[1:]])
+        return np.column_stack([super().terms(outputs, targets, y, scores), *terms_of_errors(y, scores)[1:]])
+
+    def counted(self, scores: Values, y: Values, rows: Any, units: Units) -> Values:
+        return np.asarray(np.abs(y - scores) / units.at(rows)[1])
+
+    def cells(self, scores: Values, ranked: bool) -> Values:
+        return np.where(np.isnan(scores), _NO_TARGET, bins_of(scores)).reshape(len(scores), -1)
 
     def from_sums(self, totals: Values, histogram: Histogram, ranked: bool) -> tuple[metrics.Metrics, float]:
-        return self.from_tally(np.delete(totals, 1)) | {"loss": float(totals[1] / totals[0])}, 0.0
+        if not totals[0]:
+            return dict.fromkeys((*self.all_metrics, "loss")), 0.0
+        errors = histogram.where(histogram.cell != _NO_TARGET)
+        reach = float(errors.quantiles(INTERVAL_LEVEL)) if len(errors.rows) else 0.0
+        return self.from_tally(np.delete(totals, 1)) | {"loss": float(totals[1] / totals[0])}, reach
 
     def tally(self, y: Values, predicted: Values, group: Values | None = None, groups: int = 1) -> Values:
-        terms = _terms(y, predicted)
+        terms = terms_of_errors(y, predicted)
         return np.column_stack([[t.sum()] if group is None else np.bincount(group, t, groups) for t in terms])
 
     def from_tally(self, tally: Values) -> metrics.Metrics:
@@ -87,9 +102,15 @@ class Regress(Task):
         return "client_targets", np.sort(y)[[0, len(y) // 2, -1]].tolist() if len(y) else [None] * 3
 
 
-def _terms(y: Values, predicted: Values) -> list[Values]:
+def coverage(cells: Values, rows: Values, reach: float) -> float:
+    """Return the share of errors within an interval, from the numbers of `rows` in the `cells` of a histogram."""
+    known = cells != _NO_TARGET
+    return float(rows[known & (top_of(cells) <= reach)].sum() / max(1, rows[known].sum()))
+
+
+def terms_of_errors(y: Values, predicted: Values) -> list[Values]:
     """Return 1, the absolute and the squared error, the target and its square, for each row."""
-    return [np.ones(len(y)), np.abs(predicted - y), np.square(predicted - y), y, np.square(y)]
+    return [np.ones(y.shape), np.abs(predicted - y), np.square(predicted - y), y, np.square(y)]
 
 
 def _errors(absolute: float, square: float, variance: float) -> metrics.Metrics:

@@ -36,7 +36,7 @@ class ScoreSums:
         firsts = np.flatnonzero(changes(owner))
         totals = np.add.reduceat(terms, firsts, dtype=np.float64) if len(firsts) else np.zeros((0, terms.shape[1]))
         shape = int(owner.max(initial=0)) + 1, task.classes + 1, BINS * (task.classes + 1)
-        label = np.fmin(y, task.classes).astype(np.int64) if cells.size else np.zeros_like(owner)
+        label = np.fmin(y, task.classes).astype(np.int64) if task.classes else np.zeros_like(owner)
         keys, rows = np.unique((owner * shape[1] + label)[:, None] * shape[2] + cells, return_counts=True)
         return cls(owner[firsts], totals, np.column_stack([*np.unravel_index(keys, shape), rows]))
 

@@ -14,16 +14,40 @@ from .histogram import Histogram
 from .metrics import Metrics
 
 Values = NDArray[Any]
-Head = Literal["logit", "softmax", "value", "reconstruction", "distance"]
+Head = Literal["logit", "softmax", "value", "forecast", "reconstruction", "distance"]
 
 
 @dataclass(frozen=True)
 class Units:
-    """A regression learns `(y - centre) / spread`. With `device`, each row has its own device's."""
+    """A regression learns `(y - centre) / spread`. With `device`, each row has its own device's.
+
+    A forecast has its own for each row and step, so there `device` numbers the rows.
+    """
 
     centre: Any = 0.0
     spread: Any = 1.0
     device: NDArray[Any] | None = None
+    lowest: float = -np.inf
+    """No forecast lies below this."""
+    plain: Values | None = None
+    """How far from the centre each of a forecast's plain rules lies, along a last axis."""
+
+    def interval(self, predicted: Values, reach: Any, rows: Any) -> tuple[Values, Values]:
+        """Return the ends of the intervals that reach so many spreads to either side."""
+        half = reach * self.at(rows)[1]
+        return np.maximum(predicted - half, self.lowest), predicted + half
+
+    def only(self, rows: Any) -> "Units":
+        if self.device is None:
+            return self
+        kept, device = np.unique(self.device[rows], return_inverse=True)
+        plain = None if self.plain is None else self.plain[kept]
+        return Units(self.centre[kept], self.spread[kept], device, self.lowest, plain)
+
+    def by_plain_rules(self, rows: Any) -> Values:
+        assert self.plain is not None
+        assert self.device is not None
+        return np.asarray(self.at(rows)[0][..., None] + self.plain[self.device[rows]])
 
     def at(self, rows: Any) -> tuple[Any, Any]:
         if self.device is None:
@@ -46,6 +70,8 @@ class Task(ABC):
     tune_threshold: bool = False
     false_alarm_rate: float = 0.0
     with_history: bool = False
+    horizon: int = 0
+    """How many steps ahead it forecasts."""
 
     name: ClassVar[str]
     headline: ClassVar[str]
@@ -92,6 +118,10 @@ class Task(ABC):
     def terms(self, outputs: Values, targets: Values, y: Values, scores: Values) -> Values:
         """Return what a device adds up for each validation row: 1 if it counts, its loss, and any more."""
         return np.column_stack([np.ones(len(y)), row_losses(outputs, targets, self.loss)])
+
+    def counted(self, scores: Values, y: Values, rows: Any, units: Units) -> Values:
+        """Return the figures that `cells` puts in bins, from which a threshold is chosen."""
+        return scores
 
     def cells(self, scores: Values, ranked: bool) -> Values:
         """Return the cells of a histogram in which each row counts, beside its class. `ranked` may need more."""
