@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .split import GAP_SHARE, TEST, TRAIN, UNUSED, VALIDATION, WIDEST_GAP_SHARE, Periods, Request, period_of
-from .statistics import FEWEST_ROWS
+from .statistics import FEWEST_ROWS, in_fives
 
 MOST_BINS, MOST_STREAMS, MOST_SERIES = 400, 64, 4
 _FEWEST_BINS = 12
@@ -69,7 +69,7 @@ def binned_means(request: Request, edges: tuple[float, ...]) -> NDArray[np.float
     for stream, rows in enumerate(streams):
         rows = rows[: int((1 - request.validation - request.holdout) * len(rows))]
         for place, values in enumerate(series[:MOST_SERIES]):
-            known = rows[~np.isnan(values[rows])]
+            known = in_fives(rows[~np.isnan(values[rows])])
             which = period_of(request, edges, known)
             counts, sums = np.bincount(which, None, bins), np.bincount(which, values[known], bins)
             np.divide(sums, counts, out=means[stream, place], where=counts >= FEWEST_ROWS)

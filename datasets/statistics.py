@@ -99,13 +99,44 @@ class Words(BaseModel):
 Statistics = dict[str, Numbers | Words]
 
 
+def in_fives(values: Any, fewest: int = FEWEST_ROWS) -> Any:
+    """Leave off the last few, so that two answers about a growing log differ by no rows, or by `fewest` or more."""
+    return values[: len(values) // fewest * fewest]
+
+
+def without_spikes(values: NDArray[Any], fewest: int = FEWEST_ROWS) -> NDArray[Any]:
+    """Flatten each column that is flat but for a few rows. Its sums and its products would be those rows."""
+    if not len(values):
+        return values
+    usual = np.median(values[: 2 * fewest - 1], axis=0)  # a column that flat shows it in its first rows
+    flat = np.count_nonzero(values != usual, axis=0) < min(fewest, len(values) - fewest + 1)
+    return np.where(flat, usual, values) if flat.any() else values
+
+
+def discreet(values: NDArray[Any], fewest: int = FEWEST_ROWS) -> NDArray[Any]:
+    """Return readings, given in time order, from whose sums no single one can be worked out.
+
+    >>> discreet(np.array([0, 0, np.nan, 0, 7.5, 0, 0, 0, 0, 0, 0, 3.0])).tolist().count(0)
+    10
+    """
+    absent = np.isnan(values)
+    return np.concatenate([without_spikes(in_fives(values[~absent], fewest), fewest), values[absent]])
+
+
 def describe(
-    features: pd.DataFrame, rows: NDArray[Any] | slice = slice(None), groups: int = GROUPS, fewest: int = FEWEST_ROWS
+    features: pd.DataFrame,
+    rows: NDArray[Any] | slice = slice(None),
+    groups: int = GROUPS,
+    fewest: int = FEWEST_ROWS,
+    guarded: bool = False,
 ) -> Statistics:
+    """With `guarded`, `rows` are in time order, and the statistics are those of the `discreet` readings."""
+
     def summarise(column: pd.Series) -> Numbers | Words:
         if column.dtype == "category":
-            return Words.of(column.iloc[rows], fewest)
-        return Numbers.of(column.to_numpy()[rows], groups, fewest)
+            return Words.of(in_fives(column.iloc[rows], fewest) if guarded else column.iloc[rows], fewest)
+        values = column.to_numpy()[rows]
+        return Numbers.of(discreet(values, fewest) if guarded else values, groups, fewest)
 
     spread: Any = mapped if len(features) > _MOST_SKETCHED_ROWS else map
     return dict(zip(features, spread(summarise, [column for _, column in features.items()]), strict=True))

@@ -11,7 +11,7 @@ from pydantic import Field
 
 from .notes import Array, Count, Note, Size
 from .split import SPLITS, Periods, Request, by_periods, class_counts, lasting_of
-from .statistics import Numbers
+from .statistics import GROUPS, Numbers, discreet
 from .streams import Indices, Streams, changes
 from .target import Target
 
@@ -106,7 +106,10 @@ class Evidence(Note):
             evidence.moments = np.quantile(data.moments[request.rows], np.linspace(0, 1, CLOCK_QUANTILES))
             evidence.streams = len(np.unique(request.streams.device[request.rows]))
         if y is not None and not request.classes:
-            evidence.earliest, evidence.latest = Numbers.of(y[split.train]), Numbers.of(y[latest], 20)
+            evidence.earliest, evidence.latest = (
+                Numbers.of(discreet(y[request.streams.in_order(rows)]), groups)
+                for rows, groups in ((split.train, GROUPS), (latest, 20))
+            )
             evidence.earliest.quantiles[1:-1] = []
         if most:
             earlier = np.setdiff1d(request.rows, split.holdout, assume_unique=True)

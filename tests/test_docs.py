@@ -73,7 +73,13 @@ def test_the_references_are_those_of_the_code():
         assert path.read_text() == text, "Run python docs/generate.py"
 
 
-@pytest.mark.parametrize("module", ["clients.rebalancing.rebalancer", "datasets.dataset", "datasets.synthetic_fleet"])
+@pytest.mark.parametrize(
+    "module",
+    [
+        "clients.rebalancing.rebalancer", "datasets.dataset", "datasets.synthetic_fleet", "datasets.statistics",
+        "datasets.wild",
+    ],
+)  # fmt: skip
 def test_docstring_examples(module):
     failed, attempted = doctest.testmod(importlib.import_module(f"flwr_iot.{module}"))
     assert attempted > failed == 0

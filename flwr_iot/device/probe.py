@@ -16,6 +16,7 @@ from threadpoolctl import ThreadpoolController
 from ..clients.training import dense
 from ..datasets.notes import Array, Note
 from ..datasets.split import Split
+from ..datasets.statistics import without_spikes
 from ..datasets.streams import Indices, Streams
 from ..models.blueprint import Blueprint, seconds_of
 from .encoding import own_scale, streams_by
@@ -119,12 +120,17 @@ class _Probe(Question[Sums]):
             yield fit, judge
 
 
+def _products(fit: _Rows) -> NDArray[np.float64]:
+    both = without_spikes(np.hstack([fit.features, fit.wanted]))
+    return np.asarray(both[:, : fit.features.shape[1]].T @ both)
+
+
 class Moments(_Probe):
     """What are the sums of products of the features, with each other and then with the targets?"""
 
     def answer(self, log: Log) -> Sums:
         with _one_thread():
-            sums = [fit.features.T @ np.hstack([fit.features, fit.wanted]) for fit, _ in self._encoded(log)]
+            sums = [_products(fit) for fit, _ in self._encoded(log)]
         return Sums(arrays=[np.rint(each * ONE).astype(np.int64) for each in sums])
 
     @staticmethod

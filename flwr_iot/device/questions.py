@@ -7,7 +7,7 @@ import numpy as np
 from ..datasets.notes import Array, Count, Note, Size
 from ..datasets.shared_time import MOST_SERIES, MOST_STREAMS, binned_means
 from ..datasets.split import MOST_BLOCKS, block_counts, class_counts, period_of
-from ..datasets.statistics import FEWEST_ROWS, Numbers, Statistics, Words, describe
+from ..datasets.statistics import FEWEST_ROWS, Numbers, Statistics, Words, describe, discreet
 from ..datasets.streams import changes
 from ..datasets.strictest import CLOCK_QUANTILES, Dependence, Evidence
 from ..models.totals import totals_in
@@ -140,10 +140,13 @@ class Describe(_Sampled, Question[Description]):
         labels, validated = (
             data.y[part if labelled else []].astype(np.intp) for part in (split.train, split.validation)
         )
+        guarded = log.number is not None  # a table that names no devices is the server's own
+        learnt = streams.in_order(rows) if guarded else rows
+        quantities = task.quantities(data.y[learnt])
         return Description(
             rows=len(data.y), train=len(split.train), validation=len(split.validation), holdout=len(split.holdout),
-            features=describe(features, rows, self.groups, self.fewest),
-            y=Numbers.of(task.quantities(data.y[rows]), 1, self.fewest),
+            features=describe(features, learnt, self.groups, self.fewest, guarded),
+            y=Numbers.of(discreet(quantities, self.fewest) if guarded else quantities, 1, self.fewest),
             classes=np.bincount(labels, None, task.classes).tolist(), validated=np.unique(validated).tolist(),
             step=streams.usual_step(data.moments, rows), length=np.median(lengths) if len(rows) else 0,
             by_file=log.by_file, dated=data.dated,

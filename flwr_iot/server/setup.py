@@ -8,7 +8,7 @@ import numpy as np
 
 from .. import plugins
 from ..datasets import partition
-from ..datasets.dataset import Dataset
+from ..datasets.dataset import Dataset, Schema
 from ..datasets.exchange import exchange
 from ..datasets.fleet import ClientData
 from ..datasets.split import TEST
@@ -112,6 +112,8 @@ def prepare(
     draft.read(table.facts)
     if draft.values.get("split") == "time" and table.head.time_fault:
         raise DataError(table.head.time_fault)
+    if draft.private and resumed is None:
+        _refuse_found_codes(table.schema)
     pool, fingerprint = open_pool(draft.group(Running), draft["clients"]), Fingerprint(table)
     blocks = map(fingerprint.add, table.blocks())
     if table.client_rows is None:
@@ -133,6 +135,17 @@ def prepare(
     if config.model:
         _try_module(setup)
     return setup
+
+
+def _refuse_found_codes(schema: Schema) -> None:
+    """A model carries its codes for no reading, and one that was found may come from a single client's rows."""
+    columns = filter(None, [*schema.columns, schema.target])
+    codes = ",".join(f"{code:.10g}" for code in sorted({code for column in columns for code in column.missing}))
+    require(
+        schema.reading.missing is not None or not codes,
+        f"The table seems to write {codes} for no reading, and a private model may carry nothing that was found in the "
+        f"clients' rows. Say so yourself with --missing={codes}, or keep such readings with --missing none.",
+    )
 
 
 @dataclass(frozen=True)
