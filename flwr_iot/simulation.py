@@ -186,7 +186,7 @@ class Run(AbstractContextManager["Run"]):
         thresholds = {setup.names[client]: threshold for client, threshold in models.thresholds.items()}
         return Model(
             blueprint, models.shared, models.threshold, models.debounce, personal, scales, thresholds,
-            models.normal_quantiles, self._habits(devices),
+            models.normal_quantiles, self._habits(devices), self.server.left_untrained(models.shared),
         )  # fmt: skip
 
     def _habits(self, devices: list[str]) -> dict[str, Habits]:

@@ -178,7 +178,8 @@ class Deployment(AbstractContextManager["Deployment"]):
         own = self.own_rows.on_streams(attrgetter("scales"))[0] if self.own_rows else {}
         scales = {self._servers_devices()[device]: scale for device, scale in own.items()}
         blueprint, quantiles = self.planned.plan.blueprint, models.normal_quantiles
-        return Model(blueprint, models.shared, models.threshold, models.debounce, {}, scales, {}, quantiles)
+        model = Model(blueprint, models.shared, models.threshold, models.debounce, {}, scales, {}, quantiles)
+        return replace(model, only_personal=self.server.left_untrained(models.shared))
 
     def _record(self, row: dict[str, Any], participation: Participation) -> None:
         """A round is in the checkpoint before anything of it is shown, so none is ever drawn a second time."""

@@ -70,6 +70,7 @@ def export(
     elif calibrated:
         require(len(calibrated) == 1, "--calibrate holds several devices' rows. Say with --client which to export.")
         (client,) = calibrated
+    model.check_serves(client or FLEET)
     identity = _identity(trained, folder)
     _refuse_to_lose(path, folder, form, identity)
     content, remarks = form.render(model if client is None else model.of(client), path.stem)

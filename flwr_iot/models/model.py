@@ -6,6 +6,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from ..datasets.scaling import Scale
+from ..errors import require
 from ..strategies.updates import Weights
 from ..tasks.alarms import NO_DEBOUNCE, Debounce
 from .blueprint import Blueprint, Inputs
@@ -38,6 +39,8 @@ class Model:
     """The fleet's threshold for each of `FALSE_ALARM_RATES`, where the model raises alarms."""
     habits: dict[str, Habits] = field(default_factory=dict)
     """What is usual for each known device's sensors, and for `FLEET`."""
+    only_personal: bool = False
+    """Whether the global model is still the one that the run began with, as under FedProto."""
 
     def __post_init__(self) -> None:
         if self.blueprint.history is None:  # rows in no known order say nothing about each other's alarms
@@ -50,6 +53,13 @@ class Model:
     @property
     def family(self) -> Family:
         return self.shared.family
+
+    def check_serves(self, device: str) -> None:
+        require(
+            not self.only_personal or device in self.personal,
+            "This run's method leaves the global model untrained, so only its own clients have a model. Name one with "
+            "--client.",
+        )
 
     def threshold_of(self, device: str) -> float:
         return self.thresholds.get(device, self.threshold)

@@ -134,6 +134,8 @@ class Monitor:
     def _by_predictor(self, device: NDArray[Any], names: list[str]) -> dict[str, Indices]:
         """Return the rows of each device that has weights of its own, and the others under `FLEET`."""
         owners = [name if name in self.model.personal else FLEET for name in names]
+        for owner in set(owners):
+            self.model.check_serves(owner)
         if len(set(owners)) == 1:
             return {owners[0]: np.arange(len(device))}
         codes, distinct = pd.factorize(np.array(owners, object))

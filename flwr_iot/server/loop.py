@@ -49,8 +49,13 @@ class Server:
         # Personal models are outside a privacy budget, so nothing that is shared may follow from them.
         self.private = bool(federation.method.privacy.dp_clip)
         self.scores_own_models = has_current_models(self.algorithm) and not self.private
-        self.state = ServerState.start(weights, federation.clients)
+        self._first, self.state = weights, ServerState.start(weights, federation.clients)
         self.watchdog = Watchdog(len(federation.active), self.schedule.min_updates)
+
+    def left_untrained(self, shared: Predictor) -> bool:
+        """Tell whether the method keeps its models elsewhere, and has never moved the global one."""
+        same = (np.array_equal(array, self._first.get(name, ())) for name, array in shared.weights.items())
+        return not self.algorithm.one_model and all(same)
 
     @property
     def is_over(self) -> bool:

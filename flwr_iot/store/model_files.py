@@ -57,7 +57,7 @@ def model_files(model: Model) -> dict[str, bytes]:
         "weights": list(model.weights), "personal": {name: own.family.name for name, own in model.personal.items()},
         "personal_weights": {own.family.name: list(own.weights) for own in personal}, "scaled": list(model.scales),
         "thresholds": model.thresholds, "normal_quantiles": model.normal_quantiles,
-        "fleet_habits": fleet_habits, "with_habits": list(habits),
+        "fleet_habits": fleet_habits, "with_habits": list(habits), "only_personal": model.only_personal,
         **model.blueprint.model_dump(mode="json"),
     }  # fmt: skip
     own = {f"{place}/{key}": array for place, each in enumerate(personal) for key, array in each.weights.items()}
@@ -108,6 +108,7 @@ def _model(described: Description, shared: Weights, own: Weights) -> Model:
         described["thresholds"],
         described["normal_quantiles"],
         {name: Habits.from_flat(flat) for name, flat in habits.items()},
+        described["only_personal"],
     )
 
 
@@ -126,6 +127,7 @@ def _from_format_2(described: Description, own: Weights) -> Description:
         "normal_quantiles": [],
         "fleet_habits": None,
         "with_habits": [],
+        "only_personal": False,
     }
 
 

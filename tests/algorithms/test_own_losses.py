@@ -7,6 +7,7 @@ import pytest
 import torch
 from torch.nn import functional
 
+from flwr_iot import SettingsError, export, predict
 from flwr_iot.algorithms import Round
 from flwr_iot.algorithms.fedlc import FedLC
 from flwr_iot.algorithms.fedproto import FedProto
@@ -138,3 +139,12 @@ def test_a_method_for_classes_refuses_a_quantity(method):
     weights = arrays(network(1))
     with pytest.raises(ValueError, match="needs classes"):
         method().client_step(method().broadcast(weights, method().init(weights)), {}, client)
+
+
+def test_fedprotos_untrained_global_model_serves_nobody(run, table, tmp_path):
+    results = run(strategy="fedproto", local_epochs=3, lr=0.01, rounds=2)
+    assert predict(results, table, client="0").scores["roc_auc"] > 0.8
+    with pytest.raises(SettingsError, match="only its own clients"):
+        predict(results, table)
+    with pytest.raises(SettingsError, match="only its own clients"):
+        export(results, out=tmp_path / "model.onnx")
