@@ -19,6 +19,7 @@ installs: .venv/installed
 bench: .venv/installed
 	$(BIN)/pip install -q -c constraints.txt -e '.[bench]'
 	$(BIN)/python benchmarks/speed.py $(if $(DATA),--data '$(DATA)')
+	$(BIN)/python benchmarks/streams.py
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

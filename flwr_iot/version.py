@@ -1,3 +1,3 @@
 """The release, which all three distributions share."""
 
-VERSION = "0.2.0"
+VERSION = "0.3.0"

@@ -1,7 +1,7 @@
 """Runs the manual's commands and examples, page by page.
 
-A block of `text` is what the block before it must print, but for its figures. Commands with no such block run on small
-synthetic tables and for few rounds. A block whose fence names a file is saved as that file.
+A block of `text` is what the block before it must print, with figures near those shown. Commands with no such block run
+on small synthetic tables and for few rounds. A block whose fence names a file is saved as that file.
 """
 
 import doctest
@@ -23,10 +23,25 @@ from flwr_iot.studies import plan, trials
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```(sh|python|toml|text) ?(\S*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 SHORTENED = {"run": ["--engine", "local", "--rounds", "2"], "study": ["--quick"]}
+FIGURE = re.compile(r"(-?\d[\d,]*(?:\.\d+)?)")
 
 
-def without_figures(text):
-    return " ".join(re.sub(r"\d[\d,]*(\.\d+)?", "#", text).split())
+def figure(text):
+    return float(text.replace(",", ""))
+
+
+def is_printed(line, output):
+    """Whole numbers must be the same. The others differ a little between processors."""
+    words = FIGURE.split(" ".join(line.split()))
+    shown = [pytest.approx(figure(each), rel=0.05, abs=0.03) if "." in each else figure(each) for each in words[1::2]]
+    found = re.finditer(FIGURE.pattern.join(map(re.escape, words[::2])), " ".join(output.split()))
+    return any(list(map(figure, match.groups())) == shown for match in found)
+
+
+def test_a_figure_that_is_far_off_is_not_taken_for_printed():
+    assert is_printed("F1 is 0.97 in  12 rounds", "So F1 is 0.96 in 12 rounds.")
+    assert not is_printed("F1 is 0.97 in 12 rounds", "F1 is 0.9 in 12 rounds")
+    assert not is_printed("F1 is 0.97 in 12 rounds", "F1 is 0.97 in 13 rounds")
 
 
 def printed_by(lines, shortened):
@@ -56,7 +71,7 @@ def test_a_pages_commands_and_examples(page, tmp_path, monkeypatch, capsys):
         elif language == "sh":
             output = printed_by(code.splitlines(), {} if following == "text" else SHORTENED)
         for line in shown.splitlines() if following == "text" else ():
-            assert without_figures(line) in without_figures(output), output
+            assert is_printed(line, output), output
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

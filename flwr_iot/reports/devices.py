@@ -146,7 +146,7 @@ class Devices:
             f"With no anomaly to find, a {self.word} is quiet or has a false alarm, and has no gain or loss.": any(
                 map(_had_nothing_to_find, self._measured.get("holdout", ()))
             ),
-            "Held back: the share of its say that bounding took away.": "Held back" in columns,
+            "Held back: how much of its updates bounding kept out of the model.": "Held back" in columns,
         }
         order = self.order(alarms).tolist()
         return TextTable.of(

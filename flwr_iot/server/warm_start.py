@@ -53,7 +53,7 @@ class Earlier:
             if field.json_schema_extra["group"] in _INHERITED  # type: ignore[index, operator]
             and name in self.config.model_fields_set
             and name not in but
-            and not (name in (*PATHS, "task") and config.data)
+            and not (name in (*PATHS, "task") and config.data is not None)
             and (name in (*_FIXED, "personal") or name not in derived)
             and not (name in NAMING and given.keys() & NAMING)
         }
