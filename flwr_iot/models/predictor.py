@@ -21,8 +21,6 @@ FAMILIES: dict[str, Callable[[Trainable], Family]] = {
     family.name: family for family in (Mixture, Fusion, DistanceLogit)
 }
 """The families that an algorithm may serve in place of the one that its clients train."""
-
-_FAMILY_KEY = ":family"
 _CELLS_AT_ONCE = 1 << 22
 
 
@@ -46,15 +44,6 @@ class Predictor:
         given = own if isinstance(own, list) else [own]
         models = [{key: np.asarray(model[key], array.dtype) for key, array in like.items()} for model in given]
         return cls(trained, models[0]) if len(models) == 1 else cls(Mixture(trained), Mixture.stacked(models))
-
-    def to_arrays(self) -> Weights:
-        """Return the weights, and the family's name as one more array."""
-        return self.weights | {_FAMILY_KEY: np.array(list(self.family.name.encode()), np.uint8)}
-
-    @classmethod
-    def from_arrays(cls, trained: Trainable, arrays: Weights) -> "Predictor":
-        weights = dict(arrays)
-        return cls(family_named(weights.pop(_FAMILY_KEY).tobytes().decode(), trained), weights)
 
     def outputs(self, x: Rows, rows: Indices, values: Values | None = None, trainer: Trainer | None = None) -> Outputs:
         return self.family.outputs(self.weights, x, rows, values, trainer)

@@ -291,10 +291,9 @@ def test_a_killed_server_leaves_a_model_and_resumes_to_the_same_bits(grid, tmp_p
     results = grid.run(**table, strategy="scaffold")
     assert model_bytes(results.folder) == model_bytes(calm.folder)
     assert results.rounds["round"].tolist() == [1, 2, 3, 4]
-    assert [kind for name, kind, _ in grid.asked if name == "pump-1"] == [
-        "train",
-        *["query.validate"] * bool(table),
-    ] * 2 + ["query.finish"]
+    a_round, for_the_alarm_rates = ["train", *["query.validate"] * bool(table)], ["query.validate"] * bool(table)
+    asked = [kind for name, kind, _ in grid.asked if name == "pump-1"]
+    assert asked == [*a_round, *a_round, *for_the_alarm_rates, "query.finish"]
 
 
 def test_resuming_refuses_other_settings_other_data_and_other_folders(grid, tmp_path):

@@ -23,16 +23,16 @@ def test_a_family_starts_as_its_member_does_and_survives_the_way_to_a_worker(tra
     family = family_named(served or trained.name, trained)
     model = Predictor(family, family.initial_weights(np.random.default_rng(1)))
     expected = trained.outputs(trained.initial_weights(np.random.default_rng(1)), X, ROWS)
-    for copy in (pickle.loads(pickle.dumps(model)), Predictor.from_arrays(trained, model.to_arrays())):
-        assert copy.family == family
-        np.testing.assert_array_equal(copy.outputs(X, ROWS, X.astype(float)), expected)
+    copy = pickle.loads(pickle.dumps(model))
+    assert copy.family == family
+    np.testing.assert_array_equal(copy.outputs(X, ROWS, X.astype(float)), expected)
 
 
 def test_arrays_that_are_named_like_a_mixtures_make_no_mixture():
     network = TRAINED[0]
     weights = network.initial_weights(np.random.default_rng(0))
     renamed = dict(zip(["fusion.rows", "local.a", "local.b", "fusion.reach"], weights.values(), strict=True))
-    model = Predictor.from_arrays(network, Predictor.personal(network, renamed, renamed).to_arrays())
+    model = Predictor.personal(network, renamed, renamed)
     np.testing.assert_array_equal(model.outputs(X, ROWS), network.outputs(weights, X, ROWS))
 
 
