@@ -84,6 +84,7 @@ def on_two_nodes(folder: Path) -> None:
     if any(status.isup for name, status in psutil.net_if_stats().items() if name != "lo"):
         sys.exit("Ray's nodes listen on every interface. Run this under `unshare -n`, with loopback up.")
     write_fleet(table := folder / "fleet.csv", 6_000_000)
+    os.environ["RAY_TMPDIR"] = str(folder)  # or later programs would look for this cluster
     start, nodes = [RAY, "start", "--block", "--num-cpus", "1"], []
     head = ["--head", "--port", "6400", "--include-dashboard", "false", "--disable-usage-stats"]
     try:

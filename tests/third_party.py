@@ -1,6 +1,7 @@
 """A Flower app that knows nothing of flwr-iot, with a mod and client state. Run with the engine's name."""
 
 import json
+import os
 import sys
 
 import numpy as np
@@ -50,6 +51,7 @@ if __name__ == "__main__":
     if sys.argv[1] == "stock":
         from flwr.simulation import run_simulation
 
+        os.environ["RAY_ADDRESS"] = "local"  # or it would wait for any cluster that `ray start` once noted
         run_simulation(server_app, client_app, 4)
     else:
         from flwr_iot.engines import run_app

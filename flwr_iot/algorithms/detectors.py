@@ -1,7 +1,6 @@
 """Detectors without labels that need one round: each client sends the second moments of its rows."""
 
 from dataclasses import dataclass
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ from numpy.typing import NDArray
 from ..datasets.wild import FEWEST_ROWS, wild_cells
 from ..strategies import Algorithm, Learner, Payload, Round, Step, Total, Update
 from ..strategies.updates import Weights
+from .blas import one_thread
 
 Matrix = NDArray[Any]
 
@@ -42,17 +42,6 @@ class Shape:
         return self.encoded + len(self.rates) * len(self.readings)
 
 
-@cache
-def _thread_pools() -> Any:
-    from threadpoolctl import ThreadpoolController
-
-    return ThreadpoolController()
-
-
-def _one_thread() -> Any:
-    return _thread_pools().limit(limits=1)  # BLAS would give other bits on another number of threads
-
-
 class Covariance(Algorithm):
     """The Mahalanobis distance of a row from the normal ones; with history, mainly that of its latest few rows.
 
@@ -73,7 +62,7 @@ class Covariance(Algorithm):
         inputs = client.inputs()[:, : self.shape.used].astype(np.float64)
         inputs, rare = self._without_rarities(inputs[~wild_cells(inputs[:, : self.shape.encoded]).any(axis=1)])
         rows = np.column_stack([np.ones(len(inputs)), inputs])
-        with _one_thread():
+        with one_thread():
             moments = rows.T @ rows / len(rows)
         return Update({}, client.rows, extra={"moments": moments, "leaps": _leaps(inputs) + _RARE_LEAP * rare}), state
 
@@ -90,7 +79,7 @@ class Covariance(Algorithm):
         sent = max(moments[0, 0], 1e-12)
         moments, leaps = (moments + moments.T) / 2 / sent, _LEAP_ROOM * np.maximum(total.extra["leaps"], 0) / sent
         mean = moments[0, 1:]
-        with _one_thread():
+        with one_thread():
             covariance = _spectral(moments[1:, 1:] - np.outer(mean, mean), 1, floor=0)
             # Each of these picks some inputs out of all: the row's own, and then each running mean's.
             own, *means = np.split(

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..strategies.updates import Weights
-from .detectors import _one_thread
+from .blas import one_thread
 
 Matrix = NDArray[np.float64]
 
@@ -34,7 +34,7 @@ def fit_linear(x: NDArray[Any], targets: NDArray[Any], classes: int) -> Matrix:
     every = 1 + len(x) // _MOST_ROWS
     x, targets = x[::every].astype(np.float64), targets[::every, None].astype(np.float64)
     wanted = (targets == np.arange(classes)).astype(np.float64) if classes > 2 else targets
-    with _one_thread():
+    with one_thread():
         telling = np.abs(x.T @ (wanted - wanted.mean(axis=0))).max(axis=1) / (x.std(axis=0) + 1e-9)
         used = np.sort(np.argsort(-telling, kind="stable")[:_MOST_INPUTS])
         inputs = np.column_stack([x[:, used], np.ones(len(x))])

@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from threadpoolctl import ThreadpoolController
 
+from ..algorithms.blas import one_thread
 from ..clients.training import dense
 from ..datasets.notes import Array, Note
 from ..datasets.split import Split
@@ -45,15 +45,6 @@ class _Rows:
     features: NDArray[np.float64]
     wanted: NDArray[np.float64]
     spread: Any
-
-
-@cache
-def _thread_pools() -> Any:
-    return ThreadpoolController()
-
-
-def _one_thread() -> Any:
-    return _thread_pools().limit(limits=1)  # BLAS would give other bits on another number of threads
 
 
 @cache
@@ -129,7 +120,7 @@ class Moments(_Probe):
     """What are the sums of products of the features, with each other and then with the targets?"""
 
     def answer(self, log: Log) -> Sums:
-        with _one_thread():
+        with one_thread():
             sums = [_products(fit) for fit, _ in self._encoded(log)]
         return Sums(arrays=[np.rint(each * ONE).astype(np.int64) for each in sums])
 
@@ -149,7 +140,7 @@ class Moments(_Probe):
 def solutions(moments: NDArray[np.int64]) -> NDArray[np.float64]:
     """Return the weights for each strength of the ridge."""
     gram, products = np.split(moments / ONE, [len(moments)], axis=1)
-    with _one_thread():
+    with one_thread():
         return np.array([np.linalg.solve(gram + ridge * gram[0, 0] * np.eye(len(gram)), products) for ridge in _RIDGES])
 
 
@@ -161,7 +152,7 @@ class Losses(_Probe):
     """Whether each device also gets a level of its own, as fine-tuning would give it."""
 
     def answer(self, log: Log) -> Sums:
-        with _one_thread():
+        with one_thread():
             pairs = zip(self._encoded(log), self.weights, strict=True)
             sums = [[len(judge.wanted), *(self._loss(fit, judge, each) for each in own)] for (fit, judge), own in pairs]
         return Sums(arrays=list(np.array(sums)))

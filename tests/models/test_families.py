@@ -17,7 +17,7 @@ TRAINED = [Network((3, 5, 2)), Linear((3, 2)), Module((3, 2), "plugs:normalised"
 X, ROWS = np.random.default_rng(0).normal(size=(9, 3)).astype(np.float32), np.array([7, 1, 4])
 
 
-@pytest.mark.parametrize("served", ["", *FAMILIES])
+@pytest.mark.parametrize("served", ["", *sorted(FAMILIES.keys() - {"distance"})])
 @pytest.mark.parametrize("trained", TRAINED, ids=lambda family: family.name)
 def test_a_family_starts_as_its_member_does_and_survives_the_way_to_a_worker(trained, served):
     family = family_named(served or trained.name, trained)

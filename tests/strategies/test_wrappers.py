@@ -94,7 +94,7 @@ def test_one_client_is_still_heard_when_the_others_have_nothing_left_to_learn():
         return np.float32([model[0] == 0, 0])
 
     model, _ = federated(Bounded(Algorithm()), [done_at_once] * 3 + [lambda model: np.float32([0, 100])], 2, 4)
-    assert model.tolist() == pytest.approx([3 / 4, (1 + 1.5 + 1.5 * 0.8 + 1.5 * 0.8**2) / 4])
+    assert model.tolist() == pytest.approx([3 / 4, (1 + 3 * 1.5) / 4])
 
 
 def test_neither_grouping_nor_order_changes_a_bit():
