@@ -140,7 +140,8 @@ class Describe(_Sampled, Question[Description]):
         labels, validated = (
             data.y[part if labelled else []].astype(np.intp) for part in (split.train, split.validation)
         )
-        guarded = log.number is not None  # a table that names no devices is the server's own
+        # The server's own rows need no guarding, and an earlier format's run must get the encoding that it had.
+        guarded = log.number is not None and log.parts is None
         learnt = streams.in_order(rows) if guarded else rows
         quantities = task.quantities(data.y[learnt])
         return Description(

@@ -157,7 +157,7 @@ def test_the_grid_returns_what_arrives_in_time(messages):
         return Message(RecordDict(), reply_to=message)
 
     nodes = Nodes(lambda _: app, dict.fromkeys(range(2), 1), 2)
-    with open_pool("ray", 2, 2) as pool, open_grid("ray", pool, nodes, [[0], [1]], [pool.put(())] * 2, 2) as ours:
+    with open_pool("ray", 2, 2) as pool, open_grid("ray", pool, nodes, [[0], [1]], [tuple] * 2, 2) as ours:
         replies = ours.send_and_receive([Message(RecordDict(), node, "train") for node in (1, 0)], timeout=3)
         assert [reply.metadata.src_node_id for reply in replies] == [0]
         ids = ours.push_messages([Message(RecordDict(), 0, "train")])

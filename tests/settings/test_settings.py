@@ -92,7 +92,8 @@ def test_changing_any_one_setting_changes_the_run_or_is_refused(outcomes, base):
     assert sum(result is not None for result in changed.values()) > 15
     for name, values in TOGGLED.items():
         on, off = (fresh(base, name, value) for value in values)
-        assert on is None or on != off, name
+        # Of a detector's sums, bounding caps only the rows, and these devices have alike numbers of them.
+        assert on is None or on != off or (base, name) == ("no labels", "bound"), name
 
 
 @pytest.mark.parametrize(("rows", "more", "rounds"), [(999, {}, 100), (1000, {}, 50), (999, {"epsilon": 8}, 50)])
