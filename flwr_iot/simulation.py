@@ -207,6 +207,7 @@ class Run(AbstractContextManager["Run"]):
             plan["notes"].append(f"The pooled baseline was trained on one in {every} of the training rows.")
         rounds = describe_rounds(setup, self.server.state, results.rounds, choices.get("accounted", True))
         parts = plan, clients, rounds, assessment.scores(bool(clients["rows"]["holdout"])), assessment.verdict()
+        setup.fleet.forget()  # the audit and the report need the memory, and not the encoded rows
         both = OldAndNew(setup.settings.task.headline, assessment.beside.earlier or {}, parts[3]["holdout"])
         # The audit asks what a row's readings tell of its own target, and a forecast's readings hold that target.
         audit = None if setup.plan.blueprint.lags else asdict(audit_of(setup))

@@ -109,19 +109,27 @@ def packed(parts: Iterable[Encoded], rows: int) -> Encoded:
     elif matrix is None:
         matrix = _stacked([part.x for part in held])
     placed = list(zip(held, tops, strict=False))
+    clients = {c: ClientData(*(rows + top for rows in own)) for part, top in placed for c, own in part.clients.items()}
+    trained = {
+        client: clients[client].train if np.array_equal(rows, part.clients[client].train) else rows + top
+        for part, top in placed
+        for client, rows in part.trained.items()
+    }
     return Encoded(
         matrix, joined(lambda part: part.y), joined(lambda part: part.targets), units,
         first.raw and replace(first.raw, values=joined(lambda part: part.raw.values)),
         Streams(
-            joined(lambda part: part.streams.device), shifted(lambda part: part.streams.order),
+            joined(lambda part: part.streams.device), _narrowed(shifted(lambda part: part.streams.order)),
             joined(lambda part: part.streams.starts),
         ),
-        joined(lambda part: part.places),
-        {c: ClientData(*(rows + top for rows in own)) for part, top in placed for c, own in part.clients.items()},
-        {client: rows + top for part, top in placed for client, rows in part.trained.items()},
+        _narrowed(joined(lambda part: part.places)), clients, trained,
         {client: scale for part in held for client, scale in part.scales.items()},
         {client: habits for part in held for client, habits in part.habits.items()},
     )  # fmt: skip
+
+
+def _narrowed(rows: Indices) -> Any:
+    return rows.astype(np.int32) if rows.max(initial=0) < 1 << 31 else rows
 
 
 def _stacked(matrices: list[Any]) -> Any:
