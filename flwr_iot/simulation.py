@@ -11,6 +11,7 @@ from typing import Any
 
 from .device.scoring import Models
 from .engines import open_pool
+from .engines.memory import give_back_memory
 from .engines.pool import Pool
 from .engines.private import flower_session
 from .errors import LOG, SettingsError
@@ -216,5 +217,6 @@ class Run(AbstractContextManager["Run"]):
         if report:
             from .reports.run import run_report
 
+            give_back_memory()
             files |= run_report(summary, results, assessment)
         write_results(self.folder, files, summary)

@@ -1,6 +1,5 @@
 """A pool of long-lived Ray actors."""
 
-import ctypes
 import gc
 import itertools
 import pickle
@@ -12,19 +11,18 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any
 
-import psutil
 import ray
 from ray.cloudpickle import dumps
 
 from .. import plugins
 from ..errors import LOG, DataError, RunFailedError, SettingsError
+from .memory import give_back_memory
 from .pool import FEW_WORKERS, Future, Pool
 from .ray_start import gpu_share, ray_session, usable_workers
 
 _RESTARTS_A_CALL = 5
 _INLINE_BYTES = 95_000  # Ray sends an argument of up to 100 kB within a call, up to 10 MB in all
 _YOUNG_OBJECTS = 20_000  # between garbage collections, which would take a fifth of the imports' time
-_BYTES_WORTH_TRIMMING = 600 << 20
 _START_SECONDS, _QUIET_SECONDS = 600, 20
 
 
@@ -33,14 +31,6 @@ class _Resident:
     key: int
     recipe: Any
     """A reference to the function that makes it, and its arguments."""
-
-
-def _give_back_memory() -> None:
-    """glibc keeps what was freed amid its heap, and after encoding that is a fifth of a worker's memory."""
-    if psutil.Process().memory_info().rss > _BYTES_WORTH_TRIMMING:
-        gc.collect()
-        if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
-            trim(0)
 
 
 class _Worker:
@@ -61,7 +51,7 @@ class _Worker:
         if argument.key not in self._residents:
             make, arguments = self._value(argument.recipe)
             self._residents[argument.key] = make(*map(self._value, arguments))
-            _give_back_memory()
+            give_back_memory()
         return self._residents[argument.key]
 
     def keep(self, *chunks: bytes) -> Any:
@@ -69,7 +59,7 @@ class _Worker:
 
     def forget(self, resident: Any) -> None:
         self._residents.pop((pickle.loads(resident) if isinstance(resident, bytes) else resident).key, None)
-        _give_back_memory()
+        give_back_memory()
 
     def call(self, function: bytes, *arguments: Any) -> Any:
         return self._value(function)(*map(self._value, arguments))

@@ -7,7 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from ..device.scoring import Models
-from ..engines.pool import Job, as_completed
+from ..engines.memory import give_back_memory
+from ..engines.pool import Job, Pool, as_completed
 from ..server.couriers import Cohorts, simulated_devices
 from ..server.loop import Server
 from ..server.setup import Setup
@@ -69,6 +70,11 @@ def kept_alone(setup: Setup, fleets: Models) -> Models:
     return alone.kept(fleets)
 
 
+def _free_memory(pool: Pool) -> None:
+    pool.results([pool.call(worker, give_back_memory) for worker in range(pool.workers)])
+    give_back_memory()
+
+
 def _scored_alone(alone: Alone) -> dict[str, Scored]:
     return dict(zip((ALONE, _RIVALS), alone.tested(), strict=True))
 
@@ -91,6 +97,7 @@ class Comparison:
         wanted = [arm for arm in wanted if f"{fold}-{arm}" not in self.done]
         for arm in (arm for arm in wanted if arm.startswith("federated")):
             self._keep(fold, {arm: exam.scored(_federated(setup, int(arm.partition("+")[2] or 0)))})
+        _free_memory(setup.fleet.pool)
         alone, pooled = Alone(setup, exam.part) if ALONE in wanted else None, None
         jobs = ([_pooled_job(setup)] if "pooled" in wanted else []) + (alone.jobs() if alone else [])
         for count, (key, future) in enumerate(as_completed(setup.fleet.pool, jobs), 1):
@@ -99,9 +106,11 @@ class Comparison:
             else:
                 pooled = future.result()
             on_piece(fold * len(jobs) + count, self._turns * len(jobs))
+        _free_memory(setup.fleet.pool)
         if pooled:
             self._keep(fold, {"pooled": exam.scored(_after_pooling(setup, pooled, alone))})
         if alone:
+            _free_memory(setup.fleet.pool)
             self._keep(fold, _scored_alone(alone))
 
     def run(self, wanted: list[str], on_piece: OnPiece = lambda done, total: None) -> dict[str, Answers]:
