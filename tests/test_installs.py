@@ -68,7 +68,7 @@ def test_a_device_has_the_whole_products_bounds():
 def test_the_strategies_alone(tmp_path, way, flower):
     commands, packages = installed(tmp_path, "flwr-iot-strategies", way, flower, "pytest")
     assert not packages & {"torch", "ray", "numba", "pandas", "scipy"}
-    for name in ("strategies/test_strategies.py", "light_app.py"):
+    for name in ("strategies/test_strategies.py", "strategies/closing.py", "light_app.py"):
         shutil.copy(ROOT / "tests" / name, tmp_path)
     (tmp_path / "conftest.py").write_text(CONFTEST)
     call(commands / "pytest", "test_strategies.py", "-k", "not batch_norm", cwd=tmp_path)
