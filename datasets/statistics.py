@@ -13,7 +13,7 @@ from pydantic import BaseModel
 from .known import REGISTER_RANGE
 from .threads import mapped
 from .wild import FEWEST_ROWS as FEWEST_ROWS
-from .wild import tame_range
+from .wild import tame_range, upper_quartile
 
 GROUPS = 129
 _MOST_SKETCHED_ROWS = 200_000
@@ -151,13 +151,8 @@ def wild(parts: Sequence[Numbers]) -> list[int]:
     ends = np.array([(parts[place].quantiles[0], parts[place].quantiles[-1]) for place in places])
     centre = np.median(means)
     reach = np.maximum(np.hypot(means - centre, np.sqrt(variances)), np.abs(ends - centre).max(axis=1) / _WILD)
-    usual = _upper_quartile(reach)
+    usual = upper_quartile(reach)
     return [place for place, own in zip(places, reach, strict=True) if 0 < _WILD * usual < own]
-
-
-def _upper_quartile(figures: Any) -> Any:
-    """It is an honest device's figure, where up to a quarter of them are made up."""
-    return np.sort(figures)[(len(figures) - 1) * 3 // 4]
 
 
 def _with_share(part: Any, share: float) -> Any:
@@ -172,7 +167,7 @@ def merge_bounded(parts: Sequence[Any]) -> Any:
     """Merge one column's statistics, without the wild ones, and with no device's rows far outweighing the others'."""
     rows = [sum(part.counts.values()) if isinstance(part, Words) else part.count for part in parts]
     holders = [count for count in rows if count]
-    most = _WILD * _upper_quartile(holders) if len(holders) >= _FEWEST_BOUNDED else math.inf
+    most = _WILD * upper_quartile(holders) if len(holders) >= _FEWEST_BOUNDED else math.inf
     left_out = set() if isinstance(parts[0], Words) else set(wild(parts))
     return parts[0].merge(
         [

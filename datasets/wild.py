@@ -39,3 +39,8 @@ def wild_cells(numbers: NDArray[Any]) -> NDArray[np.bool_]:
         return np.zeros(numbers.shape, bool)
     low, high = tame_range(np.sort(numbers, axis=0))
     return np.asarray((numbers < low) | (numbers > high))
+
+
+def upper_quartile(figures: Any) -> Any:
+    """Over the first axis. It is an honest device's figure, where up to a quarter of them are made up."""
+    return np.sort(figures, axis=0)[(len(figures) - 1) * 3 // 4]

@@ -9,6 +9,7 @@ from flwr.clientapp.typing import ClientAppCallable
 from pydantic import BaseModel
 
 from ..clients import reply
+from ..datasets.wild import FEWEST_ROWS
 from ..device.client_app import train
 from ..device.cohort import Cohort, Counted, Share
 from ..device.scoring import Models
@@ -23,8 +24,6 @@ from .exchange import AlarmCounts, Counts, Ending, Name, Scores, read, record
 from .prepared import Prepared
 from .storage import PlanLostError, Storage, as_file_name, digest_of
 from .ticket import PLAN_LOST, Ticket
-
-_FEWEST_ROWS = 5  # sums over fewer would give readings away
 
 
 def _keep_errors_here(message: Message, context: Context, call_next: ClientAppCallable) -> Message:
@@ -79,7 +78,7 @@ def _sent_model(cohort: Cohort, message: Message) -> Models:
 
 
 def _validates(cohort: Cohort) -> bool:
-    return len(cohort.scorer.validation[0]) >= _FEWEST_ROWS and not cohort.federation.method.privacy.dp_clip
+    return len(cohort.scorer.validation[0]) >= FEWEST_ROWS and not cohort.federation.method.privacy.dp_clip
 
 
 def _own_models(storage: Storage, cohort: Cohort, message: Message) -> Models:

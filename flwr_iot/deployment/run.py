@@ -25,7 +25,7 @@ from ..server.loop import Server
 from ..server.participation import Participation
 from ..server.recorder import Recorder
 from ..settings.applicable import check_quorum
-from ..settings.config import Config
+from ..settings.config import NAMING_CLIENTS, Config
 from ..settings.resolve import Draft
 from ..store import migration
 from ..store.checkpoint import Checkpoint
@@ -90,7 +90,7 @@ class Deployment(AbstractContextManager["Deployment"]):
         self.folder, saved = config.out, _saved(config.out)
         self.roster, self.resuming = Roster(grid, config.clients, config.client_timeout, []), saved is not None
         check_quorum(config, config.clients)
-        own = {"task", "data", "test_data", *SIMULATION_ONLY, *(() if config.data else warm_start.NAMING)}
+        own = {"task", "data", "test_data", *SIMULATION_ONLY, *(() if config.data else NAMING_CLIENTS)}
         config, self.earlier = warm_start.opened(_carried_on(config, self.folder), self.resuming, own)
         draft = Draft(config, resuming=self.resuming)
         self.reference = Reference(draft) if draft.config.data is not None else None

@@ -10,12 +10,11 @@ from ..device.scoring import Models
 from ..errors import DataError, require
 from ..models.blueprint import Blueprint
 from ..models.model import Model
-from ..settings.config import CLIENTS, METHOD, PATHS, PRIVACY, READING, SERVER, Config, flag
+from ..settings.config import CLIENTS, METHOD, NAMING_CLIENTS, PATHS, PRIVACY, READING, SERVER, Config, flag
 from ..settings.derived import without_stale
 from ..store.results import Results
 
 _INHERITED = (READING, METHOD, SERVER, CLIENTS, PRIVACY)
-NAMING = ("client_column", "client_per_file", "client_per_folder", "client_per_column")
 _FIXED = (
     "target", "kind", "features", "window", "hidden", "model", "bin_size", "quantiles", "unsupervised", "autoencoder",
     "horizon",
@@ -55,7 +54,7 @@ class Earlier:
             and name not in but
             and not (name in (*PATHS, "task") and config.data is not None)
             and (name in (*_FIXED, "personal") or name not in derived)
-            and not (name in NAMING and given.keys() & NAMING)
+            and not (name in NAMING_CLIENTS and given.keys() & NAMING_CLIENTS)
         }
         if "features" not in inherited and "task" not in inherited:  # a column may have stopped or started changing
             inherited = {name: value for name, value in inherited.items() if name != "exclude"}

@@ -11,7 +11,7 @@ from ..datasets.known import KNOWN_TABLES
 from ..datasets.partition import PARTITIONS
 from ..datasets.split import SPLITS
 from ..errors import SettingsError, require, suggest
-from .config import Config, flag
+from .config import NAMING_CLIENTS, Config, flag
 
 Values = Mapping[str, Any]
 """The settings so far. Looking up one that the table has yet to settle raises `KeyError`."""
@@ -168,8 +168,7 @@ def check_alone(config: Config) -> None:
     for name, table in tables.items():
         if (value := getattr(config, name)) is not None and value not in table:
             raise SettingsError(f"Unknown {flag(name)} {value!r}. {suggest(value, table)}")
-    ways = ("client_column", "client_per_file", "client_per_folder", "client_per_column")
-    naming = [name for name in ways if getattr(config, name)]
+    naming = [name for name in NAMING_CLIENTS if getattr(config, name)]
     require(len(naming) < 2, f"Choose one of {' and '.join(map(flag, naming))}.")
     require(not (config.patience and config.keep_best is False), "--patience ends with the best round's model.")
     require(

@@ -23,6 +23,7 @@ READING, SPLITTING, FEDERATION, METHOD, SERVER, CLIENTS, PRIVACY, FAULTS, RUNNIN
     "Reading", "Splitting", "Federation", "Method", "Server", "Clients", "Privacy", "Faults", "Running",
 )  # fmt: skip
 PATHS = ("data", "test_data", "incidents", "profiles")
+NAMING_CLIENTS = ("client_column", "client_per_file", "client_per_folder", "client_per_column")
 _KEYWORDS = (
     "task", "kind", "split", "partition", "strategy", "preset", "select_by", "server_optimizer", "dp_side", "rebalance",
     "optimizer", "loss", "trainer", "device", "engine", "window", "personal", "detector", "attack", "compress",

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..datasets.streams import changes
+from ..datasets.wild import upper_quartile
 from . import metrics
 from .alarms import NO_DEBOUNCE, Debounce
 from .histogram import BINS, Histogram
@@ -63,7 +64,7 @@ class Evaluation:
 
 def most_allowed(figures: NDArray[Any], quartiles: float = _MOST_ROWS) -> Any:
     """Return how high one device's figure may count, where up to a quarter of them could be made up."""
-    return quartiles * np.sort(figures, axis=0)[(len(figures) - 1) * 3 // 4]
+    return quartiles * upper_quartile(figures)
 
 
 def _bounded_totals(task: Task, totals: NDArray[np.float64]) -> NDArray[np.float64]:
