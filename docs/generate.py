@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from itertools import pairwise
 from pathlib import Path
 
-from flwr_iot.settings.config import GROUPS, Config, described, flag
+from flwr_iot.settings.config import GROUPS, Config, described, flag, group_of
 from flwr_iot.settings.presets import PRESETS, ROUNDS_ON_SHORT_LOGS, SHORT_LOG_ROWS
 from flwr_iot.strategies import Weights
 
@@ -34,18 +34,20 @@ PUBLIC = {
 
 def settings() -> Iterator[str]:
     yield "# Settings\n"
-    yield "Each is a flag of `run`. With underscores for its dashes, it is also a setting of `Config`, of a"
-    yield "`--config` file and of a study. A switch whose default varies also has a `--no-` form.\n"
+    yield "These are the flags of `flwr-iot run`. In `Config`, in a `--config` file and in a study, write them with"
+    yield "underscores, as in `local_epochs = 2`. A switch whose default varies can be turned off with `--no-`, as in"
+    yield "`--no-bound`. The [presets' defaults](#presets) are at the end of this page.\n"
     for group in GROUPS:
         yield f"## {group}\n\n| Flag | Meaning | Default |\n|---|---|---|"
-        for name, field in Config.model_fields.items():
-            if field.json_schema_extra["group"] == group:
+        for name in Config.model_fields:
+            if group_of(name) == group:
                 meaning, default = described(name)
                 yield f"| `{flag(name)}` | {meaning} | {default or ''} |"
         yield ""
-    yield "## Presets\n\nLater rows override earlier ones. A fleet is a table that names its clients."
-    more = ROUNDS_ON_SHORT_LOGS["recipe"]
-    yield f"With fewer than {SHORT_LOG_ROWS:,} rows a device and no privacy, the recipe runs {more} rounds.\n"
+    yield "## Presets\n"
+    yield "A preset's first row applies to all tables. Later rows override it for a regression, a forecast, or a fleet,"
+    yield f"which is a table that names its devices. If a fleet has fewer than {SHORT_LOG_ROWS:,} rows for each device"
+    yield f"and the run is not private, the recipe runs {ROUNDS_ON_SHORT_LOGS['recipe']} rounds.\n"
     yield "| Preset | Tables | Values |\n|---|---|---|"
     for preset, parts in PRESETS.items():
         for tables, values in parts.items():
@@ -76,7 +78,8 @@ def members(owner: ast.ClassDef, found: type) -> Iterator[str]:
     for node, following in pairwise([*owner.body, None]):
         if isinstance(node, ast.FunctionDef) and not node.name.startswith("_") and ast.get_docstring(node):
             member = getattr(found, node.name)
-            yield f"{signature(node.name, member) if callable(member) else f'`{node.name}`'} | {inspect.getdoc(member)}"
+            label = signature(node.name, member) if callable(member) else f"`{node.name}`"
+            yield f"{label} | {inspect.getdoc(member)}"
         elif isinstance(node, ast.AnnAssign) and isinstance(following, ast.Expr):
             yield f"`{node.target.id}` | {following.value.value}"
 
@@ -93,11 +96,12 @@ def entry(name: str, found: object) -> Iterator[str]:
     if found is Config:
         yield "It takes every [setting](settings.md). `config.but(**changes)` returns a changed copy.\n"
     elif isinstance(node, ast.ClassDef) and (rows := [f"| {' '.join(row.split())} |" for row in members(node, found)]):
-        yield from ("| Member | |\n|---|---|", *rows, "")
+        yield from ("| Member | Meaning |\n|---|---|", *rows, "")
 
 
 def api() -> Iterator[str]:
     yield "# Python API\n"
+    yield "[Running](running.md#from-python) and [Add a method](tutorial-method.md) show these names in use.\n"
     for path, names in PUBLIC.items():
         module = importlib.import_module(path)
         yield f"## `{path}`\n"

@@ -15,7 +15,7 @@ import click
 import typer
 
 from .errors import LOG, DataError, RunFailedError, SettingsError
-from .settings.config import FEDERATION, PATHS, READING, RUNNING, SPLITTING, Config, described, flag, kind_of
+from .settings.config import FEDERATION, PATHS, READING, RUNNING, SPLITTING, Config, described, flag, group_of, kind_of
 from .store.settings_file import read_settings
 
 BAD_INPUT, FAILED, INTERRUPTED = 2, 1, 130
@@ -25,10 +25,13 @@ _EXAMPLES = """Examples:
 flwr-iot run --data sensors.csv --target fault --client-column device
 
 python run_sim.py --strategy best-local --clients 35 --hetero"""
-_FIELDS: dict[str, Any] = {name: each for name, each in Config.model_fields.items() if each.json_schema_extra["group"]}  # type: ignore[index]
-_ABOUT_THE_TABLE = {
-    name for name, field in _FIELDS.items() if field.json_schema_extra["group"] in (READING, SPLITTING, FEDERATION)
-} - {"rounds", "fraction", "exchange", "compare"} | {"unsupervised", "bin_size", "quantiles", "seed", "out"}
+_FIELDS: dict[str, Any] = {name: each for name, each in Config.model_fields.items() if group_of(name)}
+_ABOUT_THE_TABLE = {name for name in _FIELDS if group_of(name) in (READING, SPLITTING, FEDERATION)} - {
+    "rounds",
+    "fraction",
+    "exchange",
+    "compare",
+} | {"unsupervised", "bin_size", "quantiles", "seed", "out"}
 _COMMON = {
     "data", "task", "target", "exclude", "client_column", "client_per_file", "split", "test_data", "clients", "rounds",
     "strategy", "unsupervised", "epsilon", "out",
@@ -51,8 +54,8 @@ def _option(name: str) -> inspect.Parameter:
         f"{flag(name)}/{flag('no_' + name)}" if kind is bool and field.default is None else flag(name),
         help=meaning,
         show_default=default or False,
-        rich_help_panel=field.json_schema_extra["group"],
-        metavar={int: "N", float: "X", bool: ""}.get(kind, "PATH" if name in (*PATHS, "out") else "TEXT"),
+        rich_help_panel=group_of(name),
+        metavar={int: "N", float: "X", bool: ""}.get(kind, "PATH" if name in (*PATHS, "out", "start_from") else "TEXT"),
         hidden=name not in _COMMON,
     )
     annotation = (kind if kind in (int, float, bool) else list[str] if name == "set" else str) | None
@@ -88,16 +91,18 @@ def _given(flags: dict[str, Any], config_file: Path | None, hetero: bool) -> dic
 Hetero = Annotated[bool, typer.Option("--hetero", help="The same as --partition hetero.", rich_help_panel=FEDERATION)]
 ConfigFile = Annotated[
     Path | None,
-    typer.Option("--config", help="A TOML file of settings, which flags override.", rich_help_panel=RUNNING),
+    typer.Option("--config", help="Read settings from this TOML file. Flags override it.", rich_help_panel=RUNNING),
 ]
-Resume = Annotated[Path | None, typer.Option(help="Carry on the run in this folder.", rich_help_panel=RUNNING)]
+Resume = Annotated[Path | None, typer.Option(help="Continue the run in this folder.", rich_help_panel=RUNNING)]
 HelpAll = Annotated[bool, typer.Option("--help-all", help="Show every flag.", is_eager=True, callback=_show_every_flag)]
 RunFolder = Annotated[Path, typer.Argument(help="A finished run's folder.")]
 Calibrate = Annotated[
-    str | None, typer.Option(metavar="PATH", help="A table of new devices' normal rows, to scale them by.")
+    str | None,
+    typer.Option(metavar="PATH", help="A table of normal rows from new devices, from which to learn their scale."),
 ]
 FalseAlarmRate = Annotated[
-    float | None, typer.Option(metavar="X", help="Move a detector's threshold to this share of normal rows.")
+    float | None,
+    typer.Option(metavar="X", help="Move the threshold so that this share of the normal rows is above it."),
 ]
 
 
@@ -138,7 +143,7 @@ def inspect_command(
     _help_all: HelpAll = False,
     **flags: Any,
 ) -> None:
-    """Describe a table and its clients, and audit it for leaks, in the terminal and as a page."""
+    """Show how a table would be read and split, and check it for leaks, without training."""
     config = Config.checked(_given(flags | {"data": table or flags["data"]}, config_file, hetero))
     from . import inspection, terminal
 
@@ -153,11 +158,19 @@ def study(
             help="A TOML file, or a built-in study: fleets, methods, algorithms, faults, privacy, weinger or uppsala."
         ),
     ],
-    out: Annotated[Path, typer.Option(help="The study's folder. Runs that it holds already are not repeated.")],
-    data: Annotated[str | None, typer.Option(help="The table to use in place of the study's own.")] = None,
-    target: Annotated[str | None, typer.Option(help="That table's column to predict.")] = None,
-    quick: Annotated[bool, typer.Option("--quick", help="Fewer rounds and seeds.")] = False,
-    workers: Annotated[int | None, typer.Option(min=1, help="Runs at once.", show_default="one a core")] = None,
+    out: Annotated[
+        Path, typer.Option(help="The folder for the results. Runs that are already in it are not repeated.")
+    ],
+    data: Annotated[
+        str | None, typer.Option(help="A table to use in place of the study's own, or a folder of tables.")
+    ] = None,
+    target: Annotated[str | None, typer.Option(help="The column to predict in that table.")] = None,
+    quick: Annotated[
+        bool, typer.Option("--quick", help="Try the study out with at most two seeds and four rounds.")
+    ] = False,
+    workers: Annotated[
+        int | None, typer.Option(min=1, help="How many runs to do at once.", show_default="one for each core")
+    ] = None,
     ray_address: Annotated[str | None, typer.Option(help="Run on the Ray cluster at this address.")] = None,
 ) -> None:
     """Compare methods over several seeds, in tables and figures."""
@@ -180,17 +193,19 @@ def predict(
     ],
     out: Annotated[
         Path | None,
-        typer.Option(help="A new CSV file, which gets one row for each row.", show_default="standard output, with -"),
+        typer.Option(help="A new CSV file for the predictions.", show_default="standard output, if TABLE is -"),
     ] = None,
     decimal: Annotated[str | None, typer.Option(click_type=click.Choice([".", ","]), help="The decimal mark.")] = None,
-    client: Annotated[str | None, typer.Option(help="The device that all rows are from.")] = None,
+    client: Annotated[
+        str | None, typer.Option(help="The device that the rows are from, if the table does not say.")
+    ] = None,
     state: Annotated[
-        Path | None, typer.Option(help="A file that carries each device's history and alarms from call to call.")
+        Path | None, typer.Option(help="A file in which to keep each device's history and alarms between calls.")
     ] = None,
     calibrate: Calibrate = None,
     false_alarm_rate: FalseAlarmRate = None,
 ) -> None:
-    """Score a new table or a stream with a run's model, encoding and threshold."""
+    """Predict the rows of a new table or a stream with a finished run's model."""
     if table != "-" and out is None:
         raise SettingsError("Name a file for the predictions with --out.")
     from . import prediction
@@ -214,11 +229,13 @@ def export(
     out: Annotated[
         Path | None, typer.Option(help="A new file: .onnx, or .h for C.", show_default="model.onnx in the run's folder")
     ] = None,
-    client: Annotated[str | None, typer.Option(help="The device whose own model to write.")] = None,
+    client: Annotated[
+        str | None, typer.Option(help="Export this device's personal model, and not the global one.")
+    ] = None,
     calibrate: Calibrate = None,
     false_alarm_rate: FalseAlarmRate = None,
 ) -> None:
-    """Write a run's model as one ONNX file or C header that takes the raw columns."""
+    """Write a run's model as one ONNX file or C header, which takes raw readings as its input."""
     from . import exports
 
     path = exports.export(
@@ -234,7 +251,7 @@ def deploy(
     out: Annotated[Path, typer.Option(help="A new folder, or an earlier one to add these devices to.")],
     port: Annotated[int, typer.Option(min=1, max=65_535, help="The port that the devices connect to.")] = 8443,
 ) -> None:
-    """Write the certificates, keys and scripts that train on real devices, and print how to start them."""
+    """Write the certificates, keys and scripts for training on real devices, and print how to start."""
     from .deployment.kit import write_kit
 
     print(write_kit(server, port, [name.strip() for name in devices.split(",") if name.strip()], out))
@@ -242,10 +259,10 @@ def deploy(
 
 @app.command(epilog="Example: flwr-iot fetch power --out data")
 def fetch(
-    name: Annotated[str | None, typer.Argument(help="power, skab, wsn or ton-iot. Left out, lists them.")] = None,
+    name: Annotated[str | None, typer.Argument(help="The data set. Leave it out to list them.")] = None,
     out: Annotated[Path, typer.Option(help="The folder to download to.")] = Path("data"),
 ) -> None:
-    """Download an openly licensed data set from its pinned commit."""
+    """Download a public data set to try flwr-iot on."""
     from .datasets.fetch import catalogue, fetch
 
     print(fetch(name, out) if name else catalogue())
@@ -277,7 +294,7 @@ def _guarded(command: typer.Typer) -> None:
         print(f"Error: {str(error) or 'out of memory.'}", file=sys.stderr)
         sys.exit(BAD_INPUT if bad_input else FAILED)
     except ModuleNotFoundError as error:  # a device's install leaves some out
-        sys.exit(f"Error: {error}. Install the whole of flwr-iot for this.")
+        sys.exit(f"Error: {error}. This command needs the full install of flwr-iot.")
 
 
 def main() -> None:

@@ -12,11 +12,11 @@ LOG = logging.getLogger("flwr_iot")
 
 
 class SettingsError(ValueError):
-    """The settings, or a folder that they name, cannot be used. Nothing has run."""
+    """The settings, or a folder that they name, cannot be used. It is raised before any training."""
 
 
 class RunFailedError(RuntimeError):
-    """A run started and could not finish."""
+    """A run started, but could not finish. The message names the cause."""
 
 
 def require(condition: Any, message: str) -> None:

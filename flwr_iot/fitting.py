@@ -11,15 +11,18 @@ from .errors import require
 from .prediction import Prediction, predict
 from .settings.config import Config
 from .simulation import simulate
-from .store.folder import LOCK, owned, refuse_used, write_files
-from .store.layout import SUMMARY_FILE
+from .store.folder import LOCK, owned, refuse_used
 from .store.results import Results
+from .store.writing import write_run
 
 _ROWS_WORTH_WORKERS = 50_000
 
 
 class Fitted:
-    """What `fit` returns. `predict` and `export` take it in place of a folder."""
+    """What `fit` returns: a finished run, in memory. `predict` and `export` take it in place of a run's folder.
+
+    Like `Results`, it has `summary`, `holdout`, `rounds`, `clients`, `config` and `model`.
+    """
 
     def __init__(self, results: Results) -> None:
         self.summary, self.holdout, self.config = results.summary, results.holdout, results.config
@@ -28,35 +31,30 @@ class Fitted:
         self._files = {str(path.relative_to(results.folder)): path.read_bytes() for path in paths}
 
     def __repr__(self) -> str:
-        name = self.summary["headline"]
-        scored = (
-            f"{name} {score:.4g} on its test rows" if (score := self.holdout[name]) is not None else "no test score"
-        )
-        return (
-            f"<Fitted on {len(self.summary['client_names'])} clients, {scored}. {self.summary['verdict_text'] or ''}>"
-        )
+        name, clients = self.summary["headline"], len(self.summary["client_names"])
+        score = "no test score" if self.holdout[name] is None else f"{name} {self.holdout[name]:.4g} on its test rows"
+        return f"<Fitted on {clients} clients, {score}. {self.summary['verdict_text'] or ''}".strip() + ">"
 
     def predict(self, table: Source, out: str | Path | None = None, **options: Any) -> Prediction:
-        """The same as `flwr_iot.predict` on this model."""
+        """Predict the rows of `table` with this model. It takes the options of `flwr_iot.predict`."""
         return predict(self, table, out, **options)
 
     def save(self, folder: str | Path) -> Results:
         """Write the run's folder, with its report. The folder must be new or empty."""
-        folder, files = Path(folder), dict(self._files)
+        folder = Path(folder)
         refuse_used(folder)
         with owned(folder):
-            summary = files.pop(SUMMARY_FILE)
-            write_files(folder, files | {SUMMARY_FILE: summary})  # last, because it marks a run as finished
+            write_run(folder, self._files)
         return Results(folder)
 
 
 def fit(data: "Source | dict[str, pd.DataFrame]", **settings: Any) -> Fitted:
-    """Run a simulation, and return its model without leaving a folder.
+    """Run a simulation, and return its model and scores. Nothing stays on disk until you `save` them.
 
     Args:
-        data: A path, a DataFrame, or a DataFrame for each device by its name.
-        settings: Any of `Config`. `strategy` and `model` may be a class, a function or an instance. Small DataFrames
-            run on the `local` engine, which gives the same model without the wait for workers.
+        data: A path, a DataFrame, or a dict with a DataFrame for each device.
+        settings: Any settings of `Config`. `strategy` and `model` may be a class, a function or an instance. DataFrames
+            of fewer than 50,000 rows use the `local` engine, which gives the same model without waiting for Ray.
     """
     require("out" not in settings, "fit writes no folder. Call save on what it returns.")
     config = Config(data=data, **settings)

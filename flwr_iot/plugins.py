@@ -27,17 +27,18 @@ def name_of(given: Any) -> str:
     """Return a name by which `load` finds a class, a function or an instance, here and on this run's workers."""
     from ray import cloudpickle
 
-    kind = given if hasattr(given, "__qualname__") else type(given)
+    is_instance = not hasattr(given, "__qualname__")
+    kind = type(given) if is_instance else given
     name = f"{kind.__module__}:{kind.__qualname__}"
     with suppress(ImportError, AttributeError, ValueError):
         if kind.__module__ != "__main__" and pkgutil.resolve_name(name) is given:
             return name
     try:
-        is_module = kind is not given and hasattr(given, "named_parameters")
+        is_module = is_instance and hasattr(given, "named_parameters")
         pickled: bytes = cloudpickle.dumps(partial(_copy_of, given) if is_module else given)
     except Exception as error:  # pickling runs the user's code
         raise ValueError(f"cannot be sent to workers: {error}") from None
-    name += f"{'()' * (kind is not given)}#{hashlib.sha256(pickled).hexdigest()[:8]}"
+    name += f"{'()' if is_instance else ''}#{hashlib.sha256(pickled).hexdigest()[:8]}"
     _objects[name] = pickled
     return name
 
@@ -59,11 +60,12 @@ def is_object(reference: str) -> bool:
 def load(reference: str) -> Any:
     if reference in _objects:
         return pickle.loads(_objects[reference])
-    if "#" in reference:  # a later process may have run the same cell
+    name, _, digest = reference.partition("#")
+    if digest:  # a later process may have run the same cell
         with suppress(ImportError, AttributeError, ValueError):
-            return pkgutil.resolve_name(reference.partition("#")[0])
+            return pkgutil.resolve_name(name)
         raise SettingsError(
-            f"{reference.partition('#')[0]} was passed as an object, which is not stored with a run. Define it again "
+            f"{name} was passed as an object, which is not stored with a run. Define it again "
             "first, or put a class or a function in a module and pass that."
         )
     # The `flwr-iot` script, unlike `python`, does not look in the working folder.

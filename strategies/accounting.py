@@ -16,7 +16,7 @@ def _event(noise: float, rounds: int, chance: float) -> Any:
 
 @lru_cache
 def epsilon_spent(noise: float, rounds: int, delta: float, chance: float = 1.0) -> float:
-    """Return ε after `rounds` rounds of `Private`, in which each client takes part with `chance`."""
+    """Return the ε that `Private` spends in `rounds` rounds, if each client takes part with probability `chance`."""
     import dp_accounting as dp
 
     if not noise:
@@ -35,7 +35,7 @@ def epsilon_spent(noise: float, rounds: int, delta: float, chance: float = 1.0) 
 
 @lru_cache
 def noise_for(epsilon: float, rounds: int, delta: float, chance: float = 1.0) -> float:
-    """Return the least noise multiplier, to three digits or so, that spends no more than `epsilon`."""
+    """Return the smallest noise multiplier, to within 0.2%, with which `Private` spends no more than `epsilon`."""
     import dp_accounting as dp
 
     enough = float(dp.get_sigma_gaussian(epsilon, delta)) * math.sqrt(rounds) * (1 + 1e-6)

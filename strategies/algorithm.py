@@ -7,10 +7,8 @@ from typing import Any, Protocol, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from .changes import Layout, Received
-from .rounds import Choice, Edges, Served, Start
-from .rounds import Round as Round
-from .rounds import Step as Step
+from .changes import Received, VectorLayout
+from .rounds import Choice, Edges, Round, Served, Start, Step
 from .sums import Mean, Sum, Total
 from .updates import ClientId, Payload, Update, Weights, split_off
 
@@ -19,7 +17,7 @@ OwnModel: TypeAlias = Weights | list[Weights] | None
 
 
 class LocalModel(Protocol):
-    """What local training comes to."""
+    """What `Learner.train` returns."""
 
     @property
     def weights(self) -> Weights:
@@ -27,23 +25,23 @@ class LocalModel(Protocol):
 
     @property
     def steps(self) -> int:
-        """The optimiser's steps."""
+        """How many optimiser steps the training took."""
 
     @property
     def mean_gradient(self) -> Weights:
-        """With a correction: the mean over the steps of the gradient, before it was corrected."""
+        """The mean gradient over those steps, before any `correction`. It is only there if you gave one."""
 
 
 class Learner(Protocol):
-    """One client in one round, as an algorithm sees it."""
+    """The `client` that an algorithm's steps are given: one client, with its rows, in one round."""
 
     @property
     def id(self) -> int:
-        """Its number among the clients."""
+        """The client's number, from 0."""
 
     @property
     def rows(self) -> int:
-        """Its training rows, before any rebalancing."""
+        """How many training rows it has, before any rebalancing."""
 
     @property
     def lr(self) -> float:
@@ -51,7 +49,7 @@ class Learner(Protocol):
 
     @property
     def rng(self) -> np.random.Generator:
-        """Seeded by the run, the round and the client."""
+        """A random generator, seeded by the run's seed, the round and the client."""
 
     def train(
         self,
@@ -67,63 +65,64 @@ class Learner(Protocol):
         models: dict[str, Weights] | None = None,
         given: dict[str, Any] | None = None,
     ) -> LocalModel:
-        """Train from `weights`, by default with the run's epochs and rate.
+        """Train a model that starts at `weights`. `epochs` and `lr` default to the run's.
 
-        `correction` is added to every step's gradient, and so is `pull` times the distance from `anchor`, which is
-        `weights` by default. The arrays named in `frozen` do not move.
+        `correction` is added to every step's gradient. So is `pull` times the difference from `anchor`, which defaults
+        to `weights`. The arrays named in `frozen` do not change.
 
-        `loss` takes the place of the task's. It maps a `Batch` of torch tensors to a loss for each row. It sees what
-        other `models` make of those rows, and any arrays that are `given`.
+        `loss` replaces the task's loss. It takes a `Batch` of torch tensors, and returns a loss for each row. The batch
+        also holds the outputs of any other `models` on those rows, and any arrays that are `given`.
         """
 
     def training_losses(self, *models: Weights) -> NDArray[Any]:
-        """Return the loss of the models' mean output on each of its training rows, before any rebalancing."""
+        """Return a model's loss on each training row, before rebalancing. Several models' outputs are averaged."""
 
     def validation_losses(self, *models: Weights) -> NDArray[Any]:
-        """Return the loss of the models' mean output on each of the client's own validation rows. It may have none."""
+        """Return the same for the client's own validation rows. It may have none."""
 
     def inputs(self) -> NDArray[np.float32]:
-        """Return its encoded training rows."""
+        """Return its training rows, encoded as the network's inputs."""
 
     def labels(self) -> NDArray[Any]:
         """Return the targets of those rows: class indices from 0, or the scaled values that a regression learns."""
 
     def class_counts(self, weights: Weights) -> NDArray[np.int64]:
-        """Return how many of those rows it has of each class that this model tells apart."""
+        """Return how many of those rows belong to each of the model's classes."""
 
     def embeddings(self, weights: Weights) -> NDArray[np.float32]:
-        """Return what enters the model's last linear layer for each of those rows."""
+        """Return the input to the model's last linear layer, for each of those rows."""
 
     def readings(self) -> NDArray[np.float64]:
-        """Return its training rows before encoding, with 0 for a word, if the algorithm sets `needs_readings`."""
+        """Return those rows before encoding, with 0 in columns of text. The algorithm must set `needs_readings`."""
 
 
 class Algorithm:
-    """FedAvg. Subclass it, and override what your method does otherwise.
+    """A federated method. This base class is FedAvg: subclass it, and override the steps in which your method differs.
 
-    States are dicts of arrays, which are checkpointed for you. A client's starts empty. Keep nothing on `self` that
-    changes, and change no array in place: each worker has a copy of the algorithm, and a step may be run again.
+    The server and each client have a state, which is a dict of arrays and is checkpointed for you. A client's state
+    starts empty. Do not change `self` or any array in place, because each worker has its own copy of the algorithm, and
+    a step may be run again.
     """
 
     score_fn: ScoreFn | None = None
-    """If set, each update gets a `score` from it before it is added."""
+    """If set, it is called on each update's arrays, and the result becomes the update's `score`."""
     needed_metrics: tuple[str, ...] = ()
-    """Counts among the updates' metrics that `server_step` reads. Privacy passes on an estimate of these alone."""
+    """The metrics that `server_step` needs, which must be counts. Under privacy, it gets noisy means of only these."""
     needs_readings: bool = False
-    """Whether a client step calls `readings`, which workers then have to hold beside the encoded rows."""
+    """Set this if your client step calls `client.readings()`, so that the workers keep the raw rows."""
     chance: float | None = None
-    """If set, each client takes part with this chance, independently, and a round without updates still counts."""
+    """If set, each client takes part with this probability, and the server steps even if no update arrives."""
     async_buffer: int | None = None
     """If set, the run is asynchronous: the server steps whenever this many updates have arrived."""
     edge_tier: Edges | None = None
-    """If set, clients report to edge servers, and the server sums the edges' models."""
+    """If set, clients send their updates to edge servers, and the server averages the edges' models."""
     needs_clock: bool = False
-    """Whether it reads the seconds in `Round.reports`, which only a simulation knows."""
+    """Set this if you read the seconds in `Round.reports`. The algorithm then runs only in a simulation."""
     one_model: bool = True
-    """Whether all clients train the one global model. If not, wrappers that work on that model are refused."""
+    """Set this to False if clients do not all train one global model. Wrappers that need one are then refused."""
 
     def init(self, weights: Start) -> Weights:
-        """Return the server's first state. `weights` also has `rng`, `fresh()` and the number of `clients`."""
+        """Return the server's first state. `weights` is the first model, and has `rng`, `fresh()` and `clients`."""
         return {}
 
     def choose_clients(self, choice: Choice) -> Sequence[int] | None:
@@ -131,35 +130,35 @@ class Algorithm:
         return None
 
     def broadcast(self, weights: Weights, state: Weights) -> Payload:
-        """Return what each client is sent."""
+        """Return what the server sends to every client."""
         return Payload(weights)
 
     def client_payload(self, client: int, payload: Payload, state: Weights) -> Payload:
-        """Return what one client is sent in place of the broadcast `payload`."""
+        """Return what this client is sent in place of the `payload` from `broadcast`."""
         return payload
 
     def client_step(self, payload: Payload, state: Weights, client: Learner) -> tuple[Update, Weights]:
-        """Return a client's update and its next state."""
+        """Do one client's work for a round. Return its update and its next state."""
         return Update(client.train(payload.weights).weights, client.rows), state
 
     def blank(self, weights: Weights) -> Payload:
-        """Return the arrays of an update that learnt nothing. Updates are checked against it, and measured from it."""
+        """Return the arrays of an update that changes nothing. Real updates must have the same names and shapes."""
         return Payload(weights)
 
-    def receive(self, client: ClientId, update: Update, layout: Layout) -> Received:
+    def receive(self, client: ClientId, update: Update, layout: VectorLayout) -> Received:
         """Unpack an update on the server, or raise `BadReplyError`."""
         return Received(client, update.rows, layout, update.metrics, sent=layout.conform(update.arrays))
 
     def staleness_factor(self, staleness: int) -> float:
-        """With an `async_buffer`: return the factor on an update that has missed this many of the server's steps."""
+        """Return the factor by which to scale an asynchronous update that has missed this many server steps."""
         return 1.0
 
     def zero(self, state: Weights) -> Sum:
-        """Return an empty sum for a round's updates: `Mean`, `GroupMeans`, or `Kept` for a rule that needs each one."""
+        """Return the empty sum that a round's updates are added to: `Mean`, `GroupMeans`, or `Kept` to keep each."""
         return Mean()
 
     def server_step(self, round: Round, total: Total) -> Step:
-        """Return the next model and the server's next state."""
+        """Return the next model and the server's next state, given the `total` of the round's updates."""
         return Step(round.weights | total.weights, round.state, total.metrics)
 
     def publish(self, state: Weights) -> Weights:
@@ -167,25 +166,28 @@ class Algorithm:
         return {}
 
     def client_model(self, weights: Served, state: Weights, client: Learner) -> OwnModel:
-        """Return what a client predicts with at the end: a model, a list to average, or None for `weights`."""
+        """Return a client's final model, or a list of models to average. None means the global model, `weights`."""
         return None
 
     def current_model(self, weights: Served, state: Weights, client: Learner) -> OwnModel:
-        """Return what a client is scored with after each round: its `client_model`, unless that just fine-tunes."""
+        """Return the model that a client is scored with after a round: its `client_model`, unless that fine-tunes."""
         return self.client_model(weights, state, client) if _trains_own_models(self) else None
 
     def check_wrapper(self, outer: "Wrapper") -> None:
-        """Raise `ValueError` if `outer`, wrapped around this algorithm at any depth, would undo what it promises."""
+        """Raise `ValueError` if this algorithm would not work correctly inside the wrapper `outer`."""
         if outer.needs_one_model and not self.one_model:
-            name, its = type(self).__name__, type(outer).__name__
-            raise ValueError(f"{its} works on the one global model, and {name}'s clients do not train such a model.")
+            inner, wrapper = type(self).__name__, type(outer).__name__
+            raise ValueError(f"{wrapper} works on the one global model, but {inner}'s clients do not all train one.")
 
 
 class Wrapper(Algorithm):
-    """Changes part of another algorithm. Its own state, on either side, lies beside the other's under its name."""
+    """An algorithm that adds to another one, `inner`, and passes on every step that you do not override.
+
+    It shares each state with `inner`. Use `apart` and `together` to keep its own arrays separate.
+    """
 
     needs_one_model: bool = False
-    """Whether it changes the global model, or builds on it, and so relies on the inner algorithm's `one_model`."""
+    """Set this if the wrapper changes or uses the global model. It then refuses an `inner` without `one_model`."""
 
     def __init__(self, inner: Algorithm) -> None:
         self.inner, self.prefix = inner, f"{type(self).__name__.lower()}:"
@@ -202,6 +204,7 @@ class Wrapper(Algorithm):
         return split_off(state, self.prefix)
 
     def together(self, own: Weights, inner: Weights) -> Weights:
+        """Join those two into one state again."""
         return inner | {self.prefix + key: np.asarray(array) for key, array in own.items()}
 
     def init(self, weights: Start) -> Weights:
@@ -225,7 +228,7 @@ class Wrapper(Algorithm):
     def blank(self, weights: Weights) -> Payload:
         return self.inner.blank(weights)
 
-    def receive(self, client: ClientId, update: Update, layout: Layout) -> Received:
+    def receive(self, client: ClientId, update: Update, layout: VectorLayout) -> Received:
         return self.inner.receive(client, update, layout)
 
     def zero(self, state: Weights) -> Sum:
@@ -240,13 +243,13 @@ class Wrapper(Algorithm):
         return replace(step, state=self.together(own, step.state))
 
     def after(self, step: Step, own: Weights, round: Round, total: Total) -> tuple[Step, Weights]:
-        """Return the inner algorithm's step as the wrapper would have it, and the wrapper's next state."""
+        """Override this to adjust the inner algorithm's server `step`. Return that, and the wrapper's next state."""
         return step, own
 
     def publish(self, state: Weights) -> Weights:
         return self.inner.publish(self.apart(state)[1])
 
-    def client_model(self, weights: Any, state: Weights, client: Learner) -> OwnModel:
+    def client_model(self, weights: Served, state: Weights, client: Learner) -> OwnModel:
         return self.inner.client_model(weights, self.apart(state)[1], client)
 
     def current_model(self, weights: Served, state: Weights, client: Learner) -> OwnModel:
@@ -271,7 +274,7 @@ def _defines(layer: Algorithm, method: str) -> bool:
 
 
 def overrides(algorithm: Algorithm, method: str, besides: type[Algorithm] | None = None) -> bool:
-    """Tell whether an algorithm, or one that it wraps, does a step otherwise than FedAvg."""
+    """Tell whether an algorithm, or one that it wraps, has its own version of a step."""
     return any(_defines(layer, method) for layer in layers(algorithm) if type(layer) is not besides)
 
 
@@ -285,4 +288,9 @@ def has_current_models(algorithm: Algorithm) -> bool:
 
 
 def wants_reports(algorithm: Algorithm) -> bool:
+    """Tell whether the server needs a `Report` on each client, beside the sum of their updates."""
     return bool(algorithm.edge_tier) or overrides(algorithm, "choose_clients") or overrides(algorithm, "client_payload")
+
+
+def has_wrapper(algorithm: Algorithm, kind: type[Wrapper]) -> bool:
+    return any(isinstance(layer, kind) for layer in layers(algorithm))

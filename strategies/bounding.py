@@ -3,18 +3,19 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from .algorithm import Algorithm, Round, Step, Wrapper
-from .changes import Layout, Received, Vector, norm
+from .algorithm import Algorithm, Wrapper
+from .changes import Received, Vector, VectorLayout, norm
+from .rounds import Round, Step
 from .sums import Mean, Sum, Total
 from .updates import ClientId, Payload, Weights
 
 Guide: TypeAlias = Callable[[Weights, np.random.Generator], Weights]
 
-SAY = "say"
+KEPT_SHARES = "kept shares"
 """In a total's notes: for each client, the share of its weight in the round that bounding left it."""
 
 _FEWEST_CLIENTS = 3  # the median of fewer is no majority's
@@ -26,14 +27,22 @@ _OPPOSED = -0.5  # the cosine at which long updates count as wholly against the 
 _CONTRARY, _MEMORY = -0.15, 0.7  # a running mean of cosines, and how much of it a round keeps
 
 
+class _Claim(NamedTuple):
+    """What a client sent, and the share of its weight that bounding left it."""
+
+    length: float
+    rows: float
+    kept: float
+
+
 @dataclass(frozen=True)
 class _LongUpdates:
     clients: list[ClientId]
     share: float
-    """Of the rows that count in the round."""
+    """Their share of the rows that count in the round."""
     mean: Vector
     limit: float
-    """To which they were shortened."""
+    """The length to which they were shortened."""
 
 
 class _BoundedSum:
@@ -41,7 +50,7 @@ class _BoundedSum:
         self.inner, self.way = inner, own.get("way")
         self.length, self.rows = (float(own.get(name, 0)) for name in ("length", "rows"))
         self.limit = float(own.get("limit", _LONG * self.length))
-        self.claims: dict[ClientId, tuple[float, float, float]] = {}
+        self.claims: dict[ClientId, _Claim] = {}
         # The long updates are also added up apart, since only from a mean can they be taken out again.
         self.long = Mean() if isinstance(inner, Mean) and not guided else None
 
@@ -49,7 +58,9 @@ class _BoundedSum:
         if self.way is None or update.length <= self.limit:
             return self.limit
         cosine = np.einsum("i,i", update.unscaled[: len(self.way)], self.way) * update.factor / update.length
-        return self.length * (0 if cosine < _AGAINST else _LONGEST if cosine > _ALONG else _LONG)
+        if cosine < _AGAINST:
+            return 0.0
+        return self.length * (_LONGEST if cosine > _ALONG else _LONG)
 
     def _counted(self, rows: float) -> float:
         return min(rows, _MOST_ROWS * self.rows)
@@ -60,10 +71,10 @@ class _BoundedSum:
     def add(self, update: Received) -> None:
         if self.limit:
             bounded = update.shortened(self._longest(update), self._counted(update.rows))
-            say = bounded.factor / update.factor * bounded.rows / update.rows
-        else:
-            bounded, say = update.scaled(1 / update.length if update.length else 1.0, rows=1), 1.0
-        self.claims[update.client] = update.length, update.rows, say
+            kept = bounded.factor / update.factor * bounded.rows / update.rows
+        else:  # round 1 has no medians yet, so all get one length, which `finish` scales to the median
+            bounded, kept = update.scaled(1 / update.length if update.length else 1.0, rows=1), 1.0
+        self.claims[update.client] = _Claim(update.length, update.rows, kept)
         self.inner.add(bounded)
         if self.long and self._is_long(update.length):
             self.long.add(bounded)
@@ -77,20 +88,21 @@ class _BoundedSum:
         if self.long and other.long:
             self.long.merge(other.long)
 
-    def finish(self, layout: Layout, rng: np.random.Generator) -> Total:
+    def finish(self, layout: VectorLayout, rng: np.random.Generator) -> Total:
         total = self.inner.finish(layout, rng)
         length, rows, _ = np.quantile(list(self.claims.values()), 0.5, axis=0, method="lower")
         total = total if self.limit else total.scaled(length)
-        total.notes |= {"medians": (length, rows), SAY: {client: claim[2] for client, claim in self.claims.items()}}
+        total.notes["medians"] = length, rows
+        total.notes[KEPT_SHARES] = {client: claim.kept for client, claim in self.claims.items()}
         if self.long:
             fall = 1.0 if _LONG * length < _AT_REST * self.limit else _SLOWEST_FALL
             total.notes |= {"least limit": fall * self.limit, "long": self._long(self.long, layout, rng)}
         return total
 
-    def _long(self, mean: Mean, layout: Layout, rng: np.random.Generator) -> _LongUpdates | None:
+    def _long(self, mean: Mean, layout: VectorLayout, rng: np.random.Generator) -> _LongUpdates | None:
         """Return the long updates, if there are both long and short ones."""
-        clients = [client for client, (length, _, _) in self.claims.items() if self._is_long(length)]
-        rows = {client: self._counted(claimed) for client, (_, claimed, _) in self.claims.items()}
+        clients = [client for client, claim in self.claims.items() if self._is_long(claim.length)]
+        rows = {client: self._counted(claim.rows) for client, claim in self.claims.items()}
         share = math.fsum(rows[client] for client in clients) / math.fsum(rows.values()) if clients else 0
         if not 0 < share < 1:
             return None
@@ -120,25 +132,27 @@ def _judged(total: Total, long: _LongUpdates, own: Weights) -> tuple[Total, Weig
     are_reversed = memory.get("agreement", 0) < _CONTRARY
     majority_pace = _LONG * float(own["length"]) / long.limit  # 1 while it is learning, and near 0 once it is done
     kept = 0.0 if are_reversed else 1 - min(1, cosine / _OPPOSED) * majority_pace
-    total.notes[SAY] |= {client: kept * total.notes[SAY][client] for client in long.clients}
+    total.notes[KEPT_SHARES] |= {client: kept * total.notes[KEPT_SHARES][client] for client in long.clients}
     change = (1 - long.share) * short + kept * long.share * long.mean
     return replace(total, change=np.concatenate([change, total.change[floats:]])), memory
 
 
 class Bounded(Wrapper):
-    """Shortens each update to 1.5 times the median length, and counts no client for more than twice the median rows.
+    """Limits what one client can do to a round, so that a minority of bad clients cannot ruin the model.
 
-    The medians are those of the round before, so that workers can fold their clients without waiting for the others.
-    In the first round every client counts equally, and every update gets that round's median length.
+    An update that is longer than 1.5 times the median is shortened to that limit, and no client counts for more than
+    twice the median rows. The medians come from the round before, so that workers can add up their clients without
+    waiting for each other. In round 1, all clients count equally, and every update is scaled to the median length.
 
-    Where `inner` takes a mean, the limit on length falls by at most a fifth a round, and holds once the others have
-    nothing left to learn, so that a device with a rare fault is still heard. Until then, long updates that go against
-    the short ones are turned down. They count for nothing if they also change in the opposite way each round, as
-    reversed ones do.
+    If `inner` takes a mean, more rules tell an attack from a device with a rare fault to teach. The limit falls by at
+    most a fifth a round, and stops falling once the other clients have nothing left to learn. Until then, long updates
+    that point against the short ones get less weight. They get none if they also react to each new model in the
+    opposite way, as reversed updates do.
 
     Args:
-        guide: Trains a model a little on the server's own rows, and takes the place of these last rules. A long update
-            then counts for nothing if it goes against that change, and for up to three medians if it goes along.
+        guide: A function `guide(weights, rng)` that trains the model a little on the server's own rows. It replaces the
+            rules of the last paragraph: a long update is dropped if it points against the guide's change, and may be
+            three medians long if it points the same way.
     """
 
     def __init__(self, inner: Algorithm, guide: Guide | None = None) -> None:
@@ -151,7 +165,7 @@ class Bounded(Wrapper):
     def _way(self, weights: Weights, rng: np.random.Generator) -> dict[str, Vector]:
         if self.guide is None:
             return {}
-        layout = Layout(Payload(weights))
+        layout = VectorLayout(Payload(weights))
         way = layout.change(self.guide(weights, rng))[: layout.floats]
         return {"way": way / length} if 0 < (length := norm(way)) < np.inf else {}
 
@@ -163,7 +177,8 @@ class Bounded(Wrapper):
         return super().server_step(round, total)
 
     def after(self, step: Step, own: Weights, round: Round, total: Total) -> tuple[Step, Weights]:
-        length, rows = (own["length"], own["rows"]) if own and total.count < _FEWEST_CLIENTS else total.notes["medians"]
+        keeps_old_medians = own and total.count < _FEWEST_CLIENTS
+        length, rows = (own["length"], own["rows"]) if keeps_old_medians else total.notes["medians"]
         limit = max(_LONG * length, total.notes.get("least limit", 0.0))
         memory = {name: array for name, array in own.items() if name != "way"}
         latest = {"length": length, "rows": rows, "limit": np.asarray(limit)}

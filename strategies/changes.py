@@ -20,7 +20,7 @@ def norm(vector: Vector) -> float:
     return math.sqrt(np.einsum("i,i", vector, vector))
 
 
-class Layout:
+class VectorLayout:
     """Lays arrays out as their change from those of `blank`: floats first, then whole numbers such as counters."""
 
     def __init__(self, blank: Payload) -> None:
@@ -52,12 +52,13 @@ class Layout:
             array, kind = arrays[key], arrays[key].dtype.kind
             if array.shape != expected.shape:
                 raise BadReplyError(f"array {key!r} has shape {array.shape}, not {expected.shape}")
-            if kind not in "biuf" or (kind == "f" != expected.dtype.kind and (array % 1).any()):
+            must_be_whole = kind == "f" and expected.dtype.kind != "f"
+            if kind not in "biuf" or (must_be_whole and (array % 1).any()):
                 raise BadReplyError(f"array {key!r} holds {array.dtype}, not {expected.dtype}")
         return {key: like(expected, arrays[key]) for key, expected in self.blank.items()}
 
 
-class Batch(Protocol):
+class ModelStack(Protocol):
     """Several clients' models that stay where they were trained, such as on a GPU."""
 
     def __len__(self) -> int: ...
@@ -73,11 +74,11 @@ class Received:
 
     client: ClientId
     rows: float
-    layout: Layout
+    layout: VectorLayout
     metrics: Mapping[str, Any] = field(default_factory=dict)
     sent: Weights | None = None
     vector: Vector | None = None
-    batch: tuple[Batch, int] | None = None
+    batch: tuple[ModelStack, int] | None = None
     factor: float = 1.0
     """How much of the change that was sent still counts."""
     sent_length: float | None = None

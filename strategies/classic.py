@@ -43,7 +43,7 @@ class AlgorithmStrategy(AlgorithmHolder, FlowerFedAvg):
 
     def __init__(self, algorithm: Algorithm, *, min_updates: int = 1, **kwargs: Any) -> None:
         if overrides(algorithm, "client_step"):
-            raise ValueError("This algorithm has a client half, which needs the named arrays of Flower's current API.")
+            raise ValueError("This algorithm has a client half, which works only with Flower's current API.")
         if overrides(algorithm, "client_payload"):
             raise ValueError("This algorithm has a payload for each client, which needs Flower's current API.")
         super().__init__(**kwargs)

@@ -1,15 +1,15 @@
 """What our strategies have in common, whichever of Flower's APIs they serve."""
 
 import math
-from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
+from statistics import mode
 from typing import Any
 
 import numpy as np
 
-from .algorithm import Algorithm, layers, overrides, wants_reports
-from .changes import Layout
+from .algorithm import Algorithm, has_wrapper, overrides, wants_reports
+from .changes import VectorLayout
 from .intake import Intake
 from .privacy import Private, SystemRandom
 from .refusals import check_without_a_clock
@@ -30,7 +30,10 @@ class AlgorithmHolder:
 
     def hold(self, algorithm: Algorithm, min_updates: int, fraction: float) -> None:
         if algorithm.chance is not None and (fraction < 1 or min_updates > 1):
-            raise ValueError("Privacy does its own sampling, by its chance, and cannot wait for min_updates.")
+            raise ValueError(
+                "Private samples the clients itself, and cannot wait for min_updates. Leave min_updates and the "
+                "fraction at 1, and give Private a chance instead."
+            )
         check_without_a_clock(algorithm)
         if overrides(algorithm, "choose_clients"):
             raise ValueError("This algorithm chooses its clients, and in a Flower app the sampling is Flower's own.")
@@ -57,7 +60,7 @@ class AlgorithmHolder:
     @property
     def shows_clients_metrics(self) -> bool:
         """A privacy budget does not cover them."""
-        return not any(isinstance(each, Private) for each in layers(self.algorithm))
+        return not has_wrapper(self.algorithm, Private)
 
     def sampled(self, instructions: list[Any]) -> list[Any]:
         if self.algorithm.chance is None:
@@ -78,9 +81,10 @@ class AlgorithmHolder:
                     updates[client] = decode()
             except BadReplyError as error:
                 failures[client] = str(error)
-        algorithm, call = self.algorithm, self.open(number, self.current or _commonest_blank(list(updates.values())))
+        weights = self.current or _commonest_blank(list(updates.values()))
+        algorithm, call = self.algorithm, self.open(number, weights)
         intake = Intake(call.zero, wants_reports(algorithm), rejected=failures)
-        layout = Layout(algorithm.blank(call.weights))
+        layout = VectorLayout(algorithm.blank(call.weights))
         for client, update in updates.items():
             if received := intake.screen(algorithm, layout, client, update):
                 intake.add(received, algorithm.score_fn)
@@ -107,7 +111,9 @@ def _shuffled(weights: Weights, rng: np.random.Generator) -> Weights:
 def _commonest_blank(updates: list[Update]) -> Weights:
     """Without the current model to compare with, the commonest layout among the replies counts as right."""
     layouts = [str(sorted((key, a.shape, a.dtype.str) for key, a in each.weights.items())) for each in updates]
-    usual = updates[layouts.index(Counter(layouts).most_common(1)[0][0])].weights if updates else {}
+    if not updates:
+        return {}
+    usual = updates[layouts.index(mode(layouts))].weights
     return {key: np.zeros_like(array) for key, array in usual.items() if array.dtype.kind in "biuf"}
 
 

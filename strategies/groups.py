@@ -5,14 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from .changes import Layout, Received
+from .changes import Received, VectorLayout
 from .sums import Mean, Total
 
 
 class GroupMeans:
-    """A mean by rows for each of `count` groups. An update's metric `by` names its group, from 0, or it joins none.
+    """A sum that keeps a separate mean, weighted by rows, for each of `count` groups of clients.
 
-    The total's `updates` are the means of the groups that have any. Each has its group as `client`, and its rows.
+    Each update names its group, from 0, in the metric called `by`. An update that names none is left out. The means
+    arrive in `total.updates`, one for each group that has members, with the group's number as its `client`.
     """
 
     def __init__(self, by: str, count: int) -> None:
@@ -30,7 +31,7 @@ class GroupMeans:
             mean.merge(other._means[group])
             self._rows[group] += other._rows[group]
 
-    def finish(self, layout: Layout, rng: np.random.Generator) -> Total:
+    def finish(self, layout: VectorLayout, rng: np.random.Generator) -> Total:
         totals = {group: mean.finish(layout, rng) for group, mean in self._means.items() if self._rows[group]}
         means = [
             Received(group, math.fsum(self._rows[group]), layout, total.metrics, vector=total.change)

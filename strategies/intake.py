@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from .algorithm import Algorithm, ScoreFn
-from .changes import Layout, Received
+from .changes import Received, VectorLayout
 from .rounds import Report
 from .sums import Sum
 from .updates import BadReplyError, ClientId, Update, Weights, checked_count, finite_numbers
@@ -26,7 +26,7 @@ class Intake:
     versions: dict[ClientId, int] = field(default_factory=dict)
     """The round in which a client made its update, where that is not the round that takes it in."""
 
-    def screen(self, algorithm: Algorithm, layout: Layout, client: ClientId, update: Update) -> Received | None:
+    def screen(self, algorithm: Algorithm, layout: VectorLayout, client: ClientId, update: Update) -> Received | None:
         try:
             checked_count(update.rows)
             return algorithm.receive(client, update, layout)

@@ -19,11 +19,11 @@ from .updates import LOG, BadReplyError, ClientId
 
 
 class AlgorithmStrategy(AlgorithmHolder, FlowerFedAvg):
-    """Runs the server's half of any `Algorithm`. Other arguments are those of Flower's `FedAvg`.
+    """Runs the server's side of an `Algorithm` as a Flower strategy. It also takes the arguments of `FedAvg`.
 
     Args:
-        min_updates: With fewer valid replies, a round leaves the model as it was.
-        round_timeout: Seconds that `start` waits for a round's replies, in place of its `timeout`.
+        min_updates: A round with fewer valid replies than this leaves the model unchanged.
+        round_timeout: How many seconds to wait for a round's replies. It overrides the `timeout` of `start`.
     """
 
     def __init__(
@@ -105,24 +105,24 @@ class AlgorithmStrategy(AlgorithmHolder, FlowerFedAvg):
 
 
 class RuleStrategy(AlgorithmStrategy):
-    """Runs any `Rule`."""
+    """A Flower strategy that lets `rule.combine(updates)` make the next model. `rule.state` holds its arrays."""
 
     def __init__(self, rule: Rule, *args: Any, **kwargs: Any) -> None:
         super().__init__(Ruled(rule), *args, **kwargs)
 
 
 class FedAvg(AlgorithmStrategy):
-    """The mean of the local models by rows, optionally followed by `Momentum`, `Adam` or `Yogi`."""
+    """A Flower strategy that averages the local models by their rows, with an optional server optimiser."""
 
     def __init__(self, *args: Any, server_optimizer: ServerOptimizer | None = None, **kwargs: Any) -> None:
         super().__init__(stepped(Algorithm(), server_optimizer), *args, **kwargs)
 
 
 class BestLocal(AlgorithmStrategy):
-    """Sends everyone the local model that `score_fn` rates highest, or the mean of the `top_k` highest.
+    """A Flower strategy that keeps the local model that `score_fn` rates highest, or the mean of the `top_k` best.
 
-    `score_fn` takes a list of NumPy arrays, and returns a float or a tuple of floats that break ties. After that,
-    the lowest client id wins. A model for which it raises or returns NaN is left out.
+    `score_fn` takes a list of NumPy arrays, and returns a float, or a tuple whose later entries break ties. Among
+    equal scores, the lowest client id wins. A model is left out if `score_fn` raises an exception or returns NaN.
     """
 
     def __init__(

@@ -7,7 +7,8 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from .algorithm import Algorithm, Round, Step, Wrapper
+from .algorithm import Algorithm, Wrapper
+from .rounds import Round, Step
 from .sums import Total
 from .updates import Weights, like, trainable
 
@@ -21,7 +22,7 @@ class ServerOptimizer(Protocol):
 
 @dataclass(frozen=True)
 class Momentum:
-    """Flower's FedAvgM. With no momentum, it scales the mean change by `lr`."""
+    """A server optimiser with the formula of Flower's FedAvgM. Without momentum, it scales the mean change by `lr`."""
 
     lr: float = 1.0
     momentum: float = 0.9
@@ -33,7 +34,7 @@ class Momentum:
 
 @dataclass(frozen=True)
 class Adam:
-    """Flower's FedAdam, whose bias correction counts one round ahead."""
+    """A server optimiser with the formula of Flower's FedAdam, whose bias correction counts one round ahead."""
 
     lr: float = 0.1
     momentum: float = 0.9
@@ -54,7 +55,7 @@ class Adam:
 
 @dataclass(frozen=True)
 class Yogi(Adam):
-    """Flower's FedYogi."""
+    """A server optimiser with the formula of Flower's FedYogi."""
 
     lr: float = 0.01
 
@@ -66,7 +67,7 @@ class Yogi(Adam):
 
 
 class Stepped(Wrapper):
-    """Takes the change that `inner` would make to the model as a gradient, and lets `optimizer` take the step."""
+    """Adds a server optimiser to `inner`: the change that `inner` would make serves as `optimizer`'s gradient."""
 
     needs_one_model = True
 
@@ -92,7 +93,11 @@ def stepped(algorithm: Algorithm, optimizer: ServerOptimizer | None) -> Algorith
 
 
 class Smoothed(Wrapper):
-    """Clients train from `inner`'s model, and predictions come from its running mean, which keeps `memory` a round."""
+    """Predicts with a running mean of the rounds' models, while clients go on training the latest one.
+
+    Args:
+        memory: The weight of the old mean in each round's new one.
+    """
 
     needs_one_model = True
 

@@ -8,14 +8,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .algorithm import Algorithm, Learner, Round, Step, Wrapper
-from .changes import Layout, Received
+from .algorithm import Algorithm, Learner, Wrapper
+from .changes import Received, VectorLayout
+from .rounds import Round, Step
 from .sums import Mean, Sum, Total
 from .updates import Payload, Update, Weights
 
 _CLIP_RATE = 0.5
 _SIDE_SHARE = 0.05  # of the budget, for the clipping bound and the needed metrics
 _MOST_DOUBLINGS = 16
+_UNCLIPPED = ""  # beside the needed metrics, whose names it cannot clash with: whether an update was within the bound
 
 
 class SystemRandom:
@@ -37,17 +39,20 @@ class _PrivateSum:
 
     def add(self, update: Received) -> None:
         if update.layout.floats < len(update.layout.origin):
-            raise ValueError("Privacy cannot clip the whole numbers among a model's arrays, such as BatchNorm's count.")
+            raise ValueError(
+                "Privacy cannot clip the whole numbers among a model's arrays, such as BatchNorm's count. Use a layer "
+                "without such buffers, such as LayerNorm."
+            )
         counts = {name: np.clip(np.nan_to_num(update.metrics.get(name, 1)), 1, None) for name in self.asked}
         side = {name: min(math.log2(count) / _MOST_DOUBLINGS, 1) - 0.5 for name, count in counts.items()}
-        if "" in side:
-            side[""] = (update.length <= self.clip) - 0.5
+        if _UNCLIPPED in side:
+            side[_UNCLIPPED] = (update.length <= self.clip) - 0.5
         self.mean.add(replace(update.shortened(self.clip, rows=1), metrics=side))
 
     def merge(self, other: "_PrivateSum") -> None:
         self.mean.merge(other.mean)
 
-    def finish(self, layout: Layout, rng: np.random.Generator) -> Total:
+    def finish(self, layout: VectorLayout, rng: np.random.Generator) -> Total:
         draws: Any = rng if self.seeded else SystemRandom()
         mean, share = self.mean.finish(layout, rng), _SIDE_SHARE if self.asked else 0.0
         # Together, the two noisy sums give away as much as one Gaussian mechanism with the multiplier `noise`.
@@ -59,19 +64,20 @@ class _PrivateSum:
 
 
 class Private(Wrapper):
-    """Clips each update, counts all clients equally, and adds Gaussian noise to their sum.
+    """Client-level differential privacy: clips each update, counts all clients equally, and adds noise to their sum.
 
-    It has to be the only algorithm that defines `zero`: any other sum would see the updates without their noise. So
-    `Bounded` can go neither inside it nor around it. Wrappers that only work on the result, such as `Stepped`, can.
+    No other algorithm or wrapper may define `zero`, because its sum would see the updates without their noise. So
+    `Bounded` can go neither inside `Private` nor around it. Wrappers that only use the result, such as `Stepped`, can.
 
     Args:
-        noise: The noise multiplier, such as `noise_for` returns.
-        clients: How many clients would answer if all were asked. The sum is divided by `chance` times this, and never
-            by the number that did answer, which would give them away.
-        chance: Each client takes part in a round with this chance, independently of the others.
-        clip: The longest update.
-        adaptive: Move `clip` towards the median length, by a noisy count (Andrew et al., 2021).
-        seeded: Draw the noise from the round's generator, which protects nobody, and not from the operating system.
+        noise: The noise multiplier. `noise_for` finds the one for a budget.
+        clients: How many clients would answer if all were asked. The sum is divided by `chance` times this number.
+            Dividing by the number that did answer would reveal it.
+        chance: The probability that a client takes part in a round, independently of the others.
+        clip: The norm to which longer updates are shortened.
+        adaptive: Move `clip` towards the median norm in each round, using a noisy count (Andrew et al., 2021).
+        seeded: Draw the noise from the round's seeded generator, and not from the operating system. That makes a
+            simulation repeatable, but protects nobody.
     """
 
     def __init__(
@@ -86,8 +92,10 @@ class Private(Wrapper):
         seeded: bool = False,
     ) -> None:
         super().__init__(inner)
+        if not (noise >= 0 and clients > 0 and 0 < chance <= 1 and clip > 0):
+            raise ValueError("Private needs a noise of 0 or more, clients and a clip above 0, and a chance in (0, 1].")
         if type(inner.zero({})) is not Mean:
-            raise ValueError("Noise hides a client within a sum, and this rule looks at each update on its own.")
+            raise ValueError("Noise hides a client only within a sum, but this method looks at each update on its own.")
         self.noise, self.expected, self.chance = noise, chance * clients, chance
         self.clip, self.adaptive, self.seeded = clip, adaptive, seeded
 
@@ -100,7 +108,8 @@ class Private(Wrapper):
 
     def zero(self, state: Weights) -> Sum:
         clip = float(self.apart(state)[0].get("clip", self.clip))
-        return _PrivateSum(clip, self.noise, self.expected, self.needed_metrics + ("",) * self.adaptive, self.seeded)
+        asked = (*self.needed_metrics, _UNCLIPPED) if self.adaptive else self.needed_metrics
+        return _PrivateSum(clip, self.noise, self.expected, asked, self.seeded)
 
     def server_step(self, round: Round, total: Total) -> Step:
         own, inner = self.apart(round.state)
@@ -124,5 +133,5 @@ class ClippedOnClients(Wrapper):
 
     def client_step(self, payload: Payload, state: Weights, client: Learner) -> tuple[Update, Weights]:
         update, state = self.inner.client_step(payload, state, client)
-        clipped = Received(0, 1, Layout(self.blank(payload.weights)), sent=update.arrays).shortened(self.clip)
+        clipped = Received(0, 1, VectorLayout(self.blank(payload.weights)), sent=update.arrays).shortened(self.clip)
         return replace(update, weights=clipped.weights, extra=clipped.extra), state

@@ -90,7 +90,7 @@ def keep_versions(node_state: RecordDict, versions: Versions) -> RecordDict:
 def answer(algorithm: Algorithm, client: Learner, message: Message, context: Context) -> Message:
     """Answer a train message with `algorithm`'s client step. The client's state is kept in `context.state`.
 
-    Under `AlgorithmStrategy`, a new state counts only once the server has used the update that came with it.
+    Under `AlgorithmStrategy`, a client whose update was late or rejected goes back to its state from before that round.
     """
     (key, arrays), *_ = message.content.array_records.items()
     config, versions = config_of(message), versions_in(context.state)

@@ -4,14 +4,15 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from .algorithm import Algorithm, Round, ScoreFn, Step
+from .algorithm import Algorithm, ScoreFn
 from .changes import Received
+from .rounds import Round, Step
 from .sums import Kept, Sum, Total, mean_of
 from .updates import ClientId, Weights, client_order
 
 
 class Best(Algorithm):
-    """Sends everyone the local model that `score_fn` rates highest, or the mean by rows of the `top_k` highest."""
+    """Best-local as an `Algorithm`, which you can wrap. It takes the same arguments as `BestLocal`."""
 
     def __init__(self, score_fn: ScoreFn, top_k: int = 1) -> None:
         if not callable(score_fn):
@@ -31,7 +32,7 @@ class Best(Algorithm):
 
 @dataclass
 class RoundReport:
-    """What a round came to."""
+    """The outcome of a round."""
 
     weights: Weights | None = None
     """None where the model stays as it was."""
@@ -58,6 +59,8 @@ class Rule(Protocol):
 
 
 class Ruled(Algorithm):
+    """A `Rule` as an algorithm."""
+
     def __init__(self, rule: Rule) -> None:
         self.rule = rule
 

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from .algorithm import Algorithm, overrides
-from .changes import Layout
+from .changes import VectorLayout
 from .intake import Intake
 from .refusals import check_parts
 from .rounds import Round, Step
@@ -69,7 +69,7 @@ class ServerHalf:
         algorithm, state = self.algorithm, self.state or {}
         if algorithm.chance is None and len(intake.accepted) < max(1, min_updates):
             return Step(None, state), None
-        total = intake.sum.finish(Layout(algorithm.blank(call.weights)), rng)
+        total = intake.sum.finish(VectorLayout(algorithm.blank(call.weights)), rng)
         reports = {client: intake.reports[client] for client in sorted(intake.reports, key=client_order)}
         step = algorithm.server_step(Round(call.number, call.weights, state, clients, rng, reports), total)
         self.state = {key: np.asarray(array) for key, array in step.state.items()}

@@ -10,10 +10,11 @@ from typing import Any, Protocol, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from .changes import Batch, Layout, Received, Vector
+from .changes import ModelStack, Received, Vector, VectorLayout
 from .updates import Payload, Weights, client_order, finite_numbers
 
 _BITS, _BITS_A_LEVEL = 44, 8  # 44 of an integer's 63 bits leave room for half a million terms
+_LOWEST_LEVEL = -800  # so that scaling a tiny term up cannot overflow
 # Adding this rounds a float to a whole number, which then stands in its lowest bits.
 _ROUNDER = np.float64(1.5 * 2**52)
 _ROUNDER_BITS = np.array([_ROUNDER]).view(np.int64)
@@ -21,17 +22,17 @@ _ROUNDER_BITS = np.array([_ROUNDER]).view(np.int64)
 
 @dataclass
 class Total:
-    """What a round's updates come to. For a mean, `weights`, `extra` and `metrics` are means by rows."""
+    """The sum of a round's updates. Under `Mean`, `weights`, `extra` and `metrics` are means, weighted by rows."""
 
-    layout: Layout
+    layout: VectorLayout
     change: Vector
     count: float
-    """How many clients are in it."""
+    """How many updates went into it."""
     metrics: dict[str, float] = field(default_factory=dict)
     updates: list[Received] = field(default_factory=list)
-    """The updates themselves, from a sum that keeps any."""
+    """The single updates under `Kept`, or the groups' means under `GroupMeans`."""
     notes: dict[str, Any] = field(default_factory=dict)
-    """What a sum that wraps another tells its own algorithm."""
+    """Anything else that a wrapper's sum needs to tell that wrapper's server step."""
 
     @cached_property
     def _payload(self) -> Payload:
@@ -58,7 +59,7 @@ class Sum(Protocol):
 
     def merge(self, other: Self) -> None: ...
 
-    def finish(self, layout: Layout, rng: np.random.Generator) -> Total: ...
+    def finish(self, layout: VectorLayout, rng: np.random.Generator) -> Total: ...
 
 
 class ExactSum:
@@ -75,7 +76,8 @@ class ExactSum:
         """Add `factor` times `vector`, none of whose entries is above `largest` in size."""
         if not (size := abs(factor) * largest):
             return
-        level = max(-(-math.frexp(size)[1] // _BITS_A_LEVEL) * _BITS_A_LEVEL, -800)
+        exponent = math.frexp(size)[1]
+        level = max(math.ceil(exponent / _BITS_A_LEVEL) * _BITS_A_LEVEL, _LOWEST_LEVEL)
         term = np.multiply(vector, math.ldexp(factor, _BITS - level), dtype=np.float64)
         term += _ROUNDER
         self._take(level, term.view(np.int64), 1)
@@ -102,12 +104,12 @@ class ExactSum:
 
 
 class Mean:
-    """The mean of the updates by rows."""
+    """The default sum: the mean of the updates, weighted by their rows."""
 
     def __init__(self) -> None:
         self._changes, self._rows = ExactSum(), list[float]()
         self._metrics: dict[str, list[tuple[float, float]]] = defaultdict(list)
-        self._waiting: dict[Batch, dict[int, float]] = defaultdict(dict)
+        self._waiting: dict[ModelStack, dict[int, float]] = defaultdict(dict)
 
     def add(self, update: Received) -> None:
         self._rows.append(update.rows)
@@ -116,7 +118,8 @@ class Mean:
         if update.layout.floats < len(update.layout.origin):
             self._changes.add(update.change, update.rows, float(np.abs(update.change).max()))
         elif update.batch:
-            self._waiting[update.batch[0]][update.batch[1]] = update.rows * update.factor
+            stack, place = update.batch
+            self._waiting[stack][place] = update.rows * update.factor
         elif update.length:
             self._changes.add(update.unscaled, update.rows * update.factor, update.length / abs(update.factor))
         if len(self._waiting) > 1:
@@ -142,16 +145,19 @@ class Mean:
         for name, values in other._metrics.items():
             self._metrics[name] += values
 
-    def finish(self, layout: Layout, rng: np.random.Generator) -> Total:
+    def finish(self, layout: VectorLayout, rng: np.random.Generator) -> Total:
         self._settle()
-        sums = {name: tuple(map(math.fsum, zip(*values, strict=True))) for name, values in self._metrics.items()}
         change = self._changes.total(len(layout.origin))
         change /= math.fsum(self._rows) or 1
-        return Total(layout, change, len(self._rows), {name: sums[name][0] / sums[name][1] for name in sorted(sums)})
+        metrics = {}
+        for name in sorted(self._metrics):
+            weighted, rows = zip(*self._metrics[name], strict=True)
+            metrics[name] = math.fsum(weighted) / math.fsum(rows)
+        return Total(layout, change, len(self._rows), metrics)
 
 
 class Kept:
-    """Keeps the updates themselves, for a rule that is no sum: all in client order, or the `best` few by score."""
+    """A sum that keeps the single updates: all of them in client order, or the `best` few by their score."""
 
     def __init__(self, best: int | None = None) -> None:
         self._best, self._count = best, 0
@@ -177,14 +183,10 @@ class Kept:
         if self._best is not None:
             self._updates = sorted(self._updates, key=_rank)[: self._best]
 
-    def finish(self, layout: Layout, rng: np.random.Generator) -> Total:
+    def finish(self, layout: VectorLayout, rng: np.random.Generator) -> Total:
         updates = self._updates if self._best else sorted(self._updates, key=lambda each: client_order(each.client))
-        return Total(
-            layout,
-            np.zeros(len(layout.origin)),
-            self._count,
-            updates=[replace(each, layout=layout) for each in updates],
-        )
+        updates = [replace(each, layout=layout) for each in updates]
+        return Total(layout, np.zeros(len(layout.origin)), self._count, updates=updates)
 
 
 def _rank(update: Received) -> tuple[list[float], tuple[bool, int, str]]:

@@ -26,7 +26,7 @@ class BadReplyError(ValueError):
 
 @dataclass(frozen=True)
 class Payload:
-    """The model's `weights`, and any `extra` arrays that travel with them."""
+    """What the server sends a client: the model's `weights`, and any `extra` arrays."""
 
     weights: Weights
     extra: Weights = field(default_factory=dict, kw_only=True)
@@ -66,7 +66,7 @@ def client_order(client: ClientId) -> tuple[bool, int, str]:
 
 def checked_count(rows: Any) -> float:
     if isinstance(rows, bool) or not isinstance(rows, Real) or not 0 < float(rows) < _MOST_ROWS:
-        raise BadReplyError(f"its count of examples is {rows!r}")
+        raise BadReplyError(f"its count of examples is {rows!r}, and not a positive number")
     return float(rows)
 
 
@@ -85,7 +85,7 @@ def like(reference: NDArray[Any], values: NDArray[Any]) -> NDArray[Any]:
 
 
 def trainable(weights: Weights) -> list[str]:
-    """Return the arrays that follow a gradient. A step past the mean could make a running variance negative."""
+    """Return the names of the arrays that training changes by gradient, which leaves out BatchNorm's statistics."""
     return [
         key
         for key, array in weights.items()

@@ -20,10 +20,10 @@ from ..strategies import (
     Momentum,
     Private,
     Smoothed,
+    Stepped,
     Yogi,
 )
 from ..strategies.algorithm import ScoreFn, innermost, overrides
-from ..strategies.optimizers import Stepped
 from ..strategies.privacy import ClippedOnClients
 from ..strategies.refusals import check_parts, check_without_a_clock
 from . import flowers
@@ -117,7 +117,7 @@ class Method:
     """Whether clients also send the loss of the model that they were given, by which QFedAvg weighs them."""
 
     def in_one_place(self) -> "Method":
-        """Return the same care for rows that are all with one client, where there is nothing to federate or hide."""
+        """Return the method for pooled rows: the same steps, without those that federate, defend or hide."""
         personal = "finetune" if self.personal in ("head", "ditto") else self.personal
         return Method(detector=self.detector, personal=personal, optimizer=self.optimizer, smoothing=self.smoothing)
 
@@ -128,7 +128,10 @@ def asked_a_round(fraction: float, clients: int) -> int:
 
 def _offers(method: Method, score_fn: ScoreFn) -> dict[str, Any]:
     unaltered = not (method.bound or method.privacy.dp_clip) and method.compress == "none"
-    return {name: getattr(method, name) for name in ("top_k", "proximal_mu", "distrust")} | {
+    return {
+        "top_k": method.top_k,
+        "proximal_mu": method.proximal_mu,
+        "distrust": method.distrust,
         "score_fn": score_fn,
         "client_learning_rate": method.lr,
         "exact": unaltered,
@@ -159,11 +162,11 @@ class _Maker:
         for key in self.given.keys() & parameters.keys():
             default, value = parameters[key].default, self.given[key]
             if isinstance(default, int | float) and not isinstance(value, int | float):
-                raise SettingsError(f"--set {key}={value}: {name} takes a number there.")
+                raise SettingsError(f"--set {key}={value}: {name} takes a number for {key}.")
         try:
             return builder(**arguments)
         except Exception as error:  # the user's code, or the user's arguments
-            advice = " Give it with --set NAME=VALUE." * ("required" in str(error))
+            advice = " Give it with --set NAME=VALUE." if "required" in str(error) else ""
             cause = f"{type(error).__name__}: {str(error).rstrip('.')}"
             raise SettingsError(f"Cannot build {name}: {cause}.{advice}") from None
 
@@ -182,13 +185,14 @@ def _users_own(method: Method, clients: int, score_fn: ScoreFn, make: _Maker) ->
             f"{name} gives a {type(found).__name__}, not a flwr.serverapp.strategy.Strategy or an Algorithm."
         )
     if isinstance(found, AlgorithmStrategy) and overrides(found.algorithm, "client_step"):
-        raise SettingsError(f"{name} holds an algorithm with a client half. Name that algorithm itself.")
+        raise SettingsError(f"{name} holds an algorithm with a client half. Give that as the --strategy.")
     if method.fraction < 1 and getattr(found, "fraction_train", None) != method.fraction:
         raise SettingsError(f"{name} does its own sampling, so --fraction cannot apply. Set its fraction_train.")
     for least in ("min_available_nodes", "min_train_nodes", "min_evaluate_nodes"):
         if getattr(found, least, 0) > clients:
             raise SettingsError(
-                f"{name} would wait for ever: its {least} is {getattr(found, least)}, with {clients} clients."
+                f"{name} would wait for ever: its {least} is {getattr(found, least)}, but there are only {clients} "
+                "clients. Lower it."
             )
     return flowers.FlowerStrategy(found, name)
 
@@ -205,7 +209,8 @@ def _private(algorithm: Algorithm, method: Method, clients: int) -> Algorithm:
 
 
 def build(method: Method, clients: int, score_fn: ScoreFn, shape: Shape) -> Algorithm:
-    make, algorithm = _Maker(method), Algorithm()
+    make = _Maker(method)
+    algorithm: Algorithm
     if method.detector:
         algorithm = DETECTORS[method.detector](shape)
     elif method.source is not None:
@@ -246,8 +251,10 @@ def _check_sizes(algorithm: Algorithm, method: Method, clients: int) -> None:
     """A default shrinks to fit a small fleet, but a size that the user asked for does not."""
     if algorithm.async_buffer:
         at_work, size = asked_a_round(method.fraction, clients), algorithm.async_buffer
-        fills = size <= at_work or "buffer" not in method.set
-        require(fills, f"--set buffer={size} could never fill, with {at_work} clients at work at a time.")
+        require(
+            size <= at_work or "buffer" not in method.set,
+            f"--set buffer={size} could never fill, since only {at_work} clients train at a time. Make it smaller.",
+        )
         require(size >= method.min_updates, f"--min-updates {method.min_updates} is more than the buffer of {size}.")
     if algorithm.edge_tier and "edges" in method.set:
         count = algorithm.edge_tier.count
@@ -267,10 +274,10 @@ def client_half(method: Method, algorithm: Algorithm) -> Method:
     """Return what workers need. A user's Flower strategy stays on the server, and need not be picklable."""
     if not isinstance(innermost(algorithm), flowers.FlowerStrategy):
         return method
-    ours = {name: value for name, value in method.set.items() if name in _ours(method)}
+    ours = {name: value for name, value in method.set.items() if name in _wrappers_arguments(method)}
     return replace(method, strategy="fedavg", source=None, set=ours, reports_loss=True)
 
 
-def _ours(method: Method) -> set[str]:
+def _wrappers_arguments(method: Method) -> set[str]:
     builders = [PERSONAL[method.personal], Compressed if method.compress == "topk" else None]
     return {name for builder in builders if builder for name in inspect.signature(builder).parameters}

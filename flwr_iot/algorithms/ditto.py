@@ -7,16 +7,20 @@ from ..strategies.updates import Weights, split_off
 
 
 class Ditto(Wrapper):
-    """A client ends with its personal model of the round that did best on its own validation rows.
+    """Each client also trains a personal model, which is pulled towards the global one (Li et al., 2021).
+
+    A client ends with the version of that model that did best on its own validation rows.
 
     Args:
-        pull: The paper's λ. With 0 a client trains alone, and with more its model stays nearer the global one.
+        pull: The paper's λ. With 0, a client trains alone. More keeps its model nearer the global one.
     """
 
     needs_one_model = True
 
     def __init__(self, inner: Algorithm, pull: float = 0.1) -> None:
         super().__init__(inner)
+        if not pull >= 0:
+            raise ValueError("Ditto needs a pull of 0 or more.")
         self.pull = pull
 
     def client_step(self, payload: Payload, state: Weights, client: Learner) -> tuple[Update, Weights]:

@@ -13,9 +13,10 @@ _COUNT_OF_A_MISSING_CLASS = 1e-8
 
 
 class FedLC(Algorithm):
-    """Lowers a class's logit by `tau / count ** 0.25` in training, so a client does not unlearn classes that it lacks.
+    """Keeps a client from unlearning the classes that it has few rows of.
 
-    The counts are those before any rebalancing, which this method takes the place of.
+    In training, each class's logit is lowered by `tau / count ** 0.25`, where `count` is the client's rows of that
+    class. Use it in place of rebalancing.
     """
 
     def __init__(self, tau: float = 1.0) -> None:

@@ -1,11 +1,10 @@
 """FedNova (Wang et al., 2020), for a local optimiser whose steps count equally."""
 
-from ..strategies import Algorithm, Learner, Payload, Round, Step, Total, Update, trainable
-from ..strategies.updates import Weights
+from ..strategies import Algorithm, Learner, Payload, Round, Step, Total, Update, Weights, trainable
 
 
 class FedNova(Algorithm):
-    """Averages each client's change for one step, so that those that take more steps do not pull harder."""
+    """Divides each client's change by its number of steps, so that clients with more steps do not dominate."""
 
     needed_metrics = ("local_steps",)
 

@@ -2,15 +2,14 @@
 
 from dataclasses import replace
 
-from ..strategies import Learner, Payload, Update, Wrapper
-from ..strategies.updates import Weights
+from ..strategies import Learner, Payload, Update, Weights, Wrapper
 from .finetune import body, tuned
 
 
 class FedPer(Wrapper):
-    """Each client trains with a last layer of its own, and fits it once more to the final body.
+    """Each client keeps its own last layer and shares the others. At the end, it tunes that layer once more.
 
-    The global model's last layer follows the mean of their changes. No client uses it, but a new device can.
+    The global model's last layer follows the mean of the clients' changes. Only a new device uses it.
     """
 
     needs_one_model = True

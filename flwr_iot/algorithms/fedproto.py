@@ -11,9 +11,9 @@ if TYPE_CHECKING:
 
 
 class FedProto(Algorithm):
-    """Draws each row's embedding towards its class's prototype, the mean over all the clients' rows of that class.
+    """Pulls each row's embedding towards its class's prototype, which is that class's mean over all clients.
 
-    A client predicts with its own model's last layer. The global model is only where they start, and never learns.
+    Each client predicts with its own model. The global model is only their starting point, and never learns.
 
     Args:
         pull: The paper's λ, the weight of the mean squared distance from the prototype.
@@ -36,7 +36,7 @@ class FedProto(Algorithm):
         return Payload(weights, extra={key: state[key] for key in ("prototypes", "known")})
 
     def client_payload(self, client: int, payload: Payload, state: Weights) -> Payload:
-        """A client needs the first model only until it has one of its own."""
+        # A client needs the first model only until it has one of its own.
         return Payload({}, extra=payload.extra) if int(client) in state["started"] else payload
 
     def blank(self, weights: Weights) -> Payload:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..strategies import Algorithm, Learner, Wrapper, trainable
+from ..strategies import Algorithm, Learner, Served, Wrapper, trainable
 from ..strategies.algorithm import OwnModel
 from ..strategies.updates import Weights, split_off
 from .linear_fit import as_network, can_hold, fit_linear
@@ -23,19 +23,21 @@ _SIZE_AFRESH, _STAGES_AFRESH, _RATE_AFRESH, _DECAY_AFRESH = 0.5, 20, 3.0, 3e-3
 
 
 class FineTuned(Wrapper):
-    """Each client keeps the stage of fine-tuning that does best on its own validation rows.
+    """After the last round, each client trains the global model further, in stages with a falling learning rate.
+
+    It keeps the stage that does best on its own validation rows.
 
     Args:
-        cautious: Tune only for a gain beyond the noise, and also try the last layer alone. Then train a second model
-            on the client's rows alone, a network or a linear one, and predict with the mean of both, or with the
-            second, where that does better.
+        cautious: Do as `--personal auto` does. Keep the tuned model only if it is clearly better, and also try tuning
+            just the last layer. Then train a second model on the client's rows alone, and use it, or the mean of the
+            two, if that does better.
     """
 
     def __init__(self, inner: Algorithm, cautious: bool = False) -> None:
         super().__init__(inner)
         self.cautious = cautious
 
-    def client_model(self, weights: Weights, state: Weights, client: Learner) -> OwnModel:
+    def client_model(self, weights: Served, state: Weights, client: Learner) -> OwnModel:
         own = super().client_model(weights, state, client)
         if isinstance(own, list):
             return own
@@ -46,14 +48,15 @@ class FineTuned(Wrapper):
             return own
         # First, so that its random draws are the same whatever the global model.
         network = split_off(state, SECOND)[0] or own_network(client, start)
-        afresh, its_losses = _best(client, start, [network, *_own_linear(client, start)])
-        near, losses = min(tuned(client, start, body(start)), tuned(client, start), key=lambda each: each[1].mean())
-        if _gains(before, losses):
-            own, before = near, losses
-        both = [own or weights, afresh]
-        losses = client.validation_losses(*both)
-        if its_losses.mean() < _WELL_BELOW * before.mean() or _gains(before, losses):
-            return afresh if _gains(losses, its_losses) else both
+        second, second_losses = _best(client, start, [network, *_own_linear(client, start)])
+        tunings = tuned(client, start, body(start)), tuned(client, start)
+        best_tuned, tuned_losses = min(tunings, key=lambda tuning: tuning[1].mean())
+        if _gains(before, tuned_losses):
+            own, before = best_tuned, tuned_losses
+        both = [own or weights, second]
+        both_losses = client.validation_losses(*both)
+        if second_losses.mean() < _WELL_BELOW * before.mean() or _gains(before, both_losses):
+            return second if _gains(both_losses, second_losses) else both
         return own
 
 
@@ -85,8 +88,10 @@ def _own_linear(client: Learner, like: Weights) -> list[Weights]:
     x, targets = client.inputs(), client.labels()
     if (x.ndim, targets.ndim) != (2, 1) or not can_hold(like, x.shape[1]):
         return []
-    classes = len(last) if len(last) > 1 else 2 * np.isin(targets, (0, 1)).all()
-    return [as_network(fit_linear(x, targets, int(classes)), like)]
+    classes = len(last)
+    if classes == 1:  # one output is a detector's or a regression's
+        classes = 2 if np.isin(targets, (0, 1)).all() else 0
+    return [as_network(fit_linear(x, targets, classes), like)]
 
 
 def body(weights: Weights) -> list[str]:

@@ -14,7 +14,7 @@ from flwr.serverapp import strategy as flower
 from ..errors import RunFailedError
 from ..strategies import Algorithm, AlgorithmStrategy, Kept, Round, Step, Total, Update, Wrapper
 from ..strategies.changes import Received
-from ..strategies.records import to_content, to_record, to_weights
+from ..strategies.records import ROWS_KEY, to_content, to_record, to_weights
 from ..strategies.sums import Sum
 from ..strategies.updates import Weights, finite_numbers, like, split_off
 
@@ -29,10 +29,10 @@ def _as_reply(update: Received) -> Message:
         asked = Message(RecordDict(), int(update.client), "train")
         return Message(to_content(Update(update.weights, update.rows)), reply_to=asked)
     reply: Message = update.source
-    ((key, _),), (metrics,) = reply.content.array_records.items(), reply.content.metric_records.values()
+    (key,), (metrics,) = reply.content.array_records, reply.content.metric_records.values()
     reply.content[key] = to_record(update.weights)
-    if metrics["num-examples"] != update.rows:
-        metrics["num-examples"] = update.rows
+    if metrics[ROWS_KEY] != update.rows:
+        metrics[ROWS_KEY] = update.rows
     return reply
 
 
@@ -59,7 +59,8 @@ class Robust(Algorithm):
 
     def server_step(self, round: Round, total: Total) -> Step:
         count = len(total.updates)
-        strategy = self.make(min(math.ceil(self.distrust * count - 1e-9), (count - 1) // 2), count)
+        bad = min(math.ceil(self.distrust * count - 1e-9), (count - 1) // 2)  # always a minority
+        strategy = self.make(bad, count)
         return replace(_aggregate(strategy, type(strategy).__name__, round, total), metrics={})
 
 
@@ -92,12 +93,13 @@ class FlowerStrategy(Algorithm):
             self.strategy.algorithm.check_wrapper(outer)
 
     def init(self, weights: Weights) -> Weights:
-        state: dict[str, Any] = getattr(self.strategy, "state_dict", dict)()
+        state: dict[str, Any] = self.strategy.state_dict() if hasattr(self.strategy, "state_dict") else {}
         return {OWN + key: np.array(array) for key, array in state.items()}
 
     def restore(self, state: Weights) -> None:
         """Give the strategy its own part of the server's state."""
-        getattr(self.strategy, "load_state_dict", dict)(split_off(state, OWN)[0])
+        if hasattr(self.strategy, "load_state_dict"):
+            self.strategy.load_state_dict(split_off(state, OWN)[0])
 
     def messages(self, action: str, number: int, weights: Weights, grid: Grid) -> list[Message]:
         return list(getattr(self.strategy, f"configure_{action}")(number, to_record(weights), ConfigRecord(), grid))

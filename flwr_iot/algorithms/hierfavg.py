@@ -4,11 +4,13 @@ from ..strategies import Algorithm, Edges
 
 
 class HierFAVG(Algorithm):
-    """Both tiers take the mean by rows. The paper's κ₁ is the run's local epochs.
+    """Edge servers average their own clients, and the cloud averages the edges, both weighted by rows.
+
+    The paper's κ₁ is the run's local epochs.
 
     Args:
         edges: How many edge servers share the clients.
-        edge_rounds: The paper's κ₂, an edge's own rounds within one of the cloud's.
+        edge_rounds: The paper's κ₂: how many rounds an edge runs for each round of the cloud.
         edge_link: Simulated bytes a second between an edge and the cloud.
     """
 

@@ -6,7 +6,9 @@ from ..strategies import Algorithm, GroupMeans, Learner, Payload, Round, Served,
 
 
 class IFCA(Algorithm):
-    """A client predicts with the model of its cluster. A new device gets that of the cluster with the most rows.
+    """Keeps k models. Each client trains, and predicts with, the one that has the lowest loss on its rows.
+
+    A new device gets the model of the cluster with the most rows.
 
     Args:
         k: The number of clusters. Each client is sent all of their models, and sends one back.
@@ -16,7 +18,7 @@ class IFCA(Algorithm):
 
     def __init__(self, k: int = 2) -> None:
         if not (isinstance(k, int) and 1 <= k <= 100):
-            raise ValueError("IFCA needs a whole number k from 1 to 100")
+            raise ValueError("IFCA needs a whole number k from 1 to 100.")
         self.k = k
 
     def init(self, weights: Start) -> Weights:

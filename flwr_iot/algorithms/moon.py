@@ -9,7 +9,7 @@ if TYPE_CHECKING:
 
 
 class Moon(Algorithm):
-    """Draws each row's embedding towards the global model's, and away from that of the client's model of last time.
+    """Pulls each row's embedding towards the global model's, and away from that of the client's previous model.
 
     Args:
         mu: The weight of that contrastive loss beside the task's.

@@ -12,11 +12,14 @@ _PACE_STEP = 0.05
 
 
 class Oort(Algorithm):
-    """Needs a `--fraction` below 1, or it has no choice to make. Clients that it has not yet asked are drawn evenly.
+    """Asks the clients with the highest loss, unless they are slow. It explores new clients at random.
+
+    Give it a `--fraction` below 1, or it has no choice to make.
 
     Args:
-        penalty: The paper's alpha. A client that takes t seconds, where T are preferred, is worth (T/t) to this power.
-        pace: T, as a quantile of the clients' seconds.
+        penalty: The paper's alpha. The utility of a client that takes t seconds, more than the preferred T, is
+            multiplied by (T/t) to this power.
+        pace: Sets T to this quantile of the clients' times.
         window: The paper's W. When W rounds have brought less utility than the W before, `pace` rises by 0.05.
     """
 
@@ -24,7 +27,7 @@ class Oort(Algorithm):
 
     def __init__(self, penalty: float = 2.0, pace: float = 0.5, window: int = 20) -> None:
         if not (penalty >= 0 and 0 <= pace <= 1 and isinstance(window, int) and window >= 1):
-            raise ValueError("Oort needs a penalty of 0 or more, a pace from 0 to 1, and a window of 1 or more rounds")
+            raise ValueError("Oort needs a penalty of 0 or more, a pace from 0 to 1, and a window of 1 or more.")
         self.penalty, self.pace, self.window = penalty, pace, window
 
     def init(self, weights: Start) -> Weights:
@@ -33,7 +36,8 @@ class Oort(Algorithm):
 
     def choose_clients(self, choice: Choice) -> list[int]:
         available = np.array(choice.available)
-        known, new = (available[(choice.state["last"][available] > 0) == asked] for asked in (True, False))
+        was_asked = choice.state["last"][available] > 0
+        known, new = available[was_asked], available[~was_asked]
         exploration = max(_FIRST_EXPLORATION * _EXPLORATION_KEPT ** (choice.number - 1), _LEAST_EXPLORATION)
         explored = min(len(new), max(round(exploration * choice.wanted), choice.wanted - len(known)))
         chosen: list[int] = choice.rng.choice(new, explored, replace=False).tolist()

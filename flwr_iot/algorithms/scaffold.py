@@ -2,19 +2,19 @@
 
 import numpy as np
 
-from ..strategies import Algorithm, Learner, Payload, Round, Step, Total, Update, trainable
-from ..strategies.updates import Weights
+from ..strategies import Algorithm, Learner, Payload, Round, Step, Total, Update, Weights, trainable
 
 
 class Scaffold(Algorithm):
-    """Corrects each local gradient by the fleet's control variate less the client's own. Clients count equally.
+    """Corrects each local gradient by the global control variate minus the client's own. Clients count equally.
 
-    A client's next variate is its mean gradient. Under plain SGD that is the paper's formula, and unlike the formula
-    it stays right under any other local optimiser.
+    A client's next variate is its mean gradient. Under plain SGD that equals the paper's formula, and unlike that
+    formula it stays correct under other local optimisers.
 
     Args:
-        exact: As in the paper, the server adds up the changes to the clients' variates. That goes wrong for good if
-            an update is shortened, rounded or given noise; without `exact`, it keeps a running mean of the variates.
+        exact: The server adds up the changes to the clients' variates, as in the paper. Any error in that sum stays for
+            good, so set this to False if updates are bounded, compressed or given noise. The server then keeps a
+            running mean of the variates. `--strategy scaffold` chooses for you.
     """
 
     def __init__(self, exact: bool = True) -> None:

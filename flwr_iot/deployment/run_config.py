@@ -8,12 +8,11 @@ import tomli_w
 
 from ..algorithms.catalogue import check_deployable
 from ..errors import SettingsError, require
-from ..settings.config import FAULTS, Config
+from ..settings.config import FAULTS, Config, group_of
 
-_GROUPS: dict[str, Any] = {name: each.json_schema_extra["group"] for name, each in Config.model_fields.items()}  # type: ignore[index]
 SIMULATION_ONLY = {
-    *(name for name, group in _GROUPS.items() if group in (FAULTS, None)), "partition", "alpha", "shards", "sort_by",
-    "exchange", "compare", "train_rows", "client_per_column", "incidents",
+    *(name for name in Config.model_fields if group_of(name) in (FAULTS, None)), "partition", "alpha", "shards",
+    "sort_by", "exchange", "compare", "train_rows", "client_per_column", "incidents",
     "mods", "engine", "workers", "ray_address",
 }  # fmt: skip
 _CLIENT_TIMEOUT = 600
@@ -43,7 +42,7 @@ clientapp = "app:client_app"
 
 def app_files() -> dict[str, str]:
     """Flower overrides only the keys that an app declares, so this one declares all."""
-    keys: dict[str, Any] = {name.replace("_", "-"): "" for name in _GROUPS if name not in SIMULATION_ONLY}
+    keys: dict[str, Any] = {name.replace("_", "-"): "" for name in Config.model_fields if name not in SIMULATION_ONLY}
     return {"app.py": _APP, "pyproject.toml": _PROJECT + tomli_w.dumps(keys | {"client-timeout": _CLIENT_TIMEOUT})}
 
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from ..seeds import generator
 from ..strategies import Algorithm, Update
 from ..strategies.algorithm import ScoreFn, wants_reports
-from ..strategies.changes import Layout, Received
+from ..strategies.changes import Received, VectorLayout
 from ..strategies.intake import Intake
 from ..strategies.server_half import Call
 from . import attacks
@@ -52,8 +52,8 @@ class Reception:
         self.collected = Collected(Intake(copy.deepcopy(call.zero), wants_reports(algorithm)))
 
     @cached_property
-    def layout(self) -> Layout:
-        return Layout(self.algorithm.blank(self.call.weights))
+    def layout(self) -> VectorLayout:
+        return VectorLayout(self.algorithm.blank(self.call.weights))
 
     def take(self, client: int, update: Update | Received | str, cost: Cost, source: Any = None) -> None:
         """Take a client's update, or the cause of its failure."""

@@ -27,10 +27,10 @@ class Arrival(NamedTuple):
 
 
 @dataclass
-class Clock:
+class VirtualClock:
     now: float = 0.0
     under_way: list[Arrival] = field(default_factory=list)
-    """A heap."""
+    """The updates that have yet to arrive, as a heap."""
 
     def expect(self, arrival: Arrival) -> None:
         heapq.heappush(self.under_way, arrival)
@@ -43,10 +43,11 @@ class Clock:
     def pack(self) -> tuple[Weights, dict[str, Any]]:
         """Return the updates under way by client, and the rest as plain values."""
         changes = {str(each.client): each.change for each in self.under_way if each.change is not None}
-        return changes, {"now": self.now, "under_way": [each[:-1] for each in self.under_way]}
+        without_changes = [each[:-1] for each in self.under_way]
+        return changes, {"now": self.now, "under_way": without_changes}
 
     @classmethod
-    def unpack(cls, changes: Weights, values: dict[str, Any]) -> "Clock":
+    def unpack(cls, changes: Weights, values: dict[str, Any]) -> "VirtualClock":
         arrivals = [Arrival(*each) for each in values.get("under_way", ())]
         return cls(
             values.get("now", 0.0),

@@ -34,11 +34,12 @@ def invite(federation: Federation, half: ServerHalf, number: int, now: float, bu
         return available
     rng: Any = generator(federation.seed, "invite", number) if federation.method.privacy.seeded else SystemRandom()
     draws, chance = rng.random(len(available)), half.algorithm.chance
+    # A privacy budget assumes independent draws, and not a fixed number of clients.
     places = np.sort(np.argsort(draws)[:wanted]) if chance is None else np.flatnonzero(draws < chance)
     return [available[place] for place in places]
 
 
 def _checked(chosen: list[int], available: Sequence[int]) -> list[int]:
     if strays := set(chosen).difference(available):
-        raise RunFailedError(f"The method chose client {strays.pop()}, which is not among those available.")
+        raise RunFailedError(f"The method chose client {strays.pop()}, which is not in choice.available.")
     return sorted(set(map(int, chosen)))

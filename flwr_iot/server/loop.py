@@ -18,7 +18,7 @@ from ..models.predictor import Predictor, served_by
 from ..seeds import generator, globals_restored
 from ..strategies import Served, Start, Step
 from ..strategies.algorithm import has_current_models, overrides
-from ..strategies.bounding import SAY
+from ..strategies.bounding import KEPT_SHARES
 from ..strategies.server_half import ServerHalf
 from ..strategies.updates import Weights, finite_numbers, like
 from ..tasks.metrics import signed
@@ -90,7 +90,7 @@ class Server:
         notes = total.notes if total else {}
         scores = intake.scores | notes.get(SCORES, {})
         participation.scores = {client: signed(self.schedule.select_by, rank[0]) for client, rank in scores.items()}
-        state.count(number, participation, step.weights is not None, notes.get(SAY, {}))
+        state.count(number, participation, step.weights is not None, notes.get(KEPT_SHARES, {}))
         row = {
             "round": number,
             "seconds": time.perf_counter() - began,

@@ -13,6 +13,7 @@ STATUSES = ("took part", "dropped out", "late", "rejected")
 
 Visit = tuple[Any, ...]
 """As in `Collected.visits`."""
+CLIENT, STATUS, SECONDS = range(3)
 _COLUMNS = 7
 
 
@@ -20,15 +21,15 @@ def visits_of(collected: Collected, dropped: Collection[int]) -> list[Visit]:
     """Return a visit for each client that was asked, with its final status."""
     visits, rejected = collected.visits, collected.intake.rejected
     if rejected:
-        visits = [(visit[0], REJECTED, *visit[2:]) if visit[0] in rejected else visit for visit in visits]
+        visits = [(client, REJECTED if client in rejected else status, *rest) for client, status, *rest in visits]
     return [*visits, *((client, DROPPED, 0.0, 0, 0, 0, 0) for client in dropped)]
 
 
 def seconds_waited(visits: Sequence[Visit], timeout: float) -> float:
     """The server waits for the slowest client, or until the timeout if one never answers in time."""
-    if timeout and any(visit[1] in (DROPPED, LATE) for visit in visits):
+    if timeout and any(visit[STATUS] in (DROPPED, LATE) for visit in visits):
         return timeout
-    return float(max(map(itemgetter(2), visits), default=0))
+    return float(max(map(itemgetter(SECONDS), visits), default=0))
 
 
 class Participation:
@@ -38,8 +39,8 @@ class Participation:
         self, visits: Sequence[Visit], causes: Mapping[Any, str], seconds: float, faults: Faults, *labels: str
     ) -> None:
         """`labels` name any whole numbers that a policy has added to each visit."""
-        table = np.array(sorted(visits, key=itemgetter(0)), np.float64).reshape(-1, _COLUMNS + len(labels)).T
-        whole, self.seconds, self.simulated_seconds = table.astype(np.int64), table[2], seconds
+        table = np.array(sorted(visits, key=itemgetter(CLIENT)), np.float64).reshape(-1, _COLUMNS + len(labels)).T
+        whole, self.seconds, self.simulated_seconds = table.astype(np.int64), table[SECONDS], seconds
         self.client, self.status, _, self.steps, self.rebalancing, self.bytes_down, self.bytes_up = whole[:_COLUMNS]
         self.more: dict[str, Any] = dict(zip(labels, whole[_COLUMNS:], strict=True))
         if faults.rates.profiles:

@@ -14,14 +14,14 @@ from ..device.reception import Collected
 from ..seeds import generator
 from ..strategies import Algorithm, Edges, Kept, Mean, Report
 from ..strategies.algorithm import wants_reports
-from ..strategies.changes import Layout, Received
+from ..strategies.changes import Received, VectorLayout
 from ..strategies.intake import Intake
 from ..strategies.server_half import Call, ServerHalf
 from ..strategies.updates import finite_numbers
 from .clock import Arrival
 from .couriers import Devices
 from .invitations import invite
-from .participation import Participation, Visit, seconds_waited, visits_of
+from .participation import CLIENT, Participation, Visit, seconds_waited, visits_of
 from .state import ServerState
 from .users_code import users_code
 
@@ -81,7 +81,8 @@ def _synchronous(server: Coordinator, devices: Devices, call: Call) -> tuple[Int
 def _buffered(server: Coordinator, devices: Devices, call: Call, size: int) -> tuple[Intake, Participation]:
     """Send the new model to as many as have come back, and take in arrivals until the buffer is full."""
     algorithm, clock = server.algorithm, server.state.clock
-    layout, intake, visits = Layout(algorithm.blank(call.weights)), Intake(call.zero, wants_reports(algorithm)), []
+    layout, intake = VectorLayout(algorithm.blank(call.weights)), Intake(call.zero, wants_reports(algorithm))
+    visits: list[Visit] = []
     if invited := _invite(server, call, busy={arrival.client for arrival in clock.under_way}):
         _dispatch(server, devices, call, invited, layout)
     while clock.under_way and len(intake.accepted) < size:
@@ -103,13 +104,13 @@ def _buffered(server: Coordinator, devices: Devices, call: Call, size: int) -> t
     return intake, Participation(visits, intake.rejected, clock.now - call.now, server.federation.faults, "version")
 
 
-def _dispatch(server: Coordinator, devices: Devices, call: Call, invited: list[int], layout: Layout) -> None:
+def _dispatch(server: Coordinator, devices: Devices, call: Call, invited: list[int], layout: VectorLayout) -> None:
     """Train them now, as one cohort. Each update then waits until its device and link would have delivered it."""
     collected, dropped = _ask(server, devices, replace(call, zero=Kept()), invited)
     kept = collected.intake.sum.finish(layout, generator(server.federation.seed, "round", call.number))
     updates, timeout = {update.client: update for update in kept.updates}, server.federation.fault_rates.round_timeout
     for visit in visits_of(collected, dropped):
-        client, time = visit[0], call.now + seconds_waited([visit], timeout)
+        client, time = visit[CLIENT], call.now + seconds_waited([visit], timeout)
         arrival = Arrival(time, call.number, client, visit, collected.intake.rejected.get(client))
         if update := updates.get(client):
             metrics = finite_numbers(update.metrics)
@@ -122,33 +123,40 @@ def _dispatch(server: Coordinator, devices: Devices, call: Call, invited: list[i
 def _tiered(server: Coordinator, devices: Devices, call: Call, edges: Edges) -> tuple[Intake, Participation]:
     """Each edge runs rounds of its own at its own pace. The server sums the edges' models, as if they were clients."""
     federation, algorithm = server.federation, server.algorithm
-    layout, invited, members = Layout(algorithm.blank(call.weights)), set(_invite(server, call)), defaultdict(list)
+    layout, invited = VectorLayout(algorithm.blank(call.weights)), set(_invite(server, call))
+    members = defaultdict(list)
     for place, client in enumerate(federation.active):
         if client in invited:
             members[edges.edge_of(place, len(federation.active))].append(client)
-    clients, of_edges, visits = Intake(Mean()), Intake(call.zero), list[Visit]()
-    bytes_down, bytes_up, slowest = 0, 0, (0.0, 0.0)
-    for edge, own in members.items():
-        tier = _Edge(edge, layout, replace(call, now=call.now + call.payload.nbytes / edges.link))
+    # They share one sum, of the edges' models. `intake` also tells what became of the clients.
+    intake, of_edges = Intake(call.zero), Intake(call.zero)
+    visits: list[Visit] = []
+    model_bytes, bytes_up = call.payload.nbytes, 0
+    times = [(0.0, 0.0)]  # for each edge: its own rounds, and its exchange with the server
+    for number, own in members.items():
+        edge = _Edge(number, layout, replace(call, now=call.now + model_bytes / edges.link))
         for turn in range(edges.rounds):
             # Each turn has a number of its own, which seeds its batches and names its clients' states.
-            tier.run_round(server, devices, own, (call.number - 1) * edges.rounds + turn + 1, clients)
-        if update := tier.update():
+            edge.run_round(server, devices, own, (call.number - 1) * edges.rounds + turn + 1, intake)
+        sent = 0
+        if update := edge.update():
             of_edges.add(update, algorithm.score_fn)
-        sent = update.payload.nbytes if update else 0
-        visits, bytes_down, bytes_up = visits + tier.visits, bytes_down + call.payload.nbytes, bytes_up + sent
-        slowest = max(slowest, (tier.seconds, (call.payload.nbytes + sent) / edges.link), key=sum)
-    clients.sum, clients.accepted = of_edges.sum, list(clients.versions) if of_edges.accepted else []
-    server.state.clock.now += sum(slowest)
-    participation = Participation(visits, clients.rejected, sum(slowest), federation.faults, "edge")
-    participation.add_tier(bytes_down, bytes_up, slowest[1])
-    return clients, participation
+            sent = update.payload.nbytes
+        visits += edge.visits
+        bytes_up += sent
+        times.append((edge.seconds, (model_bytes + sent) / edges.link))
+    intake.accepted = list(intake.versions) if of_edges.accepted else []
+    edge_seconds, cloud_seconds = max(times, key=sum)
+    server.state.clock.now += edge_seconds + cloud_seconds
+    participation = Participation(visits, intake.rejected, edge_seconds + cloud_seconds, federation.faults, "edge")
+    participation.add_tier(len(members) * model_bytes, bytes_up, cloud_seconds)
+    return intake, participation
 
 
 class _Edge:
     """One edge, within one of the server's rounds."""
 
-    def __init__(self, number: int, layout: Layout, call: Call) -> None:
+    def __init__(self, number: int, layout: VectorLayout, call: Call) -> None:
         self.number, self.layout, self.call = number, layout, call
         self.change, self.seconds = np.zeros(len(layout.origin)), 0.0
         self.rows: dict[int | str, float] = {}
@@ -166,7 +174,7 @@ class _Edge:
         self.seconds += seconds_waited(visits, federation.fault_rates.round_timeout)
         if intake.accepted:
             total = intake.sum.finish(
-                Layout(server.algorithm.blank(weights)), generator(federation.seed, "edge", number)
+                VectorLayout(server.algorithm.blank(weights)), generator(federation.seed, "edge", number)
             )
             self.change, self.metrics = self.change + total.change, total.metrics
             self.rows |= {client: report.rows for client, report in intake.reports.items()}

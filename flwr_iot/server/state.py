@@ -12,7 +12,7 @@ from ..strategies import Served
 from ..strategies.updates import Weights
 from ..tasks.metrics import Metrics
 from ..tasks.sums import Evaluation
-from .clock import Clock
+from .clock import VirtualClock
 from .participation import STATUSES, Participation
 
 _GROUPS = ("weights", "tallies", "final", "published")
@@ -38,7 +38,7 @@ class ServerState:
     """Each client with a state, and its last round that went into `final`."""
     published: Weights = field(default_factory=dict)
     """What the algorithm let clients see of its state when `final` was made."""
-    clock: Clock = field(default_factory=Clock)
+    clock: VirtualClock = field(default_factory=VirtualClock)
     personal_metrics: Metrics = field(default_factory=dict)
     """Once the run is over: the validation scores with the clients' own models, if they have any."""
 
@@ -62,12 +62,12 @@ class ServerState:
             self.final, self.final_round, self.threshold = dict(served), number, evaluation.threshold
             self.used_by_final, self.published = sorted(used.items()), served.published
 
-    def count(self, number: int, participation: Participation, updated: bool, say: Mapping[Any, float]) -> None:
+    def count(self, number: int, participation: Participation, updated: bool, kept: Mapping[Any, float]) -> None:
         self.rounds, self.unchanged_rounds = number, self.unchanged_rounds + (not updated)
         np.add.at(self.tallies["attendance"], (participation.client, participation.status), 1)
         trained = (participation.steps > 0).astype(np.int64)
         np.add.at(self.tallies["rebalancing"], (participation.client, participation.rebalancing), trained)
-        self.tallies["held_back"][list(say)] += 1 - np.array(list(say.values()))
+        self.tallies["held_back"][list(kept)] += 1 - np.array(list(kept.values()))
 
     def pack(self) -> tuple[dict[str, Weights], dict[str, Any]]:
         """Return groups of arrays, and the rest as plain values."""
@@ -78,5 +78,5 @@ class ServerState:
     @classmethod
     def unpack(cls, groups: dict[str, Weights], values: dict[str, Any]) -> "ServerState":
         held: dict[str, Any] = {name: groups.get(name, {}) for name in _GROUPS}
-        held["clock"] = Clock.unpack(groups.get("under_way", {}), values.get("clock", {}))
+        held["clock"] = VirtualClock.unpack(groups.get("under_way", {}), values.get("clock", {}))
         return cls(**values | held)

@@ -1,6 +1,6 @@
 """`--start-from`: a new run that begins with an earlier run's model and encoding, on new rows or new devices."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,8 @@ from ..device.scoring import Models
 from ..errors import DataError, require
 from ..models.blueprint import Blueprint
 from ..models.model import Model
-from ..settings.config import CLIENTS, METHOD, NAMING_CLIENTS, PATHS, PRIVACY, READING, SERVER, Config, flag
+from ..settings.applicable import unmet
+from ..settings.config import CLIENTS, METHOD, NAMING_CLIENTS, PATHS, PRIVACY, READING, SERVER, Config, flag, group_of
 from ..settings.derived import without_stale
 from ..store.results import Results
 
@@ -33,8 +34,11 @@ class Earlier:
     def open(cls, folder: Path) -> "Earlier":
         results = Results(folder)
         earlier = cls(folder.absolute(), results.model, results.config, results.summary["privacy"])
-        trained = earlier.model.family.name == earlier.model.blueprint.family.name
-        require(trained, f"{folder} predicts with a {earlier.model.family.name} of models, which no run can train on.")
+        family = earlier.model.family.name
+        require(
+            family == earlier.model.blueprint.family.name,
+            f"--start-from needs a single model to train further, but {folder} predicts with a {family} of models.",
+        )
         return earlier
 
     def settings_for(self, config: Config, but: Collection[str]) -> Config:
@@ -44,24 +48,33 @@ class Earlier:
             then = getattr(self.config, name)
             same = given[name] in (then, "auto", None) or (name == "features" and then is None)
             require(same, f"--start-from keeps the model of {self.folder}, so {flag(name)} cannot change from {then}.")
-        require(config.split != "client", "--start-from cannot hold devices out, since its model may have seen them.")
-        derived = self.config.derived or {}
-        inherited = {
-            name: getattr(self.config, name)
-            for name, field in Config.model_fields.items()
-            if field.json_schema_extra["group"] in _INHERITED  # type: ignore[index, operator]
-            and name in self.config.model_fields_set
-            and name not in but
-            and not (name in (*PATHS, "task") and config.data is not None)
-            and (name in (*_FIXED, "personal") or name not in derived)
-            and not (name in NAMING_CLIENTS and given.keys() & NAMING_CLIENTS)
-        }
-        if "features" not in inherited and "task" not in inherited:  # a column may have stopped or started changing
-            inherited = {name: value for name, value in inherited.items() if name != "exclude"}
-            inherited["features"] = tuple(column.name for column in self.model.blueprint.table.columns)
-        newest = {"split": "time"} if config.split == "auto" else {}
+        require(config.split != "client", "--start-from cannot hold devices out, as its model may have seen them.")
         chosen = {name: value for name, value in given.items() if not isinstance(value, str) or value != "auto"}
+        inherited = self._inherited({*but, *self._replaced_by(config)})
+        # A new choice may leave an earlier one without effect, and no flag could take that one back.
+        both = {name: value for name, value in (inherited | chosen).items() if value is not None}
+        inherited = {name: value for name, value in inherited.items() if name in _FIXED or not unmet(name, both)}
+        newest = {"split": "time"} if config.split == "auto" else {}
         return Config(**inherited | chosen | newest | {"start_from": self.folder})
+
+    def _replaced_by(self, config: Config) -> Iterator[str]:
+        """Yield the earlier settings that go with something which the new ones replace."""
+        if config.data is not None:
+            yield from (*PATHS, "task")
+        if config.model_fields_set.intersection(NAMING_CLIENTS):
+            yield from NAMING_CLIENTS
+        if "strategy" in config.model_fields_set and config.strategy != self.config.strategy:
+            yield "set"
+
+    def _inherited(self, left_out: set[str]) -> dict[str, Any]:
+        # What the earlier run worked out for itself is worked out anew, unless its model depends on it.
+        derived = (self.config.derived or {}).keys() - {*_FIXED, "personal"}
+        names = self.config.model_fields_set - left_out - derived
+        inherited = {name: getattr(self.config, name) for name in names if group_of(name) in _INHERITED}
+        if "features" not in inherited and "task" not in inherited:  # a column may have stopped or started changing
+            inherited.pop("exclude", None)
+            inherited["features"] = tuple(column.name for column in self.model.blueprint.table.columns)
+        return inherited
 
     def blueprint_for(self, schema: Schema) -> Blueprint:
         then = self.model.blueprint.table
@@ -77,7 +90,8 @@ class Earlier:
                 raise DataError(f"The model of {self.folder} needs a column {column.name!r} of {kind}.")
             if column.unit and found.unit and column.unit != found.unit:
                 raise DataError(
-                    f"{column.name!r} is in {found.unit}, and the model of {self.folder} knows {column.unit}."
+                    f"{column.name!r} is in {found.unit}, but the model of {self.folder} was trained on {column.unit}. "
+                    "Convert the column."
                 )
         return self.model.blueprint.model_copy(update={"table": schema})
 
@@ -93,11 +107,11 @@ class Earlier:
     def caveats(self, compared: bool) -> list[str]:
         name, said = self.folder.name, []
         if self.config.split != "time":
-            said.append(
-                f"{name} was not split by time, so its model may have trained on any of its rows that test here."
-            )
+            said.append(f"{name} was not split by time, so its model may have trained on some of these test rows.")
         if compared:
-            said.append(f"Only the federated model began with that of {name}. Its rivals had this table alone.")
+            said.append(
+                f"Only the federated model started from {name}. The others in the comparison saw only this table."
+            )
         return said
 
     def added_to(self, spent: dict[str, Any]) -> dict[str, Any]:

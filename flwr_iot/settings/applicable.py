@@ -52,14 +52,17 @@ def _chooses_models(values: Values) -> bool:
 
 
 _PRIVATE: Condition = (is_private, "needs --epsilon or --dp-noise")
-_NOT_PRIVATE: Condition = (lambda values: not is_private(values), "cannot go with privacy, whose budget it would break")
+_NOT_PRIVATE: Condition = (
+    lambda values: not is_private(values),
+    "cannot go with privacy, because the budget would no longer hold",
+)
 _TRAINS: Condition = (
     lambda values: not fits_from_sums(values),
-    "has no effect on a detector that is fitted from sums. Add --autoencoder to train a network without labels",
+    "has no effect with --unsupervised, whose detector trains no network. Leave it out, or add --autoencoder",
 )
 _LABELLED: Condition = (
     lambda values: not (values["unsupervised"] or values["autoencoder"]),
-    "needs a model that learns from labels, and this one learns only what is normal",
+    "needs a model that learns from labels, but this one learns only what is normal",
 )
 _DETECTS: Condition = (lambda values: values["kind"] == "binary", "needs a target with two classes")
 _HAS_LABELS: Condition = (lambda values: values["labelled"], "needs a --target")
@@ -67,16 +70,16 @@ _NAMES_NO_CLIENTS: Condition = (
     lambda values: not values["named"] or values["clients"] == 1 or values["partition"] == "column",
     "cannot apply, since the table names its clients",
 )
-_NO_BINS = _without("bin_size", "which leaves no standardised numbers")
-_ONE_MODEL: Condition = (lambda values: values["strategy"] != "bounds-fusion", "cannot go with bounds-fusion's mixture")
+_NO_BINS = _without("bin_size", "which turns every number into a category")
+_NO_MIXTURE = _not_for("bounds-fusion", why="which predicts with a mixture of the local models")
 _ONE_GLOBAL_MODEL = _not_for("ifca", "fedproto", why="whose clients do not train one global model")
-_NO_PROFILES = _without("profiles", "which gives each kind of device its own")
-_OWN_HOLDOUT = [_without("test_data", "which is the hold-out"), _without("train_rows", "whose later rows are held out")]
+_NO_PROFILES = _without("profiles", "which sets it for each kind of device")
+_NO_TEST_DATA = _without("test_data", "which supplies the test rows")
 
 NEEDS: dict[str, list[Condition]] = {
     **{name: [_DETECTS, _HAS_LABELS] for name in ("anomaly", "normal")},
-    "train_rows": [_without("test_data", "which is the hold-out")],
-    "holdout": _OWN_HOLDOUT,
+    "train_rows": [_NO_TEST_DATA],
+    "holdout": [_NO_TEST_DATA, _without("train_rows", "which holds out all later rows")],
     "gap": [_is("split", "time", "blocks", "client")],
     "partition": [_NAMES_NO_CLIENTS],
     "alpha": [_is("partition", "dirichlet", "quantity")],
@@ -94,7 +97,7 @@ NEEDS: dict[str, list[Condition]] = {
     "set": [_TRAINS],
     "window": [_NO_BINS],
     "personal": [
-        _ONE_MODEL,
+        _NO_MIXTURE,
         (lambda values: not fits_from_sums(values) or values["personal"] in ("scale", "auto"), _TRAINS[1]),
     ],
     "unsupervised": [_DETECTS],
@@ -109,25 +112,25 @@ NEEDS: dict[str, list[Condition]] = {
         (lambda values: not is_private(values), "cannot go with privacy, which clips each update already"),
         (lambda values: values["clients"] > 2, "needs three clients or more, to have a median"),
         _not_for("hierfavg", why="whose server sees only the edges' means"),
-        _ONE_MODEL,
+        _NO_MIXTURE,
     ],
     "server_optimizer": [_TRAINS, _ONE_GLOBAL_MODEL],
     "server_lr": [_TRAINS, _ONE_GLOBAL_MODEL],
     "server_momentum": [_is("server_optimizer", "momentum", "adam", "yogi"), _ONE_GLOBAL_MODEL],
-    "smoothing": [_TRAINS, _ONE_MODEL, _ONE_GLOBAL_MODEL],
+    "smoothing": [_TRAINS, _NO_MIXTURE, _ONE_GLOBAL_MODEL],
     "min_updates": [_NOT_PRIVATE],
     "select_by": [
-        _without("unsupervised", "where no label may choose"),
+        _without("unsupervised", "which does not use labels to choose a model"),
         (_chooses_models, "needs --keep-best, --patience, --score-clients or best-local, or it has nothing to choose"),
     ],
-    "tune_threshold": [_DETECTS, _without("unsupervised", "where no label may set a threshold")],
+    "tune_threshold": [_DETECTS, _without("unsupervised", "which does not use labels to set the threshold")],
     "keep_best": [_TRAINS],
     "patience": [_TRAINS],
     "score_clients": [_NOT_PRIVATE, _TRAINS],
     "rebalance": [
-        (lambda values: values["kind"] != "regression", "needs classes, and not a quantity"),
+        (lambda values: values["kind"] != "regression", "needs a target with classes, and this is a regression"),
         _LABELLED,
-        _not_for("fedlc", why="whose calibrated loss takes its place"),
+        _not_for("fedlc", why="whose loss already corrects for uneven classes"),
     ],
     **{name: [_TRAINS] for name in ("local_epochs", "batch_size", "optimizer", "lr", "clip_norm", "model", "device")},
     **{name: [_TRAINS] for name in ("trainer", "compress", "slow_devices")},
@@ -135,7 +138,9 @@ NEEDS: dict[str, list[Condition]] = {
     "bandwidth": [_NO_PROFILES],
     "momentum": [_TRAINS, _is("optimizer", "sgd"), _not_for("fednova", why="which counts all local steps alike")],
     "weight_decay": [_TRAINS],
-    "loss": [(lambda v: v["kind"] == "regression" or v["autoencoder"], "applies to regression and autoencoders")],
+    "loss": [
+        (lambda v: v["kind"] == "regression" or v["autoencoder"], "applies only to a regression or an autoencoder")
+    ],
     "hidden": [_without("model", "which replaces the built-in network"), _TRAINS],
     "delta": [_PRIVATE],
     "dp_clip": [_PRIVATE],
@@ -170,13 +175,21 @@ def check_alone(config: Config) -> None:
             raise SettingsError(f"Unknown {flag(name)} {value!r}. {suggest(value, table)}")
     naming = [name for name in NAMING_CLIENTS if getattr(config, name)]
     require(len(naming) < 2, f"Choose one of {' and '.join(map(flag, naming))}.")
-    require(not (config.patience and config.keep_best is False), "--patience ends with the best round's model.")
+    require(
+        not (config.patience and config.keep_best is False),
+        "--patience always keeps the best round's model, so it cannot go with --no-keep-best.",
+    )
     require(
         not (config.false_alarm_rate and config.tune_threshold and not config.autoencoder),
         "Choose one of --false-alarm-rate and --tune-threshold: each sets the threshold.",
     )
-    require(config.trainer != "fused" or not config.model, "The fused trainer cannot run a --model.")
-    require(config.trainer != "fused" or config.device == "cpu", "The fused trainer runs on the CPU alone.")
+    require(
+        config.trainer != "fused" or not config.model, "The fused trainer cannot run a --model. Leave --trainer out."
+    )
+    require(
+        config.trainer != "fused" or config.device == "cpu",
+        "The fused trainer runs only on a CPU. Leave --trainer out.",
+    )
     require(
         not (config.model and config.autoencoder and config.window not in (None, 0, "auto")),
         "An autoencoder's --model reconstructs single rows, so it takes no --window.",
@@ -191,16 +204,19 @@ def check_alone(config: Config) -> None:
     if config.device == "cuda" and not config.ray_address:
         import torch
 
-        require(torch.cuda.is_available(), "--device cuda: torch finds no GPU.")
+        require(torch.cuda.is_available(), "--device cuda: torch finds no GPU on this machine. Use --device cpu.")
 
 
 def _check_forecast(config: Config) -> None:
     not_a_quantity = config.kind not in (None, "regression") or config.label_from_file or config.incidents is not None
     conflicts = {
-        "a target that is no quantity": not_a_quantity or config.unsupervised or config.autoencoder,
+        "classes or anomaly detection: it forecasts a quantity": not_a_quantity
+        or config.unsupervised
+        or config.autoencoder,
         f"--split {config.split}: a forecast is tested on later rows": config.split not in ("auto", "time"),
-        "a shorter --gap": config.gap is not None and config.gap < (config.horizon or 0),
-        "--window: it has a history of its own": config.window not in (None, 0, "auto"),
+        "a shorter --gap: training rows would see the test rows' targets": config.gap is not None
+        and config.gap < (config.horizon or 0),
+        "--window: a forecast chooses its own history": config.window not in (None, 0, "auto"),
         "--personal scale: each forecast has its own scale already": config.personal == "scale",
         "--bin-size or --quantiles": config.bin_size or config.quantiles,
         "--exchange or bounds-fusion, which work on single rows": config.exchange or config.strategy == "bounds-fusion",
@@ -216,7 +232,7 @@ def check_quorum(config: Config, clients_with_rows: int) -> None:
         require(needed <= asked, f"{flag(name)} {needed} is more than the {asked} clients of a round.")
     require(
         asked > 2 or config.strategy not in ("krum", "trimmed-mean"),
-        f"{config.strategy} needs three clients a round or more to leave one out, and there are {asked}.",
+        f"{config.strategy} needs at least three clients a round to leave one out, and there are {asked}.",
     )
     require(
         config.strategy != "bounds-fusion" or clients_with_rows <= MOST_FUSED_CLIENTS,

@@ -73,7 +73,8 @@ def _profile(row: Mapping[Any, Any], number: int) -> Profile:
 
 
 def _figure(cell: Any, name: str, number: int) -> float:
-    least, most = 0 if name in ("share", "power") else _LEAST, HOURS_A_DAY if name == "hours" else _MOST
+    least = 0 if name in ("share", "power") else _LEAST
+    most = HOURS_A_DAY if name == "hours" else _MOST
     try:
         figure = float(cell)
     except (TypeError, ValueError):

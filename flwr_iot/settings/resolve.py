@@ -44,12 +44,11 @@ def reading_of(config: Config) -> Reading:
         others = tuple(name for name in config.features or () if name_key(name) != name_key(given["target"] or ""))
         require(
             others or not config.features or config.start_from,
-            "A forecast always has its target's past. To go by that alone, name the other columns in --exclude.",
+            "A forecast always uses its target's past. To use nothing else, name the other columns in --exclude.",
         )
         given["features"] = others
-    return (ForecastReading if config.horizon else Reading)(
-        **{name: value for name, value in given.items() if value is not None}
-    )
+    reading = ForecastReading if config.horizon else Reading
+    return reading(**{name: value for name, value in given.items() if value is not None})
 
 
 class TableFacts(NamedTuple):
@@ -119,13 +118,12 @@ class Draft:
         return bool(self.private or self["score_clients"] or scores or papers)
 
     def _refuse_idle(self) -> None:
+        """Refuse a setting that the user gave, but that would have no effect."""
         for name, value in self.config:
-            idle = (
-                name in (*PATHS, "derived")
-                or value in (None, self._defaults[name])
-                or (value in _OFF and name != "holdout")
-            )
-            if not idle and (complaint := unmet(name, self.values)):
+            if name in (*PATHS, "derived") or value in (None, self._defaults[name]):
+                continue
+            is_off = value in _OFF and name != "holdout"
+            if not is_off and (complaint := unmet(name, self.values)):
                 raise SettingsError(f"{flag(name)} {complaint}.")
 
     def read(self, data: TableFacts) -> Task:
@@ -145,8 +143,8 @@ class Draft:
             self.fill(clients=count, partition="column", compare=True)
         self.fill(clients=4 if kind == "regression" else 35, partition="iid", compare=False)
         self._fill_for_the_task(data)
-        fleet = ["fleet"] * (values["partition"] == "column")
-        preset = presets.preset_values(values["preset"], {"all", kind, *fleet, *["forecast"] * bool(values["horizon"])})
+        labels = {"all": True, kind: True, "fleet": values["partition"] == "column", "forecast": values["horizon"]}
+        preset = presets.preset_values(values["preset"], {label for label, applies in labels.items() if applies})
         if values["autoencoder"]:
             preset.pop("hidden", None)
         if values.get("optimizer", preset["optimizer"]) != preset["optimizer"] and "lr" not in values:
@@ -165,7 +163,8 @@ class Draft:
         # The papers' own protocol, on their own tables.
         if data.task and KNOWN_TABLES[data.task].recognised and values["preset"] == "papers":
             ordered = values["window"] or values["test_data"] or values["train_rows"] or values["gap"]
-            self.fill(**{} if ordered else {"split": "random"})
+            if not ordered:
+                self.fill(split="random")
         self.fill(gap=0 if values["window"] == "auto" else values["window"])
         self._refuse_idle()
         return task
@@ -222,6 +221,7 @@ class Draft:
         return tuple(self["hidden"] or ())
 
     def slow_down(self, history_inputs: int) -> None:
+        """Lower the preset's learning rate for a model with many history inputs."""
         full = presets.HISTORY_INPUTS_AT_FULL_RATE.get(self["preset"], history_inputs)
         is_open = self.config.lr is None and not self["horizon"]
         if is_open and self["optimizer"] == "sgd" and history_inputs > full:
@@ -239,8 +239,8 @@ class Draft:
             require(
                 spent <= epsilon,
                 f"{values['rounds']} rounds with a noise multiplier of {values['dp_noise']:.3g} would spend "
-                f"ε = {spent:.3g}, and the budget is {epsilon:g}. A private run cannot go past the rounds that its "
-                "noise was sized for.",
+                f"ε = {spent:.3g}, but the budget is {epsilon:g}. A private run cannot go past the rounds that its "
+                "noise was sized for. Use fewer --rounds, or start a new run without --dp-noise.",
             )
         return self.group(Privacy)
 

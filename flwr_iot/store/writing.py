@@ -26,6 +26,10 @@ def disk_errors_explained(folder: Path) -> Iterator[None]:
         ) from None
 
 
-def write_results(folder: Path, files: dict[str, bytes], summary: Mapping[str, Any]) -> None:
+def write_run(folder: Path, files: dict[str, bytes]) -> None:
     """The summary goes last, because it marks a run as finished."""
-    write_files(folder, files | {SUMMARY_FILE: json.dumps(summary, indent=1, allow_nan=False).encode()})
+    write_files(folder, dict(sorted(files.items(), key=lambda file: file[0] == SUMMARY_FILE)))
+
+
+def write_results(folder: Path, files: dict[str, bytes], summary: Mapping[str, Any]) -> None:
+    write_run(folder, files | {SUMMARY_FILE: json.dumps(summary, indent=1, allow_nan=False).encode()})

@@ -17,9 +17,10 @@ def study(
     workers: int | None = None,
     ray_address: str | None = None,
 ) -> "pd.DataFrame":
-    """Run a built-in study, a TOML file or the same as a dict. Return one row for each method, case and seed.
+    """Run a study, write its report to the folder `out`, and return a row for each case, method and seed.
 
-    A run that failed has its cause in the column `error`.
+    `source` is a built-in study's name, a TOML file, or the content of one as a dict. The other arguments are the flags
+    of `flwr-iot study`. If a run failed, its row has the cause in the column `error`.
     """
     from .runner import run_study
 

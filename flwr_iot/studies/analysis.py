@@ -10,7 +10,7 @@ import pandas as pd
 from ..reports.scores import alarms_of
 from ..store.results import Results
 from ..tasks import metrics
-from .comparison import Comparison, Finished
+from .comparison import ExperimentResult, Finished
 from .plan import Entry, Study
 from .trials import Trial
 
@@ -25,7 +25,7 @@ class StudyResult:
     study: Study
     folder: Path
     frame: pd.DataFrame
-    comparisons: list[Comparison]
+    comparisons: list[ExperimentResult]
     failures: dict[str, str]
     notices: list[str]
 
@@ -51,7 +51,8 @@ def _measures(run: Finished, goal: float | None) -> dict[str, Any]:
         rounds = run.results.rounds
         row["seconds_per_round"] = rounds["seconds"].median()
         row |= {name: rounds[name].sum() for name in _SIMULATED_COSTS if name in rounds}
-        row |= {} if goal is None else _spent_to_reach(run.results, goal)
+        if goal is not None:
+            row |= _spent_to_reach(run.results, goal)
     return row
 
 
@@ -75,7 +76,9 @@ def _spent_to_reach(results: Results, goal: float) -> dict[str, float]:
 
 def _setting(entry: Entry, name: str) -> Any:
     name = name.replace("-", "_")
-    return entry.settings.get("set", {}).get(name[4:]) if name.startswith("set.") else entry.settings.get(name)
+    if name.startswith("set."):
+        return entry.settings.get("set", {}).get(name.removeprefix("set."))
+    return entry.settings.get(name)
 
 
 def _chosen(planned: list[Planned], folder: Path) -> list[tuple[Planned, list[Entry]]]:
@@ -95,14 +98,15 @@ def _chosen(planned: list[Planned], folder: Path) -> list[tuple[Planned, list[En
     sweeps: dict[tuple[Any, ...], list[Planned]] = {}
     for entry, trial in planned:
         sweeps.setdefault((entry.experiment, entry.case, entry.method, entry.seed), []).append((entry, trial))
-    chosen, first = [], dict[tuple[Any, ...], Any]()
+    chosen, first_methods_choice = [], dict[tuple[int, str, int], Any]()
     for (experiment, case, _, seed), candidates in sweeps.items():
-        if candidates[0][0].baseline:  # it takes what the first method chose
-            best = next(each for each in candidates if each[0].swept == first[experiment, case, seed])
+        tried = [entry for entry, _ in candidates]
+        if tried[0].baseline:
+            best = next(each for each in candidates if each[0].swept == first_methods_choice[experiment, case, seed])
         else:
             best = max(candidates, key=merit) if len(candidates) > 1 else candidates[0]
-            first.setdefault((experiment, case, seed), best[0].swept)
-        chosen.append((best, [entry for entry, _ in candidates]))
+            first_methods_choice.setdefault((experiment, case, seed), best[0].swept)
+        chosen.append((best, tried))
     return chosen
 
 
@@ -113,9 +117,8 @@ def analyse(study: Study, planned: list[Planned], folder: Path) -> StudyResult:
         row = {"experiment": experiment.title, "case": entry.case, "method": entry.method, "seed": entry.seed}
         varied = {name: _setting(entry, name) for name in experiment.grid} | dict(entry.swept)
         if isinstance(trial, str):
-            failures[", ".join(filter(None, (experiment.title, entry.case, entry.method, f"seed {entry.seed}")))] = (
-                trial
-            )
+            name = ", ".join(filter(None, (experiment.title, entry.case, entry.method, f"seed {entry.seed}")))
+            failures[name] = trial
             rows.append(row | varied | {"error": trial})
         else:
             finished.append((len(rows), run := Finished(entry, trial, Results(folder / "runs" / trial.key), tried)))
@@ -123,8 +126,8 @@ def analyse(study: Study, planned: list[Planned], folder: Path) -> StudyResult:
     frame, comparisons = pd.DataFrame(rows), []
     for index, experiment in enumerate(study.experiments):
         if own := {place: run for place, run in finished if run.entry.experiment == index}:
-            comparisons.append(Comparison(index + 1, experiment, list(own.values()), frame.loc[list(own)]))
+            comparisons.append(ExperimentResult(index + 1, experiment, list(own.values()), frame.loc[list(own)]))
     notices = [run.results.summary["synthetic_notice"] for each in comparisons if each.synthetic for run in each.runs]
     if any(run.results.summary["rows"]["holdout"] == 0 for _, run in finished):
-        notices.append("Some runs have no hold-out, so their scores were selected on.")
+        notices.append("Some runs have no hold-out, so their scores are from the validation set, and too good.")
     return StudyResult(study, folder, frame, comparisons, failures, list(filter(None, dict.fromkeys(notices))))

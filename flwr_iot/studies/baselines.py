@@ -52,7 +52,7 @@ def baseline_summary(name: str, setup: Setup) -> dict[str, Any]:
     if name in _ARMS:
         answers = Comparison(setup).run([_ARMS[name]])[_ARMS[name]]
     else:
-        require(task.supervised, "Boosting learns from labels, which a run without labels cannot use.")
+        require(task.supervised, "The boosting baseline needs labels, so it cannot go with --unsupervised.")
         turns = map(setup.fold, range(len(setup.division.folds))) if setup.division.folds else [setup]
         answers = Answers.joined(list(map(_boosted, turns)))
     return {

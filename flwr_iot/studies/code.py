@@ -28,6 +28,8 @@ def _users(reference: str) -> Iterable[bytes]:
         return
     plugins.load(reference)
     name = reference.partition(":")[0]
+    while name not in sys.modules:  # `pkg.module.name` loads too
+        name = name.rpartition(".")[0]
     if not (file := getattr(sys.modules[name], "__file__", None)):
         return
     path, files = Path(file), {file}
@@ -35,13 +37,13 @@ def _users(reference: str) -> Iterable[bytes]:
         distributions = importlib.metadata.packages_distributions().get(name.partition(".")[0], ())
         yield from (importlib.metadata.version(each).encode() for each in distributions)
     elif path.suffix == ".py":
-        folders = [
-            entry for entry in sys.path if entry and not plugins.is_installed(Path(entry)) and Path(entry).is_dir()
-        ]
-        finder = ModuleFinder(
-            [entry for entry in folders if not entry.startswith(sys.base_prefix)], excludes=["flwr_iot"]
-        )
-        finder.import_hook(name) if name != "__main__" else finder.run_script(file)
+        folders = (entry for entry in sys.path if entry and Path(entry).is_dir())
+        own = [each for each in folders if not (plugins.is_installed(Path(each)) or each.startswith(sys.base_prefix))]
+        finder = ModuleFinder(own, excludes=["flwr_iot"])
+        if name == "__main__":
+            finder.run_script(file)
+        else:
+            finder.import_hook(name)
         files |= {found for module in finder.modules.values() if (found := getattr(module, "__file__", None))}
     yield from (Path(each).read_bytes() for each in sorted(files))
 

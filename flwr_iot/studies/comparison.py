@@ -22,11 +22,12 @@ LABELS = metrics.LABELS | {
     "unseen_roc_auc": "Unseen ROC AUC", "false_alarm_rate": "False alarms", "incidents_caught": "Incidents caught",
     "alarm_episodes": "Alarm episodes", "epsilon_spent": "ε spent",
 }  # fmt: skip
+_MEANS = "Scores are means over the seeds, with 95% intervals."
 _BESIDE_THE_HEADLINE = ("rmse", "false_alarm_rate")
 _COSTS = {
-    "seconds_per_round": ("Seconds a round", 1), "seconds": ("Seconds", 1),
+    "seconds_per_round": ("Seconds per round", 1), "seconds": ("Seconds", 1),
     "simulated_seconds": ("Simulated seconds", 1), "joules": ("Joules", 1), "bytes": ("MB sent", 1e6),
-    "bytes_up": ("MB up", 1e6),
+    "bytes_up": ("MB uploaded", 1e6),
 }  # fmt: skip
 _LEADS = {
     "within noise": "is within noise",
@@ -45,7 +46,7 @@ class Finished:
 
 
 @dataclass
-class Comparison:
+class ExperimentResult:
     """One experiment's finished runs."""
 
     number: int
@@ -95,20 +96,21 @@ class Comparison:
             best, scores = ranked[0], runs.loc[runs["method"] == ranked[0][0], metric]
             who = f"method is {best[0]}" if len(best) == 1 else f"methods are {listed(best, _MOST_NAMED)}, in a tie"
             score = f"{LABELS[metric]} {mean_and_interval(scores, self._headline_places())}"
-            line = f"{f'{case}: the' if case else 'The'} best {who}, with {score}."
+            line = f"{case}: the best {who}, with {score}." if case else f"The best {who}, with {score}."
             if len(best) == 1 and len(ranked) > 1:
                 verdict = _between(runs, metric, best[0], ranked[1][0]).verdict
                 line += f" Its lead over the next, {ranked[1][0]}, {_LEADS.get(verdict, 'is clear')}."
             if len(splits := runs["split"].unique()) > 1:
-                line += f" But the methods had different test rows (split {', '.join(splits)}): give them one split."
+                line += f" But they had different test rows ({', '.join(splits)}). Set one split for the study."
             lines.append(line)
         return lines
 
     def _table(
         self, name: str, title: str, header: list[str], rows: list[list[str]], words: int = 2, note: str = ""
     ) -> TextTable:
+        """Each row starts with its case, which is left out if it has no name. `words` counts the columns of text."""
         has_cases = bool(self.frame["case"].any())
-        skip = int(not has_cases)
+        skip = 0 if has_cases else 1
         return TextTable(
             f"{self.number}-{name}", title, ["Case", *header][skip:], [row[skip:] for row in rows], words - skip, note,
             grouped=has_cases, subject=self.experiment.title,
@@ -137,7 +139,9 @@ class Comparison:
     def headline_table(self) -> TextTable:
         rows, cases = [], self.cases()
         if not self._known(metric for _, metric, _ in cases):
-            return self._means("headline", "Alarms", ["alarm_episodes"], "With no labels, no accuracy is claimed.")
+            return self._means(
+                "headline", "Alarms", ["alarm_episodes"], "The rows have no labels, so only alarms are counted."
+            )
         beside, places = self._known(_BESIDE_THE_HEADLINE), self._headline_places()
         for case, metric, runs in cases:
             differences = _against(runs, metric, runs["method"].iloc[0])
@@ -148,10 +152,11 @@ class Comparison:
                 rows.append([case, method, mean_and_interval(own[metric], places), *judged, *more, str(len(own))])
         label = " or ".join(dict.fromkeys(LABELS[metric] for _, metric, _ in cases))
         header = ["Method", label, "Verdict", "Difference", *(LABELS[name] for name in beside), "Seeds"]
-        note = f"{self._which_ways()} Means over seeds with 95% intervals."
-        note += " Verdicts and differences are against the first method, paired by seed."
-        note += " Baselines do not compete for the best." * bool(self.experiment.baselines and self.best())
-        note += " False alarms are a share of the normal rows." * ("false_alarm_rate" in beside)
+        note = f"{self._which_ways()} {_MEANS} Each verdict and difference compares a method with the first one."
+        if self.experiment.baselines and self.best():
+            note += " Baselines cannot be marked as the best."
+        if "false_alarm_rate" in beside:
+            note += " False alarms are the share of the normal rows that alarm."
         return self._marked(self._table("headline", "Final scores", header, rows, note=note))
 
     def _means(self, name: str, title: str, measures: Iterable[str], note: str) -> TextTable:
@@ -164,7 +169,7 @@ class Comparison:
         return self._table(name, title, ["Method", *(LABELS[each] for each in known)], rows, note=note)
 
     def metric_table(self) -> TextTable:
-        return self._marked(self._means("metrics", "Every metric", LABELS, "Means over seeds with 95% intervals."))
+        return self._marked(self._means("metrics", "Every metric", LABELS, _MEANS))
 
     def sweep_table(self) -> TextTable:
         chosen: dict[tuple[str, str, str, str], Counter[str]] = {}
@@ -176,7 +181,7 @@ class Comparison:
             [*key, ", ".join(f"{value} ({counted(seeds, 'seed')})" for value, seeds in values.most_common())]
             for key, values in chosen.items()
         ]
-        note = "Each seed chose on its own validation set, and never on the hold-out."
+        note = "For each seed, the value with the best validation score was chosen. Test rows played no part."
         return self._table("sweeps", "What each sweep chose", ["Method", "Setting", "Tried", "Chosen"], rows, 5, note)
 
     def cost_table(self) -> TextTable:
@@ -188,13 +193,13 @@ class Comparison:
         columns: dict[str, Any] = {"Method": methods, "Inputs": [f"{own['inputs'].mean():,.0f}" for own in groups]}
         columns |= {_COSTS[name][0]: means(name, _COSTS[name][1]) for name in self._known(_COSTS)}
         if (goal := self.experiment.target_score) is not None:
-            columns[f"Seeds at {goal:g}"] = list(map(_seeds_at_target, groups))
-            columns["Rounds to it"] = [mean_and_interval(own["rounds_to_target"], 1) for own in groups]
-            columns["Seconds to it"] = means("seconds_to_target")
+            columns[f"Seeds that reach {goal:g}"] = list(map(_seeds_at_target, groups))
+            columns["Rounds to reach it"] = [mean_and_interval(own["rounds_to_target"], 1) for own in groups]
+            columns["Seconds to reach it"] = means("seconds_to_target")
             for name in self._known(("simulated_seconds_to_target", "joules_to_target")):
-                columns[f"{_COSTS[name.removesuffix('_to_target')][0]} to it"] = means(name)
+                columns[f"{_COSTS[name.removesuffix('_to_target')][0]} to reach it"] = means(name)
         rows = list(map(list, zip(cases, *columns.values(), strict=True)))
-        note = "A run has one core. Bytes are measured: both ways, and up to the server."
+        note = "Seconds are real time on one core. MB sent counts both directions, and is measured."
         return self._table("cost", "Cost", list(columns), rows, note=note)
 
     def pair_table(self) -> TextTable:

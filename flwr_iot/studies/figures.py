@@ -11,8 +11,8 @@ import pandas as pd
 from ..reports.curves import trace_clients
 from ..reports.drawing import GREY, Gallery, short
 from ..tasks.metrics import LOWER_IS_BETTER
-from .comparison import LABELS, Comparison, Finished
-from .progress import COSTS, Cost, draw_curve, has_spent, label_costs, mean_curve, spread_errors
+from .comparison import LABELS, ExperimentResult, Finished
+from .progress import COSTS, CostAxis, draw_curve, has_spent, label_costs, mean_curve, spread_errors
 from .statistics import half_width
 from .styles import Style
 
@@ -47,7 +47,8 @@ def _final_scores(axes: Any, rows: pd.DataFrame, metric: str, styles: dict[str, 
         if len(values):
             axes.plot(values, np.full(len(values), place), "|", color=style["color"], alpha=0.6, markersize=9)
             axes.errorbar(values.mean(), place, xerr=np.nan_to_num(half_width(values)), **_dot(style))
-    axes.set_yticks(range(len(methods)), [short(method, 24) + " (best)" * (method in best) for method in methods])
+    labels = [short(method, 24) + (" (best)" if method in best else "") for method in methods]
+    axes.set_yticks(range(len(methods)), labels)
     axes.set(xlabel=_axis_label(metric), xlim=_within_reach(axes.get_xlim(), metric), ylim=(len(methods) - 0.5, -0.5))
     axes.locator_params(axis="x", nbins=4)
 
@@ -72,13 +73,8 @@ def _means(rows: pd.DataFrame, methods: list[str], x: str, y: str) -> list[tuple
 
 
 def _but_for_privacy(run: Finished) -> str:
-    return repr(
-        {
-            name: value
-            for name, value in sorted(run.entry.settings.items())
-            if name not in (*_OF_PRIVACY, *dict(run.entry.swept))
-        }
-    )
+    left_out = (*_OF_PRIVACY, *dict(run.entry.swept))
+    return repr({name: value for name, value in sorted(run.entry.settings.items()) if name not in left_out})
 
 
 def _differ(runs: Runs, setting: Callable[[Finished], Any]) -> bool:
@@ -86,7 +82,7 @@ def _differ(runs: Runs, setting: Callable[[Finished], Any]) -> bool:
 
 
 class _Figures:
-    def __init__(self, gallery: Gallery, comparison: Comparison, styles: dict[str, Style]) -> None:
+    def __init__(self, gallery: Gallery, comparison: ExperimentResult, styles: dict[str, Style]) -> None:
         self.gallery, self.goal = gallery, comparison.experiment.target_score
         self.runs: dict[str, Runs] = defaultdict(lambda: defaultdict(list))
         for run in (run for run in comparison.runs if not run.trial.baseline):
@@ -106,7 +102,7 @@ class _Figures:
                     axes.set_title(short(case, 36))
                     draw(axes, case)
 
-    def curves(self, axes: Any, case: str, cost: Cost | None = None) -> None:
+    def curves(self, axes: Any, case: str, cost: CostAxis | None = None) -> None:
         metric, _ = self.cases[case]
         curves = {
             method: mean_curve(runs, metric, cost)
@@ -155,12 +151,13 @@ class _Figures:
             for method in methods:
                 self._points(axes, rows, method, "epsilon_spent", metric)
         for method in (method for method in runs if method not in spent):
-            label = short(method, 24) + ", no privacy" * ("privacy" not in method.lower())
+            label = short(method, 24) + ("" if "privacy" in method.lower() else ", no privacy")
             level = rows.loc[rows["method"] == method, metric].mean()
             axes.axhline(level, color=self.styles[method]["color"], linestyle="--", linewidth=1.2, label=label)
         axes.set(xscale="log", xlabel="ε spent (less is more private)", ylabel=_axis_label(metric))
         budgets = sorted({float(f"{each:.2g}") for each in spent})
-        axes.set_xticks(budgets := budgets[:: 1 + len(budgets) // 9], [f"{each:g}" for each in budgets])
+        ticks = budgets[:: 1 + len(budgets) // 9]
+        axes.set_xticks(ticks, [f"{each:g}" for each in ticks])
         axes.set_ylim(_within_reach(axes.get_ylim(), metric))
         axes.minorticks_off()
 
@@ -185,12 +182,16 @@ def _budget(run: Finished) -> float | None:
     return (run.results.summary.get("privacy") or {}).get("epsilon")
 
 
-def draw_comparison(gallery: Gallery, comparison: Comparison, styles: dict[str, Style]) -> None:
+def draw_comparison(gallery: Gallery, comparison: ExperimentResult, styles: dict[str, Style]) -> None:
     figures = _Figures(gallery, comparison, styles)
     cases, runs = list(figures.cases), figures.runs
     height = max(3.0 if len(cases) == 1 else 1.5, 0.8 + 0.24 * comparison.frame["method"].nunique())
     figures.for_cases(
-        "final", "Final scores: each seed, and the mean with its 95% interval.", cases, figures.final, height
+        "final",
+        "Final scores. Each tick is a seed, and each dot is the mean with its 95% interval.",
+        cases,
+        figures.final,
+        height,
     )
     compressed = [case for case in cases if _differ(runs[case], lambda run: run.results.config.compress or "none")]
     caption = "The final score against {}: means over seeds, with 95% intervals."
@@ -198,10 +199,11 @@ def draw_comparison(gallery: Gallery, comparison: Comparison, styles: dict[str, 
     private = [case for case in cases if _differ(runs[case], _budget)]
     figures.for_cases("epsilon", caption.format("the privacy budget"), private, figures.against_epsilon)
     learnt = [case for case in cases if any(own[0].results.summary["rounds"] > 1 for own in runs[case].values())]
-    caption = "Scores on the validation set{}: means over seeds" + ", with 95% bands" * figures.bands + "."
-    caption += " The thick line is the method with the best final score." * bool(figures.best)
+    caption = "Scores on the validation set{}: means over seeds" + (", with 95% bands." if figures.bands else ".")
+    if figures.best:
+        caption += " The thick line is the method with the best final score."
     height = 3.0 if figures.bands else 3.6
-    figures.for_cases("curves", caption.format(""), learnt, figures.curves, height)
+    figures.for_cases("curves", caption.format(" after each round"), learnt, figures.curves, height)
     for cost in COSTS:
         spent = [case for case in learnt if any(has_spent(own, cost) for own in runs[case].values())]
         draw = partial(figures.curves, cost=cost)

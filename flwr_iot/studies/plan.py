@@ -17,7 +17,7 @@ BUILT_IN = {path.stem: path for path in sorted(Path(__file__).parent.glob("*.tom
 MOST_RUNS = 100_000
 QUICK_SEEDS, QUICK_ROUNDS = 2, 4
 
-Settings = dict[str, Any]
+GivenSettings = dict[str, Any]
 Baseline = Literal["centralised", "alone", "boosting"]
 FINDERS = {"find": "data", "find_test": "test_data"}
 _SET_BY_THE_STUDY = ("seed", "out", "engine", "workers", "ray_address")
@@ -27,9 +27,8 @@ def _dotted(axes: Any) -> Any:
     """TOML reads `set.q = [1, 2]` as a table within a table."""
     if not isinstance(axes, dict) or not isinstance(axes.get("set"), dict):
         return axes
-    return {name: each for name, each in axes.items() if name != "set"} | {
-        f"set.{k}": v for k, v in axes["set"].items()
-    }
+    others = {name: values for name, values in axes.items() if name != "set"}
+    return others | {f"set.{name}": values for name, values in axes["set"].items()}
 
 
 Axes = Annotated[dict[str, Annotated[list[Any], Field(min_length=1)]], BeforeValidator(_dotted)]
@@ -42,35 +41,37 @@ class Experiment(BaseModel):
 
     title: str = "Comparison"
     note: str = ""
-    settings: Settings = {}
+    settings: GivenSettings = {}
     grid: Axes = {}
     panels: list[str] = []
     """The settings of `grid` that make cases. The others make methods."""
-    cases: dict[str, Settings] = {}
-    methods: dict[str, Settings] = {}
+    cases: dict[str, GivenSettings] = {}
+    methods: dict[str, GivenSettings] = {}
     sweep: Axes = {}
     """Values to try for every method. For each seed, the one that does best on the validation set stands."""
     baselines: list[Baseline] = []
     target_score: float | None = None
     show_data: bool = False
 
-    def _crossed(self, named: dict[str, Settings], keys: list[str]) -> dict[str, Settings]:
+    def _label(self, key: str, value: Any) -> str:
+        """A word stands for itself, unless a baseline has that name too, as under `personal = ["auto", "alone"]`."""
+        if isinstance(value, str) and value not in self.baselines:
+            return value
+        return f"{key.removeprefix('set.')} {value}"
+
+    def _crossed(self, named: dict[str, GivenSettings], keys: list[str]) -> dict[str, GivenSettings]:
         crossed = {}
-        for (name, settings), *values in itertools.product(
-            (named or {"": {}}).items(), *(self.grid[key] for key in keys)
-        ):
-            chosen = dict(zip(keys, values, strict=True))
-            labels = [
-                value if isinstance(value, str) else f"{key.removeprefix('set.')} {value}"
-                for key, value in chosen.items()
-            ]
-            crossed[", ".join(filter(None, [name, *labels]))] = settings | chosen
+        for name, settings in (named or {"": {}}).items():
+            for values in itertools.product(*(self.grid[key] for key in keys)):
+                chosen = dict(zip(keys, values, strict=True))
+                labels = [self._label(key, value) for key, value in chosen.items()]
+                crossed[", ".join(filter(None, [name, *labels]))] = settings | chosen
         return crossed
 
-    def all_cases(self) -> dict[str, Settings]:
+    def all_cases(self) -> dict[str, GivenSettings]:
         return self._crossed(self.cases, self.panels)
 
-    def all_methods(self) -> dict[str, Settings]:
+    def all_methods(self) -> dict[str, GivenSettings]:
         return self._crossed(self.methods, [key for key in self.grid if key not in self.panels])
 
 
@@ -98,7 +99,7 @@ class Entry:
     case: str
     method: str
     seed: int
-    settings: Settings
+    settings: GivenSettings
     baseline: Baseline | None = None
     swept: tuple[tuple[str, Any], ...] = ()
     """What this entry tries. Those that differ in this alone are candidates for one row of the results."""
@@ -118,34 +119,37 @@ def read_study(source: str | Path | dict[str, Any]) -> tuple[Study, Path]:
     except ValidationError as error:
         fault = error.errors()[0]
         place, name = ".".join(map(str, fault["loc"])), str(fault["loc"][-1])
-        hint = "It belongs under [settings]." if name in Config.model_fields else suggest(name, Study.model_fields)
-        raise SettingsError(
-            f"{path}: {place}: {fault['msg']}. {hint * (fault['type'] == 'extra_forbidden')}".strip()
-        ) from None
+        message = f"{path}: {place}: {fault['msg']}."
+        if fault["type"] == "extra_forbidden":
+            hint = "It belongs under [settings]." if name in Config.model_fields else suggest(name, Study.model_fields)
+            message = f"{path}: {place} is not a key of a study. {hint}"
+        raise SettingsError(message) from None
     if study.experiment and (stray := study.model_fields_set - {"title", "note", "seeds", "settings", "experiment"}):
         raise SettingsError(f"{path}: {min(stray)} belongs inside an [[experiment]].")
     for experiment in study.experiments:
         if stray := set(experiment.panels) - set(experiment.grid):
             raise SettingsError(f"{path}: panels names {min(stray)!r}, which is not in the grid.")
+        if clashing := experiment.methods.keys() & experiment.baselines:
+            raise SettingsError(f"{path}: {min(clashing)!r} names both a method and a baseline. Rename the method.")
         runs = len(study.seed_list) * max(1, len(experiment.cases)) * max(1, len(experiment.methods))
         if runs * math.prod(map(len, (*experiment.grid.values(), *experiment.sweep.values()))) > MOST_RUNS:
             raise SettingsError(f"{path} asks for more than {MOST_RUNS:,} runs, which is the limit.")
     return study, path.parent
 
 
-def _checked_names(settings: Settings) -> Settings:
+def _checked_names(settings: GivenSettings) -> GivenSettings:
     settings = {name.replace("-", "_"): value for name, value in settings.items()}
     for name in settings:
         if name in _SET_BY_THE_STUDY:
-            raise SettingsError(f"A study sets {name} itself. Use seeds, --out, --workers or --ray-address.")
+            raise SettingsError(f"A study sets {name} itself. Use the key seeds, --out, --workers or --ray-address.")
         if name not in Config.model_fields and name not in FINDERS and not name.startswith("set."):
             raise SettingsError(f"There is no setting {name!r}. {suggest(name, Config.model_fields)}")
     return settings
 
 
-def _layered(layers: list[Settings], folder: Path) -> Settings:
+def _layered(layers: list[GivenSettings], folder: Path) -> GivenSettings:
     """Later layers win. An argument of the strategy may be given on its own, as `set.NAME`."""
-    settings: Settings = {}
+    settings: GivenSettings = {}
     for layer in layers:
         for name, value in anchored(_checked_names(layer), folder).items():
             if name == "set" or name.startswith("set."):
@@ -156,13 +160,11 @@ def _layered(layers: list[Settings], folder: Path) -> Settings:
     return settings
 
 
-def _candidates(experiment: Experiment, own: Settings) -> Iterator[Settings]:
-    sweep = own.get("sweep", {})
-    if not isinstance(sweep, dict) or not all(
-        isinstance(values, list) and values for values in _dotted(sweep).values()
-    ):
-        raise SettingsError("A method's sweep lists values for each setting, as sweep = { lr = [0.01, 0.1] }.")
-    sweep = experiment.sweep | _dotted(sweep)
+def _candidates(experiment: Experiment, own: GivenSettings) -> Iterator[GivenSettings]:
+    sweep = _dotted(own.get("sweep", {}))
+    if not isinstance(sweep, dict) or not all(isinstance(values, list) and values for values in sweep.values()):
+        raise SettingsError("A method's sweep must list values for each setting, as in sweep = { lr = [0.01, 0.1] }.")
+    sweep = experiment.sweep | sweep
     return (dict(zip(sweep, values, strict=True)) for values in itertools.product(*sweep.values()))
 
 
@@ -170,7 +172,7 @@ def entries(study: Study, folder: Path, quick: bool) -> list[Entry]:
     found, seeds = [], study.seed_list[: QUICK_SEEDS if quick else None]
     for number, experiment in enumerate(study.experiments):
         methods = experiment.all_methods()
-        rows: list[tuple[str, Settings, Baseline | None]] = [(name, own, None) for name, own in methods.items()]
+        rows: list[tuple[str, GivenSettings, Baseline | None]] = [(name, own, None) for name, own in methods.items()]
         rows += [(name, next(iter(methods.values())), name) for name in experiment.baselines]
         for (case, shared), (method, own, baseline) in itertools.product(experiment.all_cases().items(), rows):
             plain = {name: value for name, value in own.items() if name != "sweep"}

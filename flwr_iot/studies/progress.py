@@ -11,9 +11,11 @@ from .comparison import Finished
 from .statistics import half_width
 
 _MARKS_A_CURVE = 6
+_LABELLED_TICKS = {300: "", 30: "3", 8: "25"}
+"""By a logarithmic axis's span, the first digits of the minor ticks that there is room to label."""
 
 
-class Cost(NamedTuple):
+class CostAxis(NamedTuple):
     column: str
     """Of rounds.csv, where each row holds what was spent since the row before."""
     name: str
@@ -24,13 +26,13 @@ class Cost(NamedTuple):
 
 
 COSTS = (
-    Cost("simulated_seconds", "time", "simulated time", "Simulated seconds"),
-    Cost("bytes", "bytes", "the bytes sent", "MB sent, both ways", 1e6),
-    Cost("joules", "energy", "energy", "Energy in joules"),
+    CostAxis("simulated_seconds", "time", "simulated time", "Simulated seconds"),
+    CostAxis("bytes", "bytes", "the bytes sent", "MB sent, both ways", 1e6),
+    CostAxis("joules", "energy", "energy", "Energy in joules"),
 )
 
 
-def has_spent(runs: list[Finished], cost: Cost) -> bool:
+def has_spent(runs: list[Finished], cost: CostAxis) -> bool:
     return all(cost.column in run.results.rounds and run.results.rounds[cost.column].sum() > 0 for run in runs)
 
 
@@ -39,7 +41,7 @@ def _by_seed(series: list[pd.Series]) -> pd.DataFrame:
     return pd.concat(series, axis=1).sort_index().ffill()
 
 
-def mean_curve(runs: list[Finished], metric: str, cost: Cost | None) -> pd.DataFrame:
+def mean_curve(runs: list[Finished], metric: str, cost: CostAxis | None) -> pd.DataFrame:
     """Return for each round the mean over seeds of the score and of the cost so far, and half the score's interval."""
     logs = [run.results.rounds.set_index("round") for run in runs]
     scores = _by_seed([log[metric] for log in logs]).astype(float)
@@ -61,7 +63,7 @@ def draw_curve(axes: Any, curve: pd.DataFrame, metric: str, band: bool, **style:
 
 def _plain_log(axis: Any, span: float) -> None:
     """Label a logarithmic axis in plain numbers. `span` is its highest value over its lowest."""
-    between = "" if span > 300 else "3" if span > 30 else "25" if span > 8 else "23468"
+    between = next((digits for least, digits in _LABELLED_TICKS.items() if span > least), "23468")
     axis.set_major_formatter("{x:g}")
     axis.set_minor_formatter(lambda value, _: f"{value:g}" if f"{value:e}"[0] in between else "")
 
@@ -74,7 +76,7 @@ def spread_errors(axes: Any, metric: str) -> None:
         _plain_log(axes.yaxis, high / low)
 
 
-def label_costs(axes: Any, curves: list[pd.DataFrame], cost: Cost | None) -> None:
+def label_costs(axes: Any, curves: list[pd.DataFrame], cost: CostAxis | None) -> None:
     axes.set_xlabel(cost.label if cost else "Round")
     ends = [curve["x"].iloc[-1] for curve in curves if len(curve)]
     if not cost:

@@ -10,17 +10,18 @@ from ..reports.scores import MEANINGS
 from ..reports.tables import TextTable, counted
 from ..store.folder import csv_bytes
 from .analysis import StudyResult
-from .comparison import Comparison
+from .comparison import ExperimentResult
 from .figures import draw_comparison
 from .styles import Style, method_styles
 
 
-def _settings(comparison: Comparison) -> TextTable:
+def _settings(comparison: ExperimentResult) -> TextTable:
     """List what all methods share, and then what is each one's own, as its first seed had it."""
     stored: dict[str, dict[str, object]] = {}
     for run in (run for run in comparison.runs if not run.trial.baseline):
         if (key := ", ".join(filter(None, (run.entry.case, run.entry.method)))) not in stored:
-            stored[key] = {name: value for name, value in run.results.config.stored().items() if name != "seed"}
+            settings = run.results.config.stored()
+            stored[key] = {name: value for name, value in settings.items() if name not in ("seed", "derived")}
     first = next(iter(stored.values()), {})
     shared = {name: value for name, value in first.items() if all(own.get(name) == value for own in stored.values())}
     table = settings_table(shared)
@@ -30,7 +31,7 @@ def _settings(comparison: Comparison) -> TextTable:
     return replace(table, name=f"{comparison.number}-settings")
 
 
-def _section(comparison: Comparison, styles: dict[str, Style]) -> Section:
+def _section(comparison: ExperimentResult, styles: dict[str, Style]) -> Section:
     first, gallery = comparison.runs[0], Gallery(comparison.synthetic, f"{comparison.number}-", pdf=True)
     if comparison.experiment.show_data:
         draw_features(gallery, next(first.trial.loaded.blocks()).data)
@@ -65,8 +66,8 @@ def study_report(result: StudyResult) -> dict[str, bytes]:
     scored = (metric for each in result.comparisons for _, metric, runs in each.cases() if runs[metric].notna().any())
     meanings = " ".join(MEANINGS.get(metric, "") for metric in dict.fromkeys(scored))
     subtitle = (
-        f"{result.study.note} {counted(frame['seed'].nunique(), 'seed')}. A method is better or worse only where a "
-        f"paired t-test, with Holm's correction, says so at the 95% level. {meanings}"
+        f"{result.study.note} Each method ran with {counted(frame['seed'].nunique(), 'seed')}. It is called better or "
+        f"worse only if a paired t-test, with Holm's correction, finds a difference at the 95% level. {meanings}"
     )
     files = page_files(result.study.title, subtitle.strip(), result.notices, sections)
     return files | {"results.csv": csv_bytes([list(frame), *frame.itertuples(index=False)])}

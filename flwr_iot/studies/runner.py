@@ -14,9 +14,10 @@ from ..settings.config import FORMAT, PATHS, Config
 from ..settings.files import read_toml
 from ..store.folder import owned, refuse_used, write_files
 from ..store.layout import SUMMARY_FILE
-from .analysis import StudyResult, analyse
-from .plan import Entry, entries, read_study
-from .trials import Planner, Trial, perform
+from ..store.writing import write_run
+from .analysis import Planned, StudyResult, analyse
+from .plan import FINDERS, Entry, Study, entries, read_study
+from .trials import Trial, TrialPlanner, perform
 
 MARKER = "study-format.toml"
 OnRun = Callable[[int, int, int], None]
@@ -38,7 +39,7 @@ def run_study(
         read_toml(out / MARKER)  # refuses a format that we cannot read
     else:
         refuse_used(out)
-    planned, skipped = _plan(entries(study, home, quick), Planner(data, target, quick))
+    planned, skipped = _plan(study, entries(study, home, quick), TrialPlanner(data, target, quick))
     trials = {trial.key: trial for _, trial in planned if isinstance(trial, Trial)}
     with owned(out):
         write_files(out, {MARKER: f"format = {FORMAT}\n".encode()})
@@ -50,15 +51,15 @@ def run_study(
                 if isinstance(result, str):
                     errors[trial.key] = result
                 else:
-                    _store(out / "runs" / trial.key, result)
+                    write_run(out / "runs" / trial.key, result)
                 on_run(done := done + 1, len(trials), len(errors))
-        found = analyse(
-            study,
-            [(entry, errors.get(trial.key, trial) if isinstance(trial, Trial) else trial) for entry, trial in planned],
-            out,
-        )
-        found.notices += [f"Left out {case}: its table is not in --data." for case in skipped]
-        found.notices += ["This is the quick size: too few rounds and seeds to conclude anything."] * quick
+        outcomes = [
+            (entry, errors.get(trial.key, trial) if isinstance(trial, Trial) else trial) for entry, trial in planned
+        ]
+        found = analyse(study, outcomes, out)
+        found.notices += [f"Skipped {name}, because --data holds no {table}." for name, table in skipped.items()]
+        if quick:
+            found.notices.append("This was a quick try, with too few rounds and seeds to conclude anything.")
 
         from .report import study_report
 
@@ -66,9 +67,9 @@ def run_study(
     return found
 
 
-def _plan(wanted: list[Entry], planner: Planner) -> tuple[list[tuple[Entry, Trial | str]], list[str]]:
-    """Return each entry with its trial or why it cannot run, and the cases whose table is missing."""
-    planned: list[tuple[Entry, Trial | str]] = []
+def _plan(study: Study, wanted: list[Entry], planner: TrialPlanner) -> tuple[list[Planned], dict[str, str]]:
+    """Return each entry with its trial or why it cannot run, and each skipped case with the table that it lacks."""
+    planned: list[Planned] = []
     skipped, refusals = {}, {}
     for entry in wanted:
         try:
@@ -78,7 +79,8 @@ def _plan(wanted: list[Entry], planner: Planner) -> tuple[list[tuple[Entry, Tria
             refusals[str(error)] = error
             continue
         if trial is None:
-            skipped[entry.case] = entry.settings["find"]
+            name = entry.case or study.experiments[entry.experiment].title
+            skipped[name] = " and ".join(filter(None, map(entry.settings.get, FINDERS)))
         else:
             planned.append((entry, trial))
     if not any(isinstance(trial, Trial) for _, trial in planned):
@@ -86,7 +88,7 @@ def _plan(wanted: list[Entry], planner: Planner) -> tuple[list[tuple[Entry, Tria
         raise next(iter(refusals.values()), SettingsError(f"--data holds none of this study's tables: {needs}."))
     for cause in refusals:
         LOG.warning("Some runs cannot start: %s", cause)
-    return planned, list(skipped)
+    return planned, skipped
 
 
 def _perform_all(
@@ -99,7 +101,8 @@ def _perform_all(
     load_kernels()
     gpu = any(trial.config.device == "cuda" for trial in trials)
     with open_pool("ray", workers or 0, len(trials), address or "", gpu) as pool:
-        tables = {key: pool.put(loaded) for key, loaded in {id(each.loaded): each.loaded for each in trials}.items()}
+        distinct = {id(trial.loaded): trial.loaded for trial in trials}
+        tables = {key: pool.put(table) for key, table in distinct.items()}
         jobs = [
             Job(trial, perform, (_without_rows(trial.config), tables[id(trial.loaded)], trial.baseline))
             for trial in sorted(trials, key=lambda trial: -trial.work)  # so that no core idles at the end
@@ -116,8 +119,3 @@ def _without_rows(config: Config) -> Config:
     """Its table has been read, and travels once for all runs."""
     given = {name: getattr(config, name) for name in PATHS}
     return config.but(**{name: pd.DataFrame() for name, data in given.items() if not isinstance(data, str | None)})
-
-
-def _store(folder: Path, files: dict[str, bytes]) -> None:
-    summary = files.pop(SUMMARY_FILE)
-    write_files(folder, files | {SUMMARY_FILE: summary})  # last, because a summary marks a run as finished

@@ -6,7 +6,7 @@ from itertools import count
 from typing import Any
 
 from ..reports.drawing import COLOURS, GREY
-from .comparison import Comparison
+from .comparison import ExperimentResult
 
 Style = dict[str, Any]
 
@@ -18,7 +18,8 @@ _BASELINE: Style = {"color": GREY, "marker": "o", "linestyle": "--"}
 
 def _style(place: int) -> Style:
     lap, colour = divmod(place, len(_COLOURS))
-    return {"color": _COLOURS[colour], "marker": _MARKERS[place % len(_MARKERS)], "linestyle": _DASHES[lap % 4]}
+    dash = _DASHES[lap % len(_DASHES)]
+    return {"color": _COLOURS[colour], "marker": _MARKERS[place % len(_MARKERS)], "linestyle": dash}
 
 
 def places_of(experiments: Sequence[Sequence[str]]) -> dict[str, int]:
@@ -36,7 +37,7 @@ def places_of(experiments: Sequence[Sequence[str]]) -> dict[str, int]:
     return places
 
 
-def method_styles(comparisons: Sequence[Comparison]) -> dict[str, Style]:
+def method_styles(comparisons: Sequence[ExperimentResult]) -> dict[str, Style]:
     """Baselines are grey."""
     experiments = [
         list(dict.fromkeys(run.entry.method for run in each.runs if not run.trial.baseline)) for each in comparisons

@@ -32,7 +32,7 @@ class Trial:
     work: float
 
 
-class Planner:
+class TrialPlanner:
     """Reads each table once, however many runs use it."""
 
     def __init__(self, data: Any, target: str | None, quick: bool) -> None:
@@ -59,7 +59,8 @@ class Planner:
             config = config.but(rounds=QUICK_ROUNDS)
             draft.settle(rounds=QUICK_ROUNDS)
         code = tuple(config.user_code())
-        self._code[code] = self._code.get(code) or code_digest(code)
+        if code not in self._code:
+            self._code[code] = code_digest(code)
         chosen = {name: draft[name] for name in Config.model_fields if name not in (*PATHS, "client_timeout")}
         chosen["profiles"] = draft.profiles
         identity = [self._code[code], fingerprint, loaded.own_rows, loaded.head.synthetic, entry.baseline, chosen]
@@ -70,12 +71,15 @@ class Planner:
     def _find(self, pattern: str, task: str | None) -> Any:
         if self.data is None:
             return None
-        named = isinstance(self.data, str | Path) and fnmatch(Path(self.data).name, pattern)
-        if not named and isinstance(self.data, str | Path) and Path(self.data).is_dir():
-            return min(Path(self.data).rglob(pattern), default=None)
-        with suppress(DataError):
-            named = named or (task is not None and self._table(Config(data=self.data))[0].head.task == task)
-        return self.data if named else None
+        if isinstance(self.data, str | Path):
+            if fnmatch(Path(self.data).name, pattern):
+                return self.data
+            if Path(self.data).is_dir():
+                return min(Path(self.data).rglob(pattern), default=None)
+        with suppress(DataError):  # under another name, a known table is still told by its columns
+            if task is not None and self._table(Config(data=self.data))[0].head.task == task:
+                return self.data
+        return None
 
     def _table(self, config: Config) -> tuple[FleetTable, str]:
         paths = [path if isinstance(path := getattr(config, name), str | None) else id(path) for name in PATHS]

@@ -15,7 +15,7 @@ from flwr_iot.algorithms.moon import Moon
 from flwr_iot.clients import RebalancingClient, Training, mlp
 from flwr_iot.clients.trainers import compiled
 from flwr_iot.clients.trainers.choice import trainer_for
-from flwr_iot.strategies.changes import Layout
+from flwr_iot.strategies.changes import VectorLayout
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(60, 5)).astype(np.float32)
@@ -41,7 +41,7 @@ def federated(algorithm, trainer, outputs=3):
     weights, states = arrays(network(outputs)), [{}, {}]
     state = algorithm.init(weights)
     for number in range(1, ROUNDS + 1):
-        layout, total = Layout(algorithm.blank(weights)), algorithm.zero(state)
+        layout, total = VectorLayout(algorithm.blank(weights)), algorithm.zero(state)
         for place, client in enumerate(clients):
             local = client.for_round(number)
             update, states[place] = algorithm.client_step(algorithm.broadcast(weights, state), states[place], local)

@@ -35,7 +35,7 @@ from flwr_iot.strategies import (
     epsilon_spent,
     noise_for,
 )
-from flwr_iot.strategies.changes import Layout
+from flwr_iot.strategies.changes import VectorLayout
 from flwr_iot.strategies.intake import Intake
 
 DELTA = 1e-5
@@ -79,7 +79,7 @@ def audited(noise, rounds=10, canaries=300, size=40_000):
     )
     places, weights, state = rng.permutation(size)[: 2 * canaries], {"w": np.zeros(size, np.float32)}, {}
     for number in range(rounds):
-        layout, intake = Layout(Payload(weights)), Intake(algorithm.zero(state))
+        layout, intake = VectorLayout(Payload(weights)), Intake(algorithm.zero(state))
         for client, place in enumerate(places[:canaries]):
             sent = weights["w"].copy()
             sent[place] += 50
@@ -122,7 +122,7 @@ def summed(algorithm, changes):
             return self
 
     start = {"w": np.zeros(2, np.float32)}
-    layout, intake = Layout(Payload(start)), Intake(algorithm.zero({}))
+    layout, intake = VectorLayout(Payload(start)), Intake(algorithm.zero({}))
     for client, change in enumerate(changes):
         update, _ = algorithm.client_step(Payload(start), {}, Sends(change))
         intake.add(intake.screen(algorithm, layout, client, update), None)

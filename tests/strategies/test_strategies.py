@@ -17,9 +17,9 @@ from flwr.serverapp import strategy as flower
 
 from flwr_iot import strategies
 from flwr_iot.strategies import Adam, Algorithm, Best, Bounded, Momentum, Smoothed, Stepped, Update, Yogi, classic
-from flwr_iot.strategies.algorithm import Round
-from flwr_iot.strategies.changes import Layout
+from flwr_iot.strategies.changes import VectorLayout
 from flwr_iot.strategies.intake import Intake
+from flwr_iot.strategies.rounds import Round
 from flwr_iot.strategies.rules import RoundReport
 
 pytestmark = pytest.mark.usefixtures("messages")
@@ -273,7 +273,7 @@ def test_a_score_that_raises_or_is_nan_leaves_that_model_out(api):
 
 
 def step(algorithm, current, state, updates):
-    layout, intake = Layout(algorithm.blank(current)), Intake(algorithm.zero(state))
+    layout, intake = VectorLayout(algorithm.blank(current)), Intake(algorithm.zero(state))
     for client, update in enumerate(updates):
         intake.add(intake.screen(algorithm, layout, client, update), algorithm.score_fn)
     return closed(algorithm, intake, Round(1, current, state, 1, np.random.default_rng(0)))[0]

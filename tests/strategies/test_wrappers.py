@@ -9,8 +9,8 @@ from closing import closed
 from helpers import sensors
 
 from flwr_iot.strategies import Algorithm, Bounded, Compressed, Payload, Round, Update
-from flwr_iot.strategies.bounding import SAY
-from flwr_iot.strategies.changes import Layout, Received
+from flwr_iot.strategies.bounding import KEPT_SHARES
+from flwr_iot.strategies.changes import Received, VectorLayout
 from flwr_iot.strategies.intake import Intake
 
 ZERO = {"w": np.zeros(2, np.float32)}
@@ -18,7 +18,7 @@ TWENTY = {"data": sensors(4000), "target": "state", "features": "heat,load,mode"
 
 
 def stepped(algorithm, state, changes, rows):
-    layout, intake = Layout(Payload(ZERO)), Intake(algorithm.zero(state))
+    layout, intake = VectorLayout(Payload(ZERO)), Intake(algorithm.zero(state))
     for client, (change, count) in enumerate(zip(changes, rows, strict=True)):
         intake.add(intake.screen(algorithm, layout, client, Update({"w": np.float32(change)}, count)), None)
     return closed(algorithm, intake, Round(1, ZERO, state, len(rows), np.random.default_rng(0)))[0]
@@ -35,10 +35,10 @@ def test_bounding_by_hand(guide, counted):
 
 
 def federated(algorithm, clients, size, rounds, groups=1):
-    """Each client is a function from the model to its change. Return the last model, and each round's `SAY`."""
-    weights, state, says = {"w": np.zeros(size, np.float32)}, {}, []
+    """Each client is a function from the model to its change. Return the last model, and each round's `KEPT_SHARES`."""
+    weights, state, kept = {"w": np.zeros(size, np.float32)}, {}, []
     for number in range(1, rounds + 1):
-        layout, intakes = Layout(Payload(weights)), [Intake(algorithm.zero(state)) for _ in range(groups)]
+        layout, intakes = VectorLayout(Payload(weights)), [Intake(algorithm.zero(state)) for _ in range(groups)]
         for client in np.random.default_rng(groups).permutation(len(clients)).tolist():
             update, intake = Update({"w": weights["w"] + clients[client](weights["w"])}, 10), intakes[client % groups]
             intake.add(intake.screen(algorithm, layout, client, update), None)
@@ -47,8 +47,8 @@ def federated(algorithm, clients, size, rounds, groups=1):
         this = Round(number, weights, state, len(clients), np.random.default_rng(0))
         step, total = closed(algorithm, intakes[0], this)
         weights, state = step.weights, step.state
-        says.append(total.notes[SAY])
-    return weights["w"], says
+        kept.append(total.notes[KEPT_SHARES])
+    return weights["w"], kept
 
 
 def descending(best, rate):
@@ -61,8 +61,8 @@ THREE_REVERSE = [descending(best, RATES * (-5 if client < 3 else 1)) for client,
 
 
 def test_reversed_updates_count_for_nothing_without_a_guide():
-    model, says = federated(Bounded(Algorithm()), THREE_REVERSE, 20, 40)
-    assert says.count({client: float(client >= 3) for client in range(10)}) >= 35
+    model, kept = federated(Bounded(Algorithm()), THREE_REVERSE, 20, 40)
+    assert kept.count({client: float(client >= 3) for client in range(10)}) >= 35
     np.testing.assert_allclose(model, BESTS[3:].mean(axis=0), atol=0.1)  # shortening alone leaves it 0.4 away
 
 
@@ -103,7 +103,7 @@ def test_neither_grouping_nor_order_changes_a_bit():
 
 
 def test_a_partial_sum_holds_no_clients_update():
-    algorithm, layout = Bounded(Algorithm()), Layout(Payload({"w": np.zeros(10_000, np.float32)}))
+    algorithm, layout = Bounded(Algorithm()), VectorLayout(Payload({"w": np.zeros(10_000, np.float32)}))
     remembered = {"length": 1.0, "rows": 10, "long": layout.origin, "short": layout.origin}
     partial = algorithm.zero(algorithm.together(remembered, {}))
     assert len(pickle.dumps(partial)) < 1000
@@ -144,7 +144,7 @@ def test_top_k_sends_later_what_it_leaves_out():
     algorithm, state, arrived = Compressed(Constant(), "topk", 0.1), {}, []
     for _ in range(30):
         update, state = algorithm.client_step(Payload(start), state, None)
-        arrived.append(algorithm.receive(0, update, Layout(Payload(start))).change)
+        arrived.append(algorithm.receive(0, update, VectorLayout(Payload(start))).change)
     assert np.count_nonzero(arrived[0]) == 100
     np.testing.assert_allclose(np.sum(arrived, axis=0) + state["compressed:unsent"], 30 * change, atol=1e-3)
     assert np.abs(state["compressed:unsent"]).max() < 15

@@ -9,7 +9,7 @@ from scipy import stats
 from flwr_iot import SettingsError, study
 from flwr_iot.engines.pool import LocalPool
 from flwr_iot.studies import code, plan, runner, statistics
-from flwr_iot.studies.trials import Planner
+from flwr_iot.studies.trials import TrialPlanner
 
 BASE = {name: value for name, value in SMALL.items() if name != "engine"}
 
@@ -69,7 +69,7 @@ def test_a_sweep_and_a_target_go_by_the_models_that_clients_would_use(tmp_path, 
 def test_a_run_is_done_again_when_any_code_behind_it_changes(table, tmp_path, monkeypatch):
     def key():
         settings = BASE | {"strategy": "own_method:Own"}
-        return Planner(table, None, quick=False).trial(plan.Entry(0, "", "own", 0, settings)).key
+        return TrialPlanner(table, None, quick=False).trial(plan.Entry(0, "", "own", 0, settings)).key
 
     monkeypatch.syspath_prepend(tmp_path)
     (tmp_path / "own_method.py").write_text("import own_helper\nfrom flwr_iot.algorithms import Algorithm as Own\n")
@@ -111,7 +111,7 @@ def test_many_equal_methods_rarely_give_a_winner():
 
 @pytest.mark.parametrize("name", plan.BUILT_IN)
 def test_every_run_of_a_built_in_study_is_valid(name):
-    planner = Planner(None, None, quick=True)
+    planner = TrialPlanner(None, None, quick=True)
     trials = [planner.trial(entry) for entry in plan.entries(*plan.read_study(name), quick=True)]
     assert {trial.config.rounds for trial in trials if trial} - {None} == {plan.QUICK_ROUNDS}
 
