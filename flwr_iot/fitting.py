@@ -1,6 +1,7 @@
 """`fit`, for notebooks: tables in, a model out, and no folder."""
 
 import tempfile
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from .store.results import Results
 from .store.writing import write_run
 
 _ROWS_WORTH_WORKERS = 50_000
+_BYTES_WORTH_WORKERS = 2_000_000  # about as many rows of CSV
 
 
 class Fitted:
@@ -48,19 +50,28 @@ class Fitted:
         return Results(folder)
 
 
+def _is_small(data: Any) -> bool:
+    """Tell whether the run would be over before Ray had started."""
+    if isinstance(data, str | Path):
+        path = Path(data).expanduser()
+        files = path.rglob("*") if path.is_dir() else [path]
+        sizes = accumulate(file.stat().st_size for file in files if file.is_file())
+        return all(size < _BYTES_WORTH_WORKERS for size in sizes)
+    frames = data.values() if isinstance(data, dict) else [data]
+    return data is not None and sum(map(len, frames)) < _ROWS_WORTH_WORKERS
+
+
 def fit(data: "Source | dict[str, pd.DataFrame]", **settings: Any) -> Fitted:
     """Run a simulation, and return its model and scores. Nothing stays on disk until you `save` them.
 
     Args:
         data: A path, a DataFrame, or a dict with a DataFrame for each device.
-        settings: Any settings of `Config`. `strategy` and `model` may be a class, a function or an instance. DataFrames
-            of fewer than 50,000 rows use the `local` engine, which gives the same model without waiting for Ray.
+        settings: Any settings of `Config`. `strategy` and `model` may be a class, a function or an instance. A table of
+            under 50,000 rows, or 2 MB on disk, gets the `local` engine, which gives the same model sooner.
     """
     require("out" not in settings, "fit writes no folder. Call save on what it returns.")
     config = Config(data=data, **settings)
-    frames: list[Any] = list(data.values()) if isinstance(data, dict) else [data]
-    small = isinstance(frames[0], pd.DataFrame) and sum(map(len, frames)) < _ROWS_WORTH_WORKERS
-    if small and not {"engine", "workers", "ray_address"} & settings.keys():
+    if not {"engine", "workers", "ray_address"} & settings.keys() and _is_small(data):
         config = config.but(engine="local")
     with tempfile.TemporaryDirectory() as scratch:
         return Fitted(simulate(config.but(out=Path(scratch))))

@@ -36,6 +36,7 @@ from ..strategies.server_half import Call
 from ..strategies.updates import BadReplyError, Weights
 from ..tasks.sums import ScoreSums
 from .fleet import Fleet
+from .placement import placed_for_training
 from .state import ServerState
 
 
@@ -282,6 +283,7 @@ class _SimulatedMessages(Messages):
 @contextmanager
 def simulated_devices(server: Receiver, fleet: Fleet, running: Running) -> Iterator[Devices]:
     """Mods, a user's Flower strategy and Flower's engine need a message for each device."""
+    fleet = placed_for_training(server.federation, server.algorithm, fleet)
     federation, cohorts = server.federation, Cohorts(server, fleet, running.client_timeout)
     by_message = federation.local.mods or isinstance(innermost(server.algorithm), FlowerStrategy)
     with flower_session(quiet=True), ExitStack() as stack:
