@@ -294,7 +294,7 @@ def _guarded(command: typer.Typer) -> None:
         print(f"Error: {str(error) or 'out of memory.'}", file=sys.stderr)
         sys.exit(BAD_INPUT if bad_input else FAILED)
     except ModuleNotFoundError as error:  # a device's install leaves some out
-        sys.exit(f"Error: {error}. This command needs the full install of flwr-iot.")
+        sys.exit(f"Error: {error}. Install the whole of flwr-iot for this.")
 
 
 def main() -> None:

@@ -73,12 +73,11 @@ def show_setup(setup: "Setup") -> None:
     sizes = [size.train for size in setup.fleet.sizes.values()]
     _show_data(summary)
     rows = f"{min(sizes):,} to {max(sizes):,}" if min(sizes) < max(sizes) else f"{sizes[0]:,}"
+    shared = "one for each device" if config.partition == "column" else f"{config.partition} partition"
     method = f"Method: {facts.method_name(config)}."
     if not config.detector:
         method += f" Preset: {config.preset}. Rebalancing: {setup.settings.local.rebalance}."
-    _say(
-        [f"Clients: {len(sizes):,} ({config.partition}), with {rows} training rows. {method} Engine: {config.engine}."]
-    )
+    _say([f"Clients: {len(sizes):,} ({shared}), each with {rows} training rows.", f"{method} Engine: {config.engine}."])
 
 
 @contextmanager
@@ -98,7 +97,9 @@ def _bar(unit: str, done: int, total: int | None) -> Iterator[Callable[[str, int
             bar.update(task, completed=done, total=total, description=status, unit=unit)
             if not console.is_terminal and (done == total or time.monotonic() - printed >= _SECONDS_A_LINE):
                 printed, left = time.monotonic(), bar.tasks[0].time_remaining
-                _say([f"{unit} {done}/{total}  {status}" + (f"  {left:.0f} s left" if left else "")])
+                _say(
+                    ["  ".join(filter(None, [f"{unit} {done}/{total}", status, f"{left:.0f} s left" if left else ""]))]
+                )
 
         yield update
 
@@ -109,7 +110,7 @@ def run_bar(settings: "Settings", done: int) -> Iterator[tuple[Callable[..., Non
     name, total = settings.task.watched, settings.schedule.rounds
     with _bar("Round", done, total) as update:
         yield (
-            lambda row: update("Round", row["round"], total, f"{metrics.LABELS[name]} {number(row[name])}"),
+            lambda row: update("Round", row["round"], total, f"validation {metrics.LABELS[name]} {number(row[name])}"),
             lambda ended, pieces: update("Comparison", ended, pieces, ""),
         )
 
@@ -122,7 +123,8 @@ def study_bar() -> Iterator[Callable[[int, int, int], None]]:
 
 def _narrowed(table: TextTable) -> TextTable:
     """Leave out the last columns, rather than wrap the rows of a narrow terminal."""
-    ends = accumulate(max(map(len, column)) + _COLUMN_GAP for column in zip(table.header, *table.rows, strict=True))
+    widths = (max(map(len, column)) for column in zip(table.header, *table.rows, strict=True))
+    ends = accumulate(width + _COLUMN_GAP for width in widths)
     kept = max(2, sum(end - _COLUMN_GAP <= console.width for end in ends))
     return replace(table, header=table.header[:kept], rows=[row[:kept] for row in table.rows])
 
@@ -162,7 +164,7 @@ def show_inspection(inspection: "Inspection") -> None:
 def show_study(result: "StudyResult") -> None:
     _say(result.notices, "yellow")
     for comparison in result.comparisons:
-        title = comparison.experiment.title + " (SYNTHETIC data)" * comparison.synthetic
+        title = comparison.experiment.title + (" (SYNTHETIC data)" if comparison.synthetic else "")
         _show(replace(comparison.headline_table(), title=title))
         _say(comparison.best_lines(), "bold")
         _show(comparison.sweep_table())

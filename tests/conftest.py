@@ -1,7 +1,7 @@
 import itertools
 
 import pytest
-from helpers import SMALL, sensors
+from helpers import SMALL, sensors, studies_in_process
 from hypothesis import HealthCheck, settings
 
 settings.register_profile(
@@ -30,6 +30,12 @@ def run(table, tmp_path):
             return started.finish(on_round, report=False)
 
     return simulate
+
+
+@pytest.fixture
+def no_ray():
+    with studies_in_process():
+        yield
 
 
 @pytest.fixture

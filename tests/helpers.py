@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from contextlib import contextmanager, nullcontext
 from functools import cache
 from pathlib import Path
 
@@ -98,6 +99,21 @@ def sensors(rows=900, seed=0):
 
 
 SMALL = {"target": "state", "features": ("heat", "load", "mode", "fan"), "clients": 4, "rounds": 3, "engine": "local"}
+
+
+@contextmanager
+def studies_in_process():
+    """A study gives the same results without Ray, which would take longer to start than a test's runs take."""
+    import sklearn.ensemble  # noqa: F401  (a limit reaches only the libraries that are loaded)
+    from threadpoolctl import threadpool_limits
+
+    from flwr_iot.engines.pool import LocalPool
+
+    # One thread, as on a worker. On busy cores, boosting's threads would spend their time waiting for each other.
+    with pytest.MonkeyPatch.context() as patch, threadpool_limits(1):
+        patch.setattr("flwr_iot.studies.runner.open_pool", lambda *settings: nullcontext(LocalPool()))
+        patch.setattr("flwr_iot.studies.trials.session_folder", lambda: None)
+        yield
 
 
 def flags(settings):

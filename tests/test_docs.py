@@ -55,7 +55,7 @@ def printed_by(lines, shortened):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if BLOCK.search(page.read_text())], ids=lambda page: page.name)
-def test_a_pages_commands_and_examples(page, tmp_path, monkeypatch, capsys):
+def test_a_pages_commands_and_examples(page, tmp_path, monkeypatch, capsys, no_ray):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(plan, "QUICK_SEEDS", 1)
     monkeypatch.setattr(trials, "QUICK_ROUNDS", 1)

@@ -48,6 +48,10 @@ def test_a_cells_classes_run_on_workers_and_in_a_study(tmp_path):
     assert np.isfinite(here.predict(sensors(9)).frame["prediction"]).all()
 
 
+def test_a_small_file_does_not_wait_for_ray(table):
+    assert flwr_iot.fit(table, **SMALL).config.engine == "local"
+
+
 def test_an_instance_is_the_same_as_its_name(run):
     assert model_bytes(run(strategy=FedProx(0.5)).folder) == model_bytes(
         run(strategy="fedprox", proximal_mu=0.5).folder

@@ -54,6 +54,13 @@ def test_training_begins_at_the_old_weights_and_encoding(january, tmp_path):
     assert february.model.blueprint.encoder == january.model.blueprint.encoder
 
 
+def test_a_new_choice_drops_the_earlier_settings_that_went_with_the_old_one(january, tmp_path):
+    old = {"strategy": "fedbuff", "set": "buffer=2", "optimizer": "sgd", "momentum": 0.5, "batch_size": 50}
+    first = finished(data=january.config.data, target="watts", client_column="device", **old, out=tmp_path / "first")
+    new = finished(start_from=first.folder, strategy="fedavg", optimizer="adam", out=tmp_path / "second").config
+    assert (new.set, new.momentum, new.batch_size) == (None, 0, 50)
+
+
 def test_privacy_budgets_add_up_and_a_model_without_privacy_has_none(january, tmp_path):
     table, private = january.config.data, {"epsilon": 4.0, "personal": "none"}
     first = finished(data=table, target="watts", client_column="device", **private, out=tmp_path / "first")

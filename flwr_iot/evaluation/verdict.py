@@ -109,9 +109,9 @@ def _nothing_learnt(task: Task, arms: dict[str, Answers], stretches: Stretches, 
             return None
     best = max(scores.values(), key=lambda score: signed(task.headline, score))
     return (
-        f"Nothing was learnt that these test rows can show: the {'best ' * (len(arms) > 1)}model has "
+        f"These test rows do not show that anything was learnt: the {'best ' * (len(arms) > 1)}model has "
         f"{LABELS[task.headline]} {_figure(best)}, which is not clearly better than the {_figure(trivial)} of "
-        f"{'the best plain rule' if task.horizon else 'a guess that looks at no reading'}."
+        f"{'the best plain rule' if task.horizon else 'a guess that ignores the readings'}."
     )
 
 
@@ -154,7 +154,11 @@ def _decided(
     for number in range(1, 1 + _OTHER_SEEDS):
         gains.append(signed(task.headline, (score := _score(task, again(number))) - alone))
         if way * gains[-1] < _WORTH_HAVING * alone:
-            return "no-difference", f" It did not last: with another seed, federating gave {_figure(score)}.", gains
+            return (
+                "no-difference",
+                f" But that did not repeat: with another seed, federating gave {_figure(score)}.",
+                gains,
+            )
     return verdict, f" It held with {_OTHER_SEEDS} other seeds.", gains
 
 

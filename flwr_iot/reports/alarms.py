@@ -112,12 +112,15 @@ class Episodes:
             columns["Length"] = list(
                 map(duration, (answers.moments[self.ends - 1] + step - answers.moments[rows]).tolist())
             )
-        note = "The longest come first. The sensors named are those whose change alone would do most to clear the alarm"
+        note = (
+            "An episode is an unbroken series of alarms, and the longest come first. It is driven by the sensors that "
+        )
+        note += "would do most to clear it by returning to normal"
         note += (
-            ", by the final model, which is not that of the device's turn."
+            ", according to the final model, and not the one that this device was tested with."
             if self.assessment.planned.division.folds
             else "."
         )
         if (named := np.count_nonzero(self.drivers[:, 0] >= 0)) < len(rows):
-            note += f" They are named for {named} of the episodes here, and by predict for every alarm."
+            note += f" This table names them for {named} of the episodes. predict names them for every alarm."
         return TextTable.of("alarms", "Episodes of alarms", columns, words, note)

@@ -90,7 +90,7 @@ def _attendance(gallery: Gallery, rounds: pd.DataFrame) -> None:
     counts = rounds.reindex(columns=list(_ATTENDANCE)).fillna(0).to_numpy().T
     if not counts[1:].any():
         return
-    with gallery.chart("attendance", "What became of the clients that each round asked.") as axes:
+    with gallery.chart("attendance", "What happened to the clients that were asked in each round.") as axes:
         edges = np.arange(len(rounds) + 1) + 0.5
         for label, own, top, colour in zip(STATUSES, counts, counts.cumsum(axis=0), COLOURS, strict=False):
             if own.any():

@@ -141,12 +141,12 @@ class Devices:
             columns["Alarms"] = _counts(alarms.tolist())
         columns |= rows | self._server_columns()
         notes = {
-            "Those that lose by federating come first, and then the worst scores.": self.gains is not None,
+            "Those that federating harms come first, and then those with the worst scores.": self.gains is not None,
             "The worst scores come first.": bool(self.scores) and self.gains is None,
-            f"With no anomaly to find, a {self.word} is quiet or has a false alarm, and has no gain or loss.": any(
+            f"A {self.word} with no anomaly in its test rows has no score: it is quiet, or has a false alarm.": any(
                 map(_had_nothing_to_find, self._measured.get("holdout", ()))
             ),
-            "Held back: how much of its updates bounding kept out of the model.": "Held back" in columns,
+            "Held back is the share of its updates' weight that bounding removed.": "Held back" in columns,
         }
         order = self.order(alarms).tolist()
         return TextTable.of(
@@ -162,7 +162,7 @@ class Devices:
             each for each in np.argsort(-held, kind="stable")[:_NAMED_HELD_BACK] if held[each] >= _NOTABLY_HELD_BACK
         ]
         named = listed([f"{self.names[client]} ({held[client]:.0%})" for client in most], _NAMED_HELD_BACK)
-        return f"Held back most by the bound on updates: {named}. Being unusual is enough for that." * bool(most)
+        return f"Bounding held back these most: {named}. Honest but unusual data can cause that." * bool(most)
 
     def draw(self, gallery: Gallery) -> None:
         if np.isnan(self.scores.get("holdout", np.nan)).all() or len(self.names) < 2:
@@ -173,7 +173,10 @@ class Devices:
                 per_client(axes, self.summary, ours, color=BLUE)
                 axes.set_ylabel(label)
             return
-        alone, caption = self.scores["alone"], f"Each {self.word}, federated against alone. The line is no difference."
+        alone, caption = (
+            self.scores["alone"],
+            f"Each {self.word}'s score, federated against alone. On the line, they are equal.",
+        )
         with gallery.chart("client-scores", caption) as axes:
             for name, members, colour in (
                 ("Gains", self.gains > 0, BLUE), ("Loses", self.gains < 0, VERMILION), ("Same", self.gains == 0, GREY)

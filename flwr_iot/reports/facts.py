@@ -46,7 +46,7 @@ def _unused(rows: int, summary: Summary) -> str:
 
 def _target_line(summary: Summary) -> str:
     if not summary.get("target"):
-        return "Target: none, so a model can learn only what is normal." * ("target" in summary)
+        return "Target: none, so the model can only learn what is normal." * ("target" in summary)
     line, classes = (
         f"Target: {', '.join(filter(None, (summary['target'], summary.get('kind'))))}.",
         summary.get("classes"),
@@ -84,15 +84,15 @@ def audit_table(summary: Summary) -> TextTable:
     audit = summary["audit"]
     neighbours, quick = audit.get("neighbours") or {}, audit.get("quick_scores") or {}
     shares = {
-        "Test rows that also stand in training": audit.get("seen_share"),
-        "Rows with a twin of another label": audit.get("conflicting_share"),
-        "What neighbours give away, with this split": neighbours.get("split"),
-        "What neighbours would give away, with random rows": neighbours.get("random"),
-        "What other devices give away at the same moment": neighbours.get("devices"),
+        "Test rows that are copies of a training row": audit.get("seen_share"),
+        "Rows that have a copy with another label": audit.get("conflicting_share"),
+        "Leak from neighbouring rows, with this split": neighbours.get("split"),
+        "Leak from neighbouring rows, with a random split": neighbours.get("random"),
+        "Leak from other devices at the same moment": neighbours.get("devices"),
     }
     rows = [[check, f"{share:.1%}"] for check, share in shares.items() if share is not None]
     if summary.get("target"):
-        columns = {"alone predict the target": "giveaways"}
+        columns = {"predict the target by themselves": "giveaways"}
         columns |= {"look like a second label": "second_labels"} if "anomaly" in summary else {}
         rows += [
             [f"Columns that {what}", listed(list(audit.get(key) or ()), _MOST_NAMED_COLUMNS) or "none"]
@@ -101,14 +101,14 @@ def audit_table(summary: Summary) -> TextTable:
     splits = {"random": "random split", "grouped": "equal rows kept together"}
     name = "ROC AUC" if "classes" in summary else "R²"
     rows += [[f"Quick model's {name}, {splits[split]}", number(score)] for split, score in quick.items()]
-    note = "Neighbours: how far copying the target of the nearest training row in time goes from chance to perfect."
+    note = "A leak is the score of just copying the nearest training row's target, from 0% (chance) to 100% (perfect)."
     return TextTable("audit", "Leak audit", ["Check", "Result"], rows, note=note * bool(neighbours))
 
 
 def _server_rows_line(summary: Summary) -> str:
     if (rows := summary.get("server_rows")) is None:
         return ""
-    return f"The server learnt or chose from {f'{rows:,}' if rows else 'none'} of the {client_word(summary)}s' rows."
+    return f"The method needed {f'{rows:,}' if rows else 'none'} of the {client_word(summary)}s' rows on the server."
 
 
 def privacy_lines(summary: Summary) -> list[str]:
@@ -118,15 +118,15 @@ def privacy_lines(summary: Summary) -> list[str]:
 def _budget_lines(summary: Summary) -> list[str]:
     spent, word = summary.get("privacy"), client_word(summary)
     if not spent:
-        return [f"No privacy budget was accounted, so nothing bounds what a {word}'s updates reveal. See --epsilon."]
+        return [f"The run had no privacy budget, so a {word}'s updates may reveal its data. To set one, use --epsilon."]
     if spent.get("epsilon") is None:
-        return ["The updates were clipped, but their noise gives no finite ε, and so no guarantee."]
+        return ["The updates were clipped, but the model has no finite ε, and so no privacy guarantee."]
     line = (
         f"The global model has ε = {spent['epsilon']:.3g} at δ = {spent['delta']:g}, for each {word}'s training rows."
     )
     if noise := spent.get("noise_multiplier"):
         line += f" The noise multiplier was {noise:.3g}."
-    return [line, f"What this page shows of single {word}s, and any model that one keeps, is outside that budget."]
+    return [line, f"That budget does not cover personal models, or what this page shows about single {word}s."]
 
 
 def cost_table(summary: Summary) -> TextTable:
@@ -135,16 +135,16 @@ def cost_table(summary: Summary) -> TextTable:
     figures = (
         ("Rounds", summary.get("rounds"), "{:,}".format),
         ("Optimiser steps", summary.get("steps") or None, "{:,}".format),
-        ("Time in the rounds", summary.get("seconds"), duration),
+        ("Real time in the rounds", summary.get("seconds"), duration),
         ("Simulated time", summary.get("simulated_seconds") or None, duration),
         ("Simulated energy", summary.get("joules") or None, lambda joules: f"{number(joules)} J"),
-        ("Sent both ways", summary.get("bytes"), data_size),
+        ("Sent in both directions", summary.get("bytes"), data_size),
         ("Sent to the clients", summary.get("bytes_down"), data_size),
         ("Sent to the server", up, data_size),
         ("Sent to the server, for each update used", up / updates if up and updates else None, data_size),
     )
     rows = [[label, written(value)] for label, value, written in figures if value is not None]
-    return TextTable("cost", "Cost", ["Measure", "Amount"], rows, note="Bytes are measured, for the federated rounds.")
+    return TextTable("cost", "Cost", ["Measure", "Amount"], rows, note="These cover the federated rounds only.")
 
 
 def settings_table(settings: Mapping[str, Any]) -> TextTable:

@@ -49,7 +49,9 @@ def _draw_errors(gallery: Gallery, forecast: Summary) -> None:
     lines = {"The model": forecast["mae_by_step"]} | {
         name.capitalize(): errors for name, errors in forecast["rules_by_step"].items()
     }
-    with gallery.chart("error-by-step", "The MAE on the test rows at each step, beside the plain rules'.") as axes:
+    with gallery.chart(
+        "error-by-step", "The MAE on the test rows at each step ahead, for the model and for plain rules."
+    ) as axes:
         for index, (name, errors) in enumerate(lines.items()):
             style = line_style(index) | {"linewidth": 1 if index else 2.2, "marker": "o" * (len(steps) < 4)}
             axes.plot(steps, np.array(errors, float), label=name, **style)

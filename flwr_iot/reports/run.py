@@ -39,12 +39,12 @@ def _devices(gallery: Gallery, devices: Devices, episodes: Episodes | None) -> S
 def _timelines(assessment: Assessment, devices: Devices, episodes: Episodes | None) -> Section:
     drawn, tested = timelines(assessment, devices, episodes)
     line = (
-        "Each device was tested whole, by a model that had never seen it."
+        "All of each device's rows were tested, by a model that had never seen it."
         if assessment.planned.division.folds
-        else "The top strip is all of a device's rows in order. The lanes below it enlarge the part that was tested."
+        else "The top strip shows all of a device's rows in time order. The charts below it zoom in on the test rows."
     )
-    line += " The readings are those that " + (
-        "drove its alarms or follow the score." if episodes else "follow the prediction."
+    line += " The sensors shown are those that " + (
+        "drove its alarms, or best match the score." if episodes else "best match the prediction."
     )
     if len(drawn) < tested:
         line += f" These are the first {len(drawn)} of {tested:,}."

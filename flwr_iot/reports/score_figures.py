@@ -20,7 +20,9 @@ def _precision_recall(gallery: Gallery, summary: Summary, answers: Answers) -> N
     curves = [(known, "Test rows", BLUE)]
     if many_were_seen(summary):
         curves.append((known & answers.unseen, "Unseen rows", VERMILION))
-    with gallery.chart("precision-recall", "Precision against recall at every threshold. Dotted: chance.") as axes:
+    with gallery.chart(
+        "precision-recall", "Precision against recall at every threshold. A dotted line is chance."
+    ) as axes:
         for rows, label, colour in curves:
             if (anomalous := answers.y[rows] == 1).any():
                 _, hits, alarms = alarm_curve(anomalous, margins[rows])
@@ -28,13 +30,17 @@ def _precision_recall(gallery: Gallery, summary: Summary, answers: Answers) -> N
                 axes.step(recall, precision, where="pre", color=colour, label=label)
                 axes.axhline(anomalous.mean(), color=colour, linestyle=":", linewidth=1)
         final = summary["holdout"]
-        axes.plot(final["recall"] or 0, final["precision"] or 0, "o", color="black", markersize=6, label="The alarms")
+        axes.plot(
+            final["recall"] or 0, final["precision"] or 0, "o", color="black", markersize=6, label="This model's alarms"
+        )
         axes.set(xlabel="Recall", ylabel="Precision", xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
 
 
 def _predicted_against_actual(gallery: Gallery, summary: Summary, answers: Answers) -> None:
     rows, target = thinned(len(answers.y)), short(summary.get("target") or "", 20)
-    caption = "Predicted against actual values. The line is a perfect model." + sample_note(len(rows), len(answers.y))
+    caption = "Predicted against actual values. A perfect model lies on the line." + sample_note(
+        len(rows), len(answers.y)
+    )
     with gallery.chart("predicted-actual", caption) as axes:
         scatter(axes, answers.y[rows], answers.predicted[rows])
         axes.axline((np.nanmean(answers.y),) * 2, slope=1, color=GREY, linewidth=1)
@@ -42,7 +48,10 @@ def _predicted_against_actual(gallery: Gallery, summary: Summary, answers: Answe
 
 
 def _confusion(gallery: Gallery, summary: Summary) -> None:
-    counts, caption = np.array(summary["confusion"]), "The test rows, shaded by share of the actual class."
+    counts, caption = (
+        np.array(summary["confusion"]),
+        "The test rows by actual and predicted class. Darker is more of that actual class.",
+    )
     shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
     if len(counts) > _MOST_DRAWN_CLASSES:
         shown = np.sort(np.argsort(-counts.sum(axis=1), kind="stable")[:_MOST_DRAWN_CLASSES])

@@ -49,7 +49,7 @@ def verdict_of(summary: Summary) -> Verdict:
     if has_scores(summary):
         verdict = verdict._replace(meaning=MEANINGS.get(headline, ""))
     doubted = has_scores(summary) and (summary.get("audit") or {}).get("findings")
-    doubt = "The audit found reason to doubt these scores: read its warnings."
+    doubt = "The leak audit found reason to doubt these scores, so read its warnings."
     return verdict._replace(detail=f"{verdict.detail} {doubt}".strip()) if doubted else verdict
 
 
@@ -60,7 +60,7 @@ def _plain_verdict(summary: Summary) -> Verdict:
     if not has_scores(summary):
         return Verdict("No test row has a label, so this run claims no accuracy.", "", "")
     if summary.get("alarms") and summary["holdout"].get("recall") is None:
-        return Verdict("The test rows hold no anomaly, so they show only how often the alarms are false.", "", "")
+        return Verdict("The test rows hold no anomaly, so they only show how often the model alarms wrongly.", "", "")
     text = f"The model has {LABELS[name]} {number(summary['holdout'].get(name))} on the test rows"
     if baseline.get(name) is not None:
         text += f", where the trivial baseline has {number(baseline[name])}"
@@ -85,7 +85,7 @@ def about_test_rows(summary: Summary) -> str:
     amount = ""
     if total := _test_rows(summary):
         anomalous = (summary.get("per_class") or {}).get(summary.get("anomaly"), {}).get("rows")
-        amount = f"{counted(total, 'row')} tested the model" + (
+        amount = f"The model was tested on {counted(total, 'row')}" + (
             f", {anomalous:,} of them anomalous." if anomalous else "."
         )
     return f"{summary.get('split_explanation') or ''} {amount}".strip()
@@ -115,12 +115,13 @@ def comparison_table(summary: Summary) -> TextTable | None:
     rows = {label: row for label, row in rows.items() if row}
     notes = {
         which_way(headline): True,
-        "With no hold-out, these are the validation set's scores.": summary.get("selected_on"),
-        "Unseen rows are those whose features stand in no training row.": many_were_seen(summary),
-        "Alone is the best of the ways listed below it, as chosen on validation rows.": compared and rivals,
+        "No rows were held out, so these scores are from the validation set.": summary.get("selected_on"),
+        "Unseen rows are the test rows that are not copies of a training row.": many_were_seen(summary),
+        "Alone uses whichever of the models under it did best on the validation rows.": compared and rivals,
         "Its ROC AUC and average precision are means over the devices.": compared and rivals and "roc_auc" in baseline,
-        "Pooling needs every reading in one place.": compared.get("pooled"),
-        "Alone, a device that is new borrows another's model.": compared and summary.get("split") in _NEW_DEVICES,
+        "Pooled is one model that was trained on all rows in one place.": compared.get("pooled"),
+        "A new device has no rows to train on alone, so it borrows another device's model.": compared
+        and summary.get("split") in _NEW_DEVICES,
     }
     names = sorted((name for name in LABELS if name in summary["holdout"]), key=lambda name: name != headline)
     columns = {LABELS[name]: numbers([row.get(name) for row in rows.values()]) for name in names}
@@ -140,7 +141,9 @@ def class_table(summary: Summary) -> TextTable | None:
         for label, scores in summary["per_class"].items()
     ]
     header = ["Class", *(LABELS[name] for name in names), "Rows"]
-    return TextTable("classes", "Scores by class", header, rows, note="The final scores are their macro means.")
+    return TextTable(
+        "classes", "Scores by class", header, rows, note="The overall scores are the unweighted means of these."
+    )
 
 
 def alarm_line(summary: Summary, opening: str = "Alarms") -> str:
@@ -153,7 +156,7 @@ def alarm_line(summary: Summary, opening: str = "Alarms") -> str:
     false = alarms.get("false_alarms")
     if (count := alarms.get("episodes") if false is None else false) is not None:
         days = alarms.get("device_days")
-        daily = f", or {round(count / days, 2):,.4g} for each device-day" if days and count else ""
+        daily = f", or {round(count / days, 2):,.4g} per device per day" if days and count else ""
         parts.append(counted(count, "episode" if false is None else "false episode") + daily)
     if (rate := alarms.get("false_alarm_rate")) is not None:
         parts.append(f"{rate:.1%} of the normal rows alarm")
@@ -170,7 +173,9 @@ def interval_line(summary: Summary) -> str:
             f"A forecast has {counted(forecast['horizon'], 'step')} of {each}, and the target has {found}."
         )
     if intervals := summary.get("intervals"):
-        sentences.append(f"The {intervals['level']:.0%} intervals hold {intervals['coverage']:.0%} of the test values.")
+        sentences.append(
+            f"The {intervals['level']:.0%} intervals contain {intervals['coverage']:.0%} of the test values."
+        )
     if (bias := forecast.get("bias")) is not None:
         sentences.append(f"On average a forecast is {number(abs(bias))} too {'high' if bias > 0 else 'low'}.")
     return " ".join(sentences)

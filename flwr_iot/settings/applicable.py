@@ -128,7 +128,7 @@ NEEDS: dict[str, list[Condition]] = {
     "patience": [_TRAINS],
     "score_clients": [_NOT_PRIVATE, _TRAINS],
     "rebalance": [
-        (lambda values: values["kind"] != "regression", "needs a target with classes, and this is a regression"),
+        (lambda values: values["kind"] != "regression", "needs classes, but the target is a quantity"),
         _LABELLED,
         _not_for("fedlc", why="whose loss already corrects for uneven classes"),
     ],

@@ -1,12 +1,17 @@
 """FedBuff, HierFAVG, IFCA and Oort against plain NumPy transcriptions of their papers."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import FLEET, flat, model_bytes
+from helpers import FLEET, flat, model_bytes, small_fleet
 from transcribing import EPOCHS, PLAIN, Paper, assert_same
 
 from flwr_iot import SettingsError
+from flwr_iot.algorithms import FedBuff
+from flwr_iot.device.cohort import Cohort
+from flwr_iot.engines.pool import LocalPool
 from flwr_iot.seeds import generator
 
 MODEL_BYTES = 4 * (2 * 5 + 5 + 5 + 1)
@@ -70,6 +75,38 @@ def test_hierfavg(run):
     assert results.summary["simulated_seconds"] == pytest.approx(4 * (tiers["edge_seconds"] + tiers["cloud_seconds"]))
     assert results.summary["attendance"]["took part"] == [12] * 4
     assert results.clients.groupby("edge")["client"].unique().map(list).tolist() == edges
+
+
+class Workers:
+    """Stands for Ray's pool: it is no `LocalPool`, though it works like one."""
+
+    def __init__(self):
+        self.pool, self.called = LocalPool(), set()
+
+    def __getattr__(self, name):
+        return getattr(self.pool, name)
+
+    def call(self, worker, function, *arguments):
+        self.called.add(function)
+        return self.pool.call(worker, function, *arguments)
+
+
+@pytest.mark.parametrize("rows", [{}, FLEET | {"data": small_fleet(), "features": None}], ids=["dealt", "named"])
+@pytest.mark.parametrize(
+    ("given", "on_workers"),
+    [
+        ({"strategy": "fedbuff", "set": "buffer=2"}, False),
+        ({"strategy": "hierfavg"}, False),
+        ({"strategy": "fedbuff", "hidden": (512, 512), "local_epochs": 1, "rounds": 1}, True),
+        ({"strategy": FedBuff}, True),
+    ],
+    ids=["fedbuff", "hierfavg", "large", "a user's"],
+)
+def test_steps_too_small_for_workers_stay_here_and_change_no_bit(run, monkeypatch, rows, given, on_workers):
+    here, workers = run(**rows | given), Workers()
+    monkeypatch.setattr("flwr_iot.simulation.open_pool", lambda *settings: nullcontext(workers))
+    assert model_bytes(run(**rows | given).folder) == model_bytes(here.folder)
+    assert (Cohort.fit_stateless in workers.called) == on_workers
 
 
 def test_ifca(run):
@@ -153,6 +190,8 @@ def test_the_curve_scores_the_models_that_clients_would_use(run, method):
         ({"strategy": "fedbuff", "set": "buffer=5"}, "could never fill"),
         ({"strategy": "fedbuff", "set": "buffer=2", "min_updates": 3}, "more than the buffer"),
         ({"strategy": "fedbuff", "set": "buffer=1.5"}, "whole updates"),
+        ({"strategy": "fedprox", "set": "proximal_mu=-1"}, "0 or more"),
+        ({"personal": "ditto", "set": "pull=-1"}, "0 or more"),
         ({"strategy": "hierfavg", "set": "edges=5"}, "more than the 4 clients"),
     ],
     ids=str,

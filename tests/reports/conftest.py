@@ -1,11 +1,10 @@
 import shutil
-from contextlib import nullcontext
 
 import pytest
+from helpers import studies_in_process
 from playwright.sync_api import sync_playwright
 
-from flwr_iot.engines.pool import LocalPool
-from flwr_iot.studies import runner, trials
+from flwr_iot.studies import runner
 
 QUIET = [
     "--disable-background-networking",
@@ -43,9 +42,7 @@ def study():
     """Run a study in this process, since its report is the same on any engine."""
 
     def run_here(plan, folder, data=None):
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(runner, "open_pool", lambda *settings: nullcontext(LocalPool()))
-            patch.setattr(trials, "session_folder", lambda: None)
+        with studies_in_process():
             return runner.run_study(plan, folder, data, None, False, None, None)
 
     return run_here

@@ -66,7 +66,7 @@ def test_every_rival_stands_in_the_table():
     assert verdict_of(summary).meaning.startswith("MAE is how far")
 
 
-@pytest.mark.parametrize(("rows", "words"), [(0, "from none of"), (1200, "from 1,200 of")])
+@pytest.mark.parametrize(("rows", "words"), [(0, "needed none of"), (1200, "needed 1,200 of")])
 def test_the_servers_rows_are_told(rows, words):
     assert words in facts.privacy_lines({"server_rows": rows})[0]
 

@@ -249,3 +249,9 @@ def test_the_manual_lists_what_every_algorithm_sends(run):
             assert set(reply) == {"arrays", "metrics"}
             assert set(reply["arrays"]) == (model if has_model else set()) | {f"extra:{key}" for key in extras}, name
             assert set(reply["metrics"]) == {"num-examples", "steps", "rebalancing"} | metrics, name
+
+
+@pytest.mark.parametrize("wrong", [{"noise": -1}, {"clients": 0}, {"chance": 0}, {"chance": 2}, {"clip": 0}], ids=str)
+def test_figures_that_no_budget_could_rest_on_are_refused(wrong):
+    with pytest.raises(ValueError, match="Private needs"):
+        Private(Algorithm(), **{"noise": 1.0, "clients": 10} | wrong)

@@ -1,20 +1,25 @@
-from contextlib import nullcontext
+import sys
 
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import SMALL, cli
+from helpers import SMALL, cli, studies_in_process
 from scipy import stats
 
 from flwr_iot import SettingsError, study
-from flwr_iot.engines.pool import LocalPool
 from flwr_iot.studies import code, plan, runner, statistics
 from flwr_iot.studies.trials import TrialPlanner
 
 BASE = {name: value for name, value in SMALL.items() if name != "engine"}
 
 
-def test_a_study_equals_its_runs_survives_a_failure_and_carries_on(run, table, tmp_path):
+@pytest.fixture
+def no_figures(monkeypatch):
+    """Drawing them would take longer than the runs. `tests/reports/` looks at them."""
+    monkeypatch.setattr("flwr_iot.studies.report.draw_comparison", lambda *arguments: None)
+
+
+def test_a_study_equals_its_runs_survives_a_failure_and_carries_on(run, table, tmp_path, request):
     design = {
         "seeds": 2,
         "settings": BASE | {"target": "watts", "strategy": "fedavg", "optimizer": "sgd"},
@@ -37,12 +42,14 @@ def test_a_study_equals_its_runs_survives_a_failure_and_carries_on(run, table, t
     assert errors["boosting"] < 6
 
     done = {path: path.stat().st_mtime_ns for path in (tmp_path / "study/runs").rglob("*.*")}
-    wider = study(design | {"seeds": 3, "grid": {"lr": [0.05]}}, tmp_path / "study", data=table)
+    request.getfixturevalue("no_figures")
+    with studies_in_process():
+        wider = study(design | {"seeds": 3, "grid": {"lr": [0.05]}}, tmp_path / "study", data=table)
     assert (len(wider), len(list((tmp_path / "study/runs").iterdir()))) == (12, 12)
     assert {path: path.stat().st_mtime_ns for path in done} == done
 
 
-def test_a_sweep_chooses_on_the_validation_set(run, table, tmp_path):
+def test_a_sweep_chooses_on_the_validation_set(run, table, tmp_path, no_ray, no_figures):
     rates, own = [1e-5, 0.003, 0.01], {"strategy": "fedprox", "sweep": {"set": {"proximal_mu": [0.001, 100.0]}}}
     design = {"seeds": 1, "settings": BASE | {"target": "watts"}, "sweep": {"lr": rates}, "methods": {"prox": own}}
     (row,) = study(design, tmp_path / "study", data=table, workers=1).to_dict("records")
@@ -53,9 +60,7 @@ def test_a_sweep_chooses_on_the_validation_set(run, table, tmp_path):
     assert (row["lr"], row["set.proximal_mu"], row["mae"]) == (*best, tried[best].holdout["mae"])
 
 
-def test_a_sweep_and_a_target_go_by_the_models_that_clients_would_use(tmp_path, monkeypatch):
-    monkeypatch.setattr(runner, "open_pool", lambda *_: nullcontext(LocalPool()))  # Ray would take longer than the runs
-    monkeypatch.setattr("flwr_iot.studies.trials.session_folder", lambda: tmp_path)
+def test_a_sweep_and_a_target_go_by_the_models_that_clients_would_use(tmp_path, no_ray, no_figures):
     load, device = np.random.default_rng(0).normal(size=1600), np.repeat(list("abcd"), 400)
     frame = pd.DataFrame({"load": load, "device": device, "label": np.where(device < "c", load, -load)})
     settings = {"target": "label", "client_column": "device", "strategy": "ifca", "rounds": 8, "lr": 0.01}
@@ -66,12 +71,14 @@ def test_a_sweep_and_a_target_go_by_the_models_that_clients_would_use(tmp_path, 
     assert row["simulated_seconds_to_target"] == pytest.approx(share * row["simulated_seconds"])
 
 
-def test_a_run_is_done_again_when_any_code_behind_it_changes(table, tmp_path, monkeypatch):
+@pytest.mark.parametrize("own", [{"strategy": "own_method:Own"}, {"model": "own_method.Own"}], ids=str)
+def test_a_run_is_done_again_when_any_code_behind_it_changes(table, tmp_path, monkeypatch, own):
     def key():
-        settings = BASE | {"strategy": "own_method:Own"}
+        settings = BASE | own
         return TrialPlanner(table, None, quick=False).trial(plan.Entry(0, "", "own", 0, settings)).key
 
     monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delitem(sys.modules, "own_method", raising=False)
     (tmp_path / "own_method.py").write_text("import own_helper\nfrom flwr_iot.algorithms import Algorithm as Own\n")
     (tmp_path / "own_helper.py").write_text("RATE = 1\n")
     keys = [key(), key()]
@@ -81,6 +88,23 @@ def test_a_run_is_done_again_when_any_code_behind_it_changes(table, tmp_path, mo
     monkeypatch.setattr(code, "_our_own", lambda: b"another release")
     assert keys[0] == keys[1]
     assert len({*keys, key()}) == 4
+
+
+def test_a_grids_value_is_kept_apart_from_the_baseline_of_that_name():
+    design = {"seeds": 1, "grid": {"personal": ["none", "alone"]}, "baselines": ["alone"]}
+    entries = plan.entries(*plan.read_study(design), quick=False)
+    assert [entry.method for entry in entries] == ["none", "personal alone", "alone"]
+
+
+def test_a_skipped_case_is_named_and_the_report_lists_only_real_settings(table, tmp_path, no_ray, no_figures):
+    experiments = [
+        {"title": "Here", "settings": {"find": table.name}},
+        {"title": "Elsewhere", "settings": {"find_test": "later.csv"}},
+    ]
+    design = {"seeds": 1, "settings": BASE, "experiment": experiments}
+    result = runner.run_study(design, tmp_path, table.parent, None, False, None, None)
+    assert result.notices == ["Skipped Elsewhere, because --data holds no later.csv."]
+    assert "derived" not in (tmp_path / "report.html").read_text()
 
 
 def test_intervals_and_verdicts_agree_with_scipy():
@@ -123,6 +147,7 @@ def test_every_run_of_a_built_in_study_is_valid(name):
         ({"rounds": 3}, r"belongs under \[settings\]"),
         ({"grid": {"seed": [1]}}, "sets seed itself"),
         ({"settings": {"clients": -1}}, "greater than or equal to 1"),
+        ({"methods": {"alone": {}}, "baselines": ["alone"]}, "both a method and a baseline"),
         ({"seeds": 1000, "grid": {"lr": list(range(1000))}}, "which is the limit"),
     ],
 )
@@ -143,7 +168,7 @@ def test_the_command_reports_a_failed_run_with_status_1(table, tmp_path):
 
 
 @pytest.mark.parametrize(("name", "marked"), [("Synthetic servers", False), ("Servers", True)])
-def test_a_synthetic_case_beside_a_real_one_is_always_called_so(table, tmp_path, name, marked):
+def test_a_synthetic_case_beside_a_real_one_is_always_called_so(table, tmp_path, name, marked, no_ray):
     cases = {"Mine": {"data": str(table), "target": "watts"}, name: {"task": "power"}}
     study({"seeds": 1, "settings": {"rounds": 1}, "cases": cases}, tmp_path / "out")
     assert ("SYNTHETIC" in (tmp_path / "out/report.html").read_text()) == marked
