@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 
 class RebalancingClient(NumPyClient):
-    """Trains `model` on `x` and `y`, rebalanced anew each round.
+    """A Flower `NumPyClient` that trains `model` on `x` and `y`, and rebalances the classes afresh in each round.
 
     Args:
         model: Any `torch.nn.Module` that returns raw outputs, or a `Trainer`.

@@ -43,13 +43,13 @@ OnRound = Callable[[dict[str, Any]], object]
 
 
 def simulate(config: Config | None = None, on_round: OnRound | None = None) -> Results:
-    """Run a simulation, and write its folder. `on_round` gets each row of `rounds.csv` as its round ends."""
+    """Run a simulation and write its folder. After each round, `on_round` is called with its row of `rounds.csv`."""
     with Run.new(config or Config()) as run:
         return run.finish(on_round)
 
 
 def resume(folder: str | Path, on_round: OnRound | None = None, **changes: Any) -> Results:
-    """Carry a run on from its checkpoint. `changes` may set more `rounds`, the `data`'s new place, or where to run."""
+    """Continue the run in `folder`. You may give it more `rounds`, a new path to its `data`, or another engine."""
     with Run.resumed(Path(folder), changes) as run:
         return run.finish(on_round)
 

@@ -128,7 +128,7 @@ def test_validation_rows_are_never_trained_on(run):
         ({"clients": 60, "rebalance": "smote"}, "too few rows of a class"),
         ({"partition": "sorted", "rebalance": "random"}, "held one class"),
         ({"partition": "dirichlet", "alpha": 0.01, "clients": 30}, "had no rows"),
-        ({"exchange": 4, "partition": "sorted", "sort_by": "load"}, "gave up"),
+        ({"exchange": 4, "partition": "sorted", "sort_by": "load"}, "raw rows with one another"),
     ],
 )
 def test_the_run_says_what_happened(run, changes, words):

@@ -114,7 +114,7 @@ def _what_befell(settings: Settings, summary: Summary) -> Iterator[str]:
             yield f"--rebalance {settings.local.rebalance}: {clients} of the clients {outcome.description}."
     attendance = {status: sum(counts) for status, counts in summary["attendance"].items()}
     if missed := [f"{count:,} {status}" for status, count in list(attendance.items())[1:] if count]:
-        yield f"Of {sum(attendance.values()):,} updates, these were lost: {', '.join(missed)}. clients.csv lists them."
+        yield f"Not all {sum(attendance.values()):,} updates were used: {', '.join(missed)}. clients.csv lists them."
     held = np.array(summary["held_back"])
     if most := [client for client in np.argsort(-held, kind="stable") if held[client] >= _MUCH_HELD_BACK]:
         named = ", ".join(f"{summary['client_names'][client]} ({held[client]:.0%})" for client in most[:_NAMED])

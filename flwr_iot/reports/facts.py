@@ -27,11 +27,11 @@ def _rows_line(summary: Summary) -> str:
     if None in map(rows.get, ("total", "train", "global_test", "holdout")):
         return ""
     total, train, validation, held_out = rows["total"], rows["train"], rows["global_test"], rows["holdout"]
-    line, rest = f"Rows: {total:,}, of which {train:,} train", total - train - validation
+    line, rest = f"Rows: {total:,}, of which {train:,} are for training", total - train - validation
     if held_out > rest or (held_out and summary.get("split") == "client"):
         line += f" the final model and {validation:,} are its validation set."
         return f"{line} {_unused(rest, summary)}{held_out:,} are held out in turn."
-    line += f", {validation:,} are the validation set and {held_out:,} are held out."
+    line += f", {validation:,} are for validation and {held_out:,} are held out."
     return f"{line} {_unused(rest - held_out, summary)}".strip()
 
 
@@ -86,9 +86,9 @@ def audit_table(summary: Summary) -> TextTable:
     shares = {
         "Test rows that are copies of a training row": audit.get("seen_share"),
         "Rows that have a copy with another label": audit.get("conflicting_share"),
-        "Leak from neighbouring rows, with this split": neighbours.get("split"),
-        "Leak from neighbouring rows, with a random split": neighbours.get("random"),
-        "Leak from other devices at the same moment": neighbours.get("devices"),
+        "Score of copying a neighbour, with this split": neighbours.get("split"),
+        "Score of copying a neighbour, with a random split": neighbours.get("random"),
+        "Score of copying other devices at the same moment": neighbours.get("devices"),
     }
     rows = [[check, f"{share:.1%}"] for check, share in shares.items() if share is not None]
     if summary.get("target"):
@@ -101,7 +101,7 @@ def audit_table(summary: Summary) -> TextTable:
     splits = {"random": "random split", "grouped": "equal rows kept together"}
     name = "ROC AUC" if "classes" in summary else "R²"
     rows += [[f"Quick model's {name}, {splits[split]}", number(score)] for split, score in quick.items()]
-    note = "A leak is the score of just copying the nearest training row's target, from 0% (chance) to 100% (perfect)."
+    note = "A neighbour is the training row nearest in time. Copying its target scores 0% by chance, and 100% at best."
     return TextTable("audit", "Leak audit", ["Check", "Result"], rows, note=note * bool(neighbours))
 
 

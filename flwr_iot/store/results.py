@@ -25,13 +25,13 @@ def read_log(path: Path) -> pd.DataFrame:
 
 @dataclass
 class Results:
-    """A finished run's folder, of any released format."""
+    """Reads a finished run's folder, whichever release wrote it."""
 
     folder: Path
 
     @cached_property
     def summary(self) -> dict[str, Any]:
-        """`summary.json`."""
+        """The content of `summary.json`."""
         path = Path(self.folder, SUMMARY_FILE)
         try:
             summary: dict[str, Any] = json.loads(path.read_bytes())
@@ -42,22 +42,22 @@ class Results:
 
     @property
     def holdout(self) -> dict[str, float | None]:
-        """The final metrics."""
+        """The final scores on the test rows, by metric."""
         return dict(self.summary["holdout"])
 
     @cached_property
     def rounds(self) -> pd.DataFrame:
-        """A row for each round."""
+        """`rounds.csv` as a DataFrame, with a row for each round."""
         return read_log(Path(self.folder, ROUNDS_FILE))
 
     @cached_property
     def clients(self) -> pd.DataFrame:
-        """A row for each client in each round that asked for it."""
+        """`clients.csv` as a DataFrame, with a row for each client that was asked in each round."""
         return read_log(Path(self.folder, CLIENTS_FILE))
 
     @cached_property
     def config(self) -> Config:
-        """The resolved settings."""
+        """The run's settings, with every default filled in."""
         return Config(**read_settings(Path(self.folder, CONFIG_FILE)))
 
     @cached_property

@@ -210,7 +210,7 @@ def test_an_inspection_shows_each_check(browser, tmp_path):
     assert {"features-1", "client-classes"} <= Opened(browser, tmp_path).figures
     checks = dict(table(tmp_path, "audit").to_numpy())
     assert checks["Columns that look like a second label"] == "change"
-    assert float(checks["Leak from neighbouring rows, with a random split"].rstrip("%")) > 80
+    assert float(checks["Score of copying a neighbour, with a random split"].rstrip("%")) > 80
     assert "equal rows kept together" in printed(terminal.show_inspection, inspection)
 
 
