@@ -112,10 +112,8 @@ class Episodes:
             columns["Length"] = list(
                 map(duration, (answers.moments[self.ends - 1] + step - answers.moments[rows]).tolist())
             )
-        note = (
-            "An episode is an unbroken series of alarms, and the longest come first. It is driven by the sensors that "
-        )
-        note += "would do most to clear it by returning to normal"
+        note = "An episode is an unbroken series of alarms, and the longest come first. It is driven by the sensors "
+        note += "whose change would do most to clear it"
         note += (
             ", according to the final model, and not the one that this device was tested with."
             if self.assessment.planned.division.folds
