@@ -1,6 +1,5 @@
 """`fit`, for notebooks: tables in, a model out, and no folder."""
 
-import tempfile
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
@@ -12,8 +11,9 @@ from .errors import require
 from .prediction import Prediction, predict
 from .settings.config import Config
 from .simulation import simulate
-from .store.folder import LOCK, owned, refuse_used
+from .store.folder import owned, read_files, refuse_used
 from .store.results import Results
+from .store.scratch import scratch_folder
 from .store.writing import write_run
 
 _ROWS_WORTH_WORKERS = 50_000
@@ -29,8 +29,7 @@ class Fitted:
     def __init__(self, results: Results) -> None:
         self.summary, self.holdout, self.config = results.summary, results.holdout, results.config
         self.rounds, self.clients, self.model = results.rounds, results.clients, results.model
-        paths = (path for path in results.folder.rglob("*") if path.is_file() and path.name != LOCK)
-        self._files = {str(path.relative_to(results.folder)): path.read_bytes() for path in paths}
+        self._files = read_files(results.folder)
 
     def __repr__(self) -> str:
         name, clients = self.summary["headline"], len(self.summary["client_names"])
@@ -73,5 +72,5 @@ def fit(data: "Source | dict[str, pd.DataFrame]", **settings: Any) -> Fitted:
     config = Config(data=data, **settings)
     if not {"engine", "workers", "ray_address"} & settings.keys() and _is_small(data):
         config = config.but(engine="local")
-    with tempfile.TemporaryDirectory() as scratch:
-        return Fitted(simulate(config.but(out=Path(scratch))))
+    with scratch_folder() as folder:
+        return Fitted(simulate(config.but(out=folder)))

@@ -48,8 +48,12 @@ def test_a_cells_classes_run_on_workers_and_in_a_study(tmp_path):
     assert np.isfinite(here.predict(sensors(9)).frame["prediction"]).all()
 
 
-def test_a_small_file_does_not_wait_for_ray(table):
-    assert flwr_iot.fit(table, **SMALL).config.engine == "local"
+def test_a_small_file_waits_neither_for_ray_nor_until_it_is_saved_for_the_disk(table, tmp_path, monkeypatch):
+    monkeypatch.setattr("os.fsync", (synced := []).append)
+    model = flwr_iot.fit(table, **SMALL)
+    assert (model.config.engine, synced) == ("local", [])
+    model.save(tmp_path)
+    assert synced
 
 
 def test_an_instance_is_the_same_as_its_name(run):

@@ -3,7 +3,6 @@
 import csv
 import io
 import itertools
-import os
 import re
 import secrets
 import tempfile
@@ -16,6 +15,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from ..errors import SettingsError
+from .scratch import make_durable
 
 LOCK = ".lock"
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
@@ -42,7 +42,7 @@ def replacing(path: Path) -> Iterator[io.BufferedWriter]:
         with partial.open("xb") as file:
             yield file
             file.flush()
-            os.fsync(file.fileno())
+            make_durable(file)
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
@@ -60,6 +60,11 @@ def write_files(folder: Path, files: dict[str, bytes]) -> None:
     for name, content in files.items():
         with replacing(folder / name) as file:
             file.write(content)
+
+
+def read_files(folder: Path) -> dict[str, bytes]:
+    paths = (path for path in folder.rglob("*") if path.is_file() and path.name != LOCK)
+    return {str(path.relative_to(folder)): path.read_bytes() for path in paths}
 
 
 def refuse_used(folder: Path) -> None:

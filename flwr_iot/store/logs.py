@@ -2,7 +2,6 @@
 
 import csv
 import io
-import os
 import re
 import zlib
 from collections.abc import Iterable, Sequence
@@ -11,6 +10,7 @@ from typing import Any
 
 from ..errors import SettingsError
 from .folder import csv_bytes, write_files
+from .scratch import make_durable
 
 Mark = list[int]
 """The size and the checksum of the rows. Empty cells at their ends do not count, so a new column changes neither."""
@@ -46,7 +46,7 @@ class Log:
 
     def mark(self) -> Mark:
         with self.path.open("ab") as file:
-            os.fsync(file.fileno())
+            make_durable(file)
         return self._mark
 
     def content(self) -> bytes:

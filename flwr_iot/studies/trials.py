@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import tempfile
 from contextlib import suppress
 from dataclasses import dataclass
 from fnmatch import fnmatch
@@ -15,8 +14,9 @@ from ..server.setup import prepare
 from ..server.table import Fingerprint, FleetTable, read
 from ..settings.config import PATHS, Config
 from ..settings.resolve import Draft, reading_of
-from ..store.folder import LOCK
+from ..store.folder import read_files
 from ..store.layout import SUMMARY_FILE
+from ..store.scratch import scratch_folder
 from .baselines import baseline_summary
 from .code import code_digest
 from .plan import FINDERS, QUICK_ROUNDS, Entry
@@ -104,9 +104,9 @@ def perform(config: Config, loaded: FleetTable, baseline: str | None) -> dict[st
         if baseline:
             summary = baseline_summary(baseline, prepare(config, loaded))
             return {SUMMARY_FILE: json.dumps(summary, allow_nan=False).encode()}
-        with tempfile.TemporaryDirectory(dir=session_folder()) as folder:
-            with Run(config.but(out=Path(folder)), loaded) as run:
+        with scratch_folder(session_folder()) as folder:
+            with Run(config.but(out=folder), loaded) as run:
                 run.finish(report=False)
-            return {path.name: path.read_bytes() for path in Path(folder).iterdir() if path.name != LOCK}
+            return read_files(folder)
     except (SettingsError, DataError, RunFailedError) as error:
         return str(error)
