@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from .dataset import Dataset
 from .encode import fit_encoder
 from .errors import DataError
-from .split import SPLITS, Request, Split
+from .split import SPLITS, Split, SplitRequest
 from .statistics import describe
 from .streams import Indices, Streams
 
@@ -187,7 +187,7 @@ def _thin_evidence(data: Dataset, streams: Streams, parts: dict[str, Indices], i
     return findings
 
 
-class Setting(NamedTuple):
+class AuditContext(NamedTuple):
     """What the audit needs to know of a run, so that it warns of what matters there and advises what will work."""
 
     in_order: bool
@@ -198,14 +198,14 @@ class Setting(NamedTuple):
     supervised: bool = True
 
 
-def audit(data: Dataset, streams: Streams, splits: list[Split], setting: Setting, whole: bool = True) -> Audit:
+def audit(data: Dataset, streams: Streams, splits: list[Split], context: AuditContext, whole: bool = True) -> Audit:
     """The cheap part, which every run does. With several `splits`, devices were held out in turn.
 
     Unless `data` is the `whole` table, its counts of rows say nothing.
     """
     first, labelled = splits[0], ~np.isnan(data.y)
     scored = np.concatenate([first.validation, first.holdout])
-    seen, in_order = seen_in_training(data, first.train, scored), setting.in_order
+    seen, in_order = seen_in_training(data, first.train, scored), context.in_order
     result = Audit(float(seen.mean()), None, {})
     findings, classes = result.findings, _classes(data)
     if result.seen_share >= _MOSTLY_SEEN and _are_copies(data, first.train, scored[seen]):
@@ -247,9 +247,9 @@ def audit(data: Dataset, streams: Streams, splits: list[Split], setting: Setting
         if 0 < drawn.sum() < len(known)
         else 0.0,
     }
-    if setting.supervised and result.neighbours["split"] >= _NEIGHBOURS_TELL and len(scored) >= 2 * _HANDFUL:
+    if context.supervised and result.neighbours["split"] >= _NEIGHBOURS_TELL and len(scored) >= 2 * _HANDFUL:
         advice = (
-            "The gaps are short for this table" if in_order else f"Keep rows together with --split {setting.ordered}"
+            "The gaps are short for this table" if in_order else f"Keep rows together with --split {context.ordered}"
         )
         findings.append(
             f"Neighbouring rows give the target away: copying the nearest training row goes "
@@ -257,11 +257,11 @@ def audit(data: Dataset, streams: Streams, splits: list[Split], setting: Setting
         )
     if (by_others := _other_devices_skill(data, streams, train, sampled[1])) is not None:
         result.neighbours["devices"] = by_others
-        if setting.shared and setting.supervised and by_others >= _NEIGHBOURS_TELL:
+        if context.shared and context.supervised and by_others >= _NEIGHBOURS_TELL:
             advice = (
                 "Take the test rows from a later time"
                 if in_order
-                else f"Test on other times with --split {setting.ordered}"
+                else f"Test on other times with --split {context.ordered}"
             )
             findings.append(
                 f"Other devices give the target away: copying one's training row of the same moment goes "
@@ -269,7 +269,7 @@ def audit(data: Dataset, streams: Streams, splits: list[Split], setting: Setting
             )
     if classes and whole:
         parts = {"training set": train, "validation set": validation} | ({"hold-out": holdout} if len(holdout) else {})
-        parts = parts if setting.supervised else dict([parts.popitem()])  # without labels, only the last part needs any
+        parts = parts if context.supervised else dict([parts.popitem()])  # without labels, only the last part needs any
         findings += _thin_evidence(data, streams, parts, in_order)
     return result
 
@@ -286,7 +286,7 @@ def _forest_score(data: Dataset, method: str, rng: np.random.Generator) -> float
     everything, classes = np.arange(len(data.y)), _classes(data)
     streams = Streams.of(0 * everything, None)
     try:
-        rows = SPLITS[method](Request(data, streams, everything, data.y, classes, 0.2, 0, 0, rng))
+        rows = SPLITS[method](SplitRequest(data, streams, everything, data.y, classes, 0.2, 0, 0, rng))
     except DataError:  # too few distinct rows to keep apart
         return None
     train, test = rows.train, rows.validation

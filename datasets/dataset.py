@@ -15,7 +15,7 @@ from pydantic import BaseModel
 
 from .errors import DataError
 from .known import known_table
-from .reading.blocks import Layout
+from .reading.blocks import FileRules
 from .reading.cells import name_key
 from .reading.codes import find_codes
 from .reading.columns import (
@@ -26,14 +26,14 @@ from .reading.columns import (
 from .reading.gaps import Gaps
 from .reading.incidents import incidents_of
 from .reading.mending import mended, mended_in_blocks
-from .reading.moments import Clock, Time, find_time, may_be_epoch, read_time
+from .reading.moments import Time, TimeColumns, find_time, may_be_epoch, read_time
 from .reading.numbers import Notation
 from .reading.opening import Opening
 from .reading.options import Reading
 from .reading.owners import client_key, owners_by_column, owners_by_path
 from .reading.sources import FileLabels, Source
 from .reading.spelling import Spelling
-from .reading.survey import Survey, opened, survey, target_is_in_test_data
+from .reading.survey import ColumnRoles, opened, survey, target_is_in_test_data
 from .reading.table import Table
 from .target import INCIDENT_TARGET, Target, read_target
 
@@ -59,7 +59,7 @@ class Schema(BaseModel):
     reading: Reading = Reading()
     columns: list[Column]
     target: Target | None = None
-    clock: Clock = Clock()
+    clock: TimeColumns = TimeColumns()
     clients: tuple[str, ...] = ()
     numbered_columns: int = 0
     """How many columns were named 1, 2, 3… for want of a header."""
@@ -190,7 +190,7 @@ def read_whole(table: Table, opening: Opening, reading: Reading) -> Dataset:
     return mended(data)
 
 
-def described(table: Table, found: Survey, said: Reading) -> Dataset:
+def described(table: Table, found: ColumnRoles, said: Reading) -> Dataset:
     """Return the table's rows as they were written, under the schema that they show."""
     reading, name, owners, time, features = found.reading, found.target, found.owners, found.time, found.features
     forecasts = isinstance(said, ForecastReading)
@@ -222,9 +222,9 @@ def described(table: Table, found: Survey, said: Reading) -> Dataset:
     return data
 
 
-def sort_key(table: Table, column: str, found: Survey) -> Any:
+def sort_key(table: Table, column: str, found: ColumnRoles) -> Any:
     if column in found.time_columns:
-        return read_time(table, Clock((column,))).moments
+        return read_time(table, TimeColumns((column,))).moments
     return table.numbers(column) if table.is_numeric(column) else table.words(column)[0]
 
 
@@ -246,8 +246,8 @@ def load_like(
 
     A schema does not keep its table's incidents, so pass them again to have these rows labelled too.
     """
-    like, gaps = Like(schema, source, decimal, incidents), Gaps(schema.reading)
-    data = like.read(table := like.opening.whole())
+    reader, gaps = SchemaReader(schema, source, decimal, incidents), Gaps(schema.reading)
+    data = reader.read(table := reader.opening.whole())
     gaps.count(table, data)
     data.notes += gaps.notes()
     return mended(data)
@@ -255,8 +255,8 @@ def load_like(
 
 def blocks_like(schema: Schema, source: Source, *, decimal: str | None = None) -> Iterator[Dataset]:
     """Do as `load_like` does, in blocks of bounded size and with no limit on rows."""
-    like = Like(schema, source, decimal)
-    blocks = map(like.read, like.opening.in_blocks())
+    reader = SchemaReader(schema, source, decimal)
+    blocks = map(reader.read, reader.opening.in_blocks())
     first = list(islice(blocks, 2))
     if len(first) == 1 or not schema.clock.columns:
         yield from map(mended, chain(first, blocks))
@@ -267,7 +267,7 @@ def blocks_like(schema: Schema, source: Source, *, decimal: str | None = None) -
         notes = []
 
 
-class Like:
+class SchemaReader:
     """Reads the tables of one source by a schema, and carries what they show from each to the next."""
 
     def __init__(
@@ -283,14 +283,14 @@ class Like:
         known = {each.name: Notation(unit=each.unit, decimal=each.decimal, grouped=each.grouped) for each in written}
         others = [target.name if target else "", reading.client_column or ""]
         spelt = [*(column.name for column in schema.columns if not column.numeric), *others, *reading.pivot]
-        layout = Layout(
+        rules = FileRules(
             reading.columns or tuple(str(index + 1) for index in range(schema.numbered_columns)),
             target.name if target else None,
             frozenset(map(name_key, spelt)),
         )
         labels = FileLabels(target.name, target.knows) if target and reading.label_from_file else None
         expected = [*known, *self.clock.columns]
-        self.opening = Opening(source, reading, layout, Spelling(decimal, known), labels, expected)
+        self.opening = Opening(source, reading, rules, Spelling(decimal, known), labels, expected)
 
     def read(self, table: Table) -> Dataset:
         schema, target, reading = self.schema, self.schema.target, self.opening.reading

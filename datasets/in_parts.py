@@ -9,14 +9,14 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from .dataset import BY_ROW, NO_CLIENT, Dataset, Like, Reading, Source, described, load, read_whole, sort_key
+from .dataset import BY_ROW, NO_CLIENT, Dataset, Reading, SchemaReader, Source, described, load, read_whole, sort_key
 from .errors import DataError
 from .outlines import Outline, agreed_schema, outline
-from .reading.blocks import Layout
+from .reading.blocks import FileRules
 from .reading.excerpt import excerpt
 from .reading.gaps import Gaps
 from .reading.mending import mended_in_blocks
-from .reading.survey import Survey, opened, survey
+from .reading.survey import ColumnRoles, opened, survey
 from .reading.table import Table
 
 __all__ = ["Outline", "TableInBlocks", "agreed_schema", "load_in_blocks", "outline"]
@@ -64,13 +64,13 @@ def _as_one_block(data: Dataset) -> TableInBlocks:
     return TableInBlocks(data.take(_NO_ROWS), client_rows, len(data.y), bool((data.y == 1).any()), lambda: iter([data]))
 
 
-def _read_by(sample: Dataset, found: Survey, source: Source, reading: Reading, cells: int) -> TableInBlocks:
+def _read_by(sample: Dataset, found: ColumnRoles, source: Source, reading: Reading, cells: int) -> TableInBlocks:
     """Read all rows as the excerpt was read."""
     head, gaps = sample.take(_NO_ROWS), Gaps(reading)
-    like = Like(head.schema, source, reading.decimal, reading.incidents, own_table=True)
+    reader = SchemaReader(head.schema, source, reading.decimal, reading.incidents, own_table=True)
 
     def read(table: Table) -> Dataset:
-        data = like.read(table)
+        data = reader.read(table)
         assert data.owners is not None
         if unknown := [*data.new_labels, *set(data.owners.categories) - {*head.schema.clients, NO_CLIENT}]:
             raise DataError(f"{table.name} changed while it was read: {unknown[0]!r} was not in it at first.")
@@ -82,7 +82,7 @@ def _read_by(sample: Dataset, found: Survey, source: Source, reading: Reading, c
         gaps.count(table, data)
         return gaps.without_ownerless(table, data)
 
-    replay, time_notes = mended_in_blocks(map(read, like.opening.in_blocks(cells)))
+    replay, time_notes = mended_in_blocks(map(read, reader.opening.in_blocks(cells)))
     client_rows, has_anomalies = np.zeros(len(head.schema.clients), np.int64), False
     for block in replay():
         assert block.owners is not None
@@ -90,11 +90,11 @@ def _read_by(sample: Dataset, found: Survey, source: Source, reading: Reading, c
         has_anomalies |= bool((block.y == 1).any())
         head = head.without_time(block.time_fault) if block.time_fault else head
     largest = head.schema.clients[client_rows.argmax()]
-    Layout().check_size(int(client_rows.max()), len(head.schema.columns), f"The client {largest!r}")
-    if like.incidents:
-        like.incidents.check(reading)
+    FileRules().check_size(int(client_rows.max()), len(head.schema.columns), f"The client {largest!r}")
+    if reader.incidents:
+        reader.incidents.check(reading)
     head.schema.columns = gaps.marked(head.schema.columns)
-    head.notes += gaps.notes() + (like.incidents.notes(reading) if like.incidents else []) + time_notes
+    head.notes += gaps.notes() + (reader.incidents.notes(reading) if reader.incidents else []) + time_notes
 
     def blocks() -> Iterator[Dataset]:
         for block in replay():

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .dataset import Dataset, Like, Schema, Source
+from .dataset import Dataset, Schema, SchemaReader, Source
 from .errors import DataError
 from .reading.cells import match_names, name_key
 from .reading.numbers import PLAIN_NUMBER
@@ -105,8 +105,8 @@ class LineParser:
 
 def as_written(schema: Schema, source: Source, decimal: str | None) -> Dataset:
     """Do as `load_like` does, but leave the times alone. Mending them would go by the rows that happen to be here."""
-    like = Like(schema, source, decimal)
-    data = like.read(like.opening.whole())
+    reader = SchemaReader(schema, source, decimal)
+    data = reader.read(reader.opening.whole())
     if data.time_fault:
         raise DataError(data.time_fault)
     if data.moments is not None and (blank := np.isnan(data.moments)).any():

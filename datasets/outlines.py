@@ -13,15 +13,15 @@ from pydantic import BaseModel, Field, PositiveInt
 
 from .dataset import Column, Reading, Schema, Source
 from .errors import MOST_CLASSES, MOST_COLUMNS, DataError, refuse_above
-from .reading.blocks import Block, Layout
+from .reading.blocks import Block, FileRules
 from .reading.cells import common_names, match_names
 from .reading.codes import Codes, find_codes, given_codes
 from .reading.columns import SWITCH_STATES
 from .reading.incidents import incidents_of
-from .reading.moments import Clock
+from .reading.moments import TimeColumns
 from .reading.numbers import Notation
 from .reading.spelling import Spelling
-from .reading.survey import Survey, opened, survey
+from .reading.survey import ColumnRoles, opened, survey
 from .reading.table import Table
 from .target import INCIDENT_TARGET, Kind, Target, is_quantity, label_key, read_target
 
@@ -45,7 +45,7 @@ class Outline(BaseModel):
     task: str | None = None
     """The known table that the file is."""
     columns: list[ColumnOutline] = Field(max_length=MOST_COLUMNS)
-    clock: Clock = Clock()
+    clock: TimeColumns = TimeColumns()
     numbered_columns: int = Field(0, ge=0, le=MOST_COLUMNS)
     target: str | None = None
     kind: Kind | None = None
@@ -90,7 +90,7 @@ def _checksum(value: Any) -> str:
     return "" if pd.isna(value) else hashlib.sha256(str(value).encode()).hexdigest()[:4]
 
 
-def _target_outline(table: Table, name: str, found: Survey) -> dict[str, Any]:
+def _target_outline(table: Table, name: str, found: ColumnRoles) -> dict[str, Any]:
     reading, missing = found.reading, tuple[float, ...]()
     is_open = reading.kind is None and reading.normal is None and not reading.labels_optional
     if reading.kind == "regression" or table.is_numeric(name):
@@ -189,14 +189,14 @@ def _agreed_column(name: str, held: list[ColumnOutline], devices: int, reading: 
     )
 
 
-def _agreed_clock(clocks: list[Clock], names: Iterable[str]) -> Clock:
-    def respelt(clock: Clock) -> Clock:
+def _agreed_clock(clocks: list[TimeColumns], names: Iterable[str]) -> TimeColumns:
+    def respelt(clock: TimeColumns) -> TimeColumns:
         ours = match_names(clock.columns, names)
         return replace(clock, columns=tuple(ours.get(name, name) for name in clock.columns), order=None)
 
-    agreed = _commonest(respelt(clock) for clock in clocks if clock.columns) or Clock()
+    agreed = _commonest(respelt(clock) for clock in clocks if clock.columns) or TimeColumns()
     if 2 * sum(bool(clock.columns) for clock in clocks) < len(clocks):
-        return Clock()
+        return TimeColumns()
     return replace(agreed, order=_commonest(clock.order for clock in clocks))
 
 
@@ -232,6 +232,6 @@ def _labels_table(name: str, labels: dict[str, int]) -> Table:
     """Return a table with up to two rows for each label, which stands for the devices' rows."""
     cells = [label for label, rows in labels.items() for _ in range(min(rows, 2))] or [""]
     block = Block("the devices' labels", pa.record_batch([cells], [name]), np.arange(1, len(cells) + 1))
-    table = Table([block], "The devices' tables", Spelling(), Layout())
+    table = Table([block], "The devices' tables", Spelling(), FileRules())
     table.cell_counts[name] = Counter(labels)
     return table

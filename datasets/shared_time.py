@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .split import GAP_SHARE, TEST, TRAIN, UNUSED, VALIDATION, WIDEST_GAP_SHARE, Periods, Request, period_of
+from .split import GAP_SHARE, TEST, TRAIN, UNUSED, VALIDATION, WIDEST_GAP_SHARE, Periods, SplitRequest, period_of
 from .statistics import FEWEST_ROWS, in_fives
 
 MOST_BINS, MOST_STREAMS, MOST_SERIES = 400, 64, 4
@@ -16,7 +16,7 @@ _OTHER_LAGS = (2, 3, 5)
 _TOGETHER, _CHANCE_DEVIATIONS = 0.2, 3.0
 
 
-class Clock:
+class FleetClock:
     """Turns a share of the fleet's rows into the moment by which so many were logged."""
 
     def __init__(self, quantiles: Sequence[NDArray[Any]], rows: Sequence[int], streams: int = 1) -> None:
@@ -56,7 +56,7 @@ class Clock:
         return Periods(self.at(np.array(starts) / len(dealt)), tuple(parts))
 
 
-def binned_means(request: Request, edges: tuple[float, ...]) -> NDArray[np.float64]:
+def binned_means(request: SplitRequest, edges: tuple[float, ...]) -> NDArray[np.float64]:
     """Return, for each stream and series, the mean of its earlier rows in each bin of time; NaN for too few rows.
 
     The series is the target, or some of the readings where the split may not look at that.

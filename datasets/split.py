@@ -65,7 +65,7 @@ class Periods(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Request:
+class SplitRequest:
     data: Dataset
     streams: Streams
     rows: Indices
@@ -101,7 +101,7 @@ def deal(parts: Parts, items: Indices, shares: tuple[float, float], gap: int = 0
         end += gap + size
 
 
-def _random(request: Request) -> Split:
+def _random(request: SplitRequest) -> Split:
     parts, rows = request.unused(), request.rng.permutation(request.rows)
     strata = [rows]
     if request.y is not None and request.classes:
@@ -112,7 +112,7 @@ def _random(request: Request) -> Split:
     return Split.of(parts)
 
 
-def by_group(request: Request, groups: NDArray[Any], what: str) -> Split:
+def by_group(request: SplitRequest, groups: NDArray[Any], what: str) -> Split:
     codes, distinct = pd.factorize(groups[request.rows])
     if len(distinct) < 3:
         raise DataError(f"This split needs three {what} or more, and the table has {len(distinct)}.")
@@ -122,7 +122,7 @@ def by_group(request: Request, groups: NDArray[Any], what: str) -> Split:
     return Split.of(parts)
 
 
-def by_hash(request: Request, salt: int) -> Split:
+def by_hash(request: SplitRequest, salt: int) -> Split:
     """Equal rows go to the same part on every device, with no word between them."""
     draws = pd.util.hash_array(request.data.row_hashes[request.rows] ^ np.uint64(salt)) / 2.0**64
     parts = request.unused()
@@ -130,7 +130,7 @@ def by_hash(request: Request, salt: int) -> Split:
     return Split.of(parts)
 
 
-def lasting_of(request: Request) -> tuple[float, float]:
+def lasting_of(request: SplitRequest) -> tuple[float, float]:
     """Return for how many rows a label lasts, going by rows that are never tested, and how much the labels vary."""
     if request.y is None or not request.classes or not len(request.rows):
         return 0.0, 0.0
@@ -141,7 +141,7 @@ def lasting_of(request: Request) -> tuple[float, float]:
     return memory(centred), float(np.square(centred).sum())
 
 
-def _by_time(request: Request) -> Split:
+def _by_time(request: SplitRequest) -> Split:
     parts = request.unused()
     for rows in request.streams.by_device(request.rows):
         gap = np.clip(request.lasting, GAP_SHARE * len(rows), WIDEST_GAP_SHARE * len(rows))
@@ -149,7 +149,7 @@ def _by_time(request: Request) -> Split:
     return Split.of(parts)
 
 
-def class_counts(request: Request, groups: list[Indices]) -> NDArray[Any]:
+def class_counts(request: SplitRequest, groups: list[Indices]) -> NDArray[Any]:
     if request.y is None or not request.classes:
         return np.array([[len(rows)] for rows in groups])
     return np.array([np.bincount(request.y[rows].astype(np.intp), None, request.classes) for rows in groups])
@@ -178,13 +178,13 @@ def _cut(rows: Indices, count: int = 0) -> list[Indices]:
     return np.array_split(rows, count or blocks_for(len(rows)))
 
 
-def period_of(request: Request, edges: tuple[float, ...], rows: Indices) -> Indices:
+def period_of(request: SplitRequest, edges: tuple[float, ...], rows: Indices) -> Indices:
     if request.data.moments is None:
         raise DataError("The fleet's rows are split by their time, and this table has none.")
     return np.searchsorted(edges, request.data.moments[rows], "right")
 
 
-def by_periods(request: Request, periods: Periods, role: int | None = None) -> Split:
+def by_periods(request: SplitRequest, periods: Periods, role: int | None = None) -> Split:
     """A device whose `role` is to be held out keeps its test period alone, and those that train keep the others."""
     parts, rows = request.unused(), request.streams.in_order(request.rows)
     parts[rows] = np.array(periods.parts)[period_of(request, periods.edges, rows)]
@@ -196,7 +196,7 @@ def by_periods(request: Request, periods: Periods, role: int | None = None) -> S
     return Split.of(parts, restarts)
 
 
-def block_counts(request: Request) -> list[NDArray[Any]]:
+def block_counts(request: SplitRequest) -> list[NDArray[Any]]:
     """Return, for each device, the rows by class of each of its blocks."""
     return [class_counts(request, _cut(rows)) for rows in request.streams.by_device(request.rows)]
 
@@ -214,7 +214,7 @@ def deal_blocks(counts: list[NDArray[Any]], shares: tuple[float, float], rng: np
     return np.split(_fairest(np.concatenate(counts), draw), firsts[1:-1])
 
 
-def _by_blocks(request: Request) -> Split:
+def _by_blocks(request: SplitRequest) -> Split:
     shares, parts, restarts = (request.validation, request.holdout), request.unused(), []
     dealt = (
         [np.array(request.blocks, np.int8)]
@@ -260,7 +260,7 @@ def rotation(counts: NDArray[Any], validation: float, rng: np.random.Generator) 
     return [roles_of(counts, validation, rng, devices[fold::folds]) for fold in range(folds)]
 
 
-def by_role(request: Request, role: int) -> Split:
+def by_role(request: SplitRequest, role: int) -> Split:
     if role == SOME_BLOCKS:
         return _by_blocks(replace(request, holdout=0.0))
     parts = request.unused()
@@ -268,7 +268,7 @@ def by_role(request: Request, role: int) -> Split:
     return Split.of(parts)
 
 
-SPLITS: dict[str, Callable[[Request], Split]] = {
+SPLITS: dict[str, Callable[[SplitRequest], Split]] = {
     "time": _by_time,
     "blocks": _by_blocks,
     "random": _random,

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from .notes import Array, Count, Note, Size
-from .split import SPLITS, Periods, Request, by_periods, class_counts, lasting_of
+from .split import SPLITS, Periods, SplitRequest, by_periods, class_counts, lasting_of
 from .statistics import GROUPS, Numbers, discreet
 from .streams import Indices, Streams, changes
 from .target import Target
@@ -95,7 +95,7 @@ class Evidence(Note):
     streams: Count = 1
 
     @classmethod
-    def of(cls, request: Request, held: int, most: int, periods: Periods | None = None) -> "Evidence":
+    def of(cls, request: SplitRequest, held: int, most: int, periods: Periods | None = None) -> "Evidence":
         """`most` rows are looked at for dependence. With `periods`, those are the split by time."""
         data, y, (lasting, variety) = request.data, request.y, lasting_of(request)
         split = by_periods(request, periods) if periods else SPLITS["time"](replace(request, lasting=lasting))
@@ -123,7 +123,7 @@ class Evidence(Note):
         return int(self.counts[0].sum())
 
 
-def _twins_beyond_chance(request: Request, rows: Indices) -> float:
+def _twins_beyond_chance(request: SplitRequest, rows: Indices) -> float:
     sample, rng = request.data.features.iloc[rows], np.random.default_rng(0)
     if not len(rows) or (twins := pd.Series(request.data.row_hashes[rows]).duplicated().mean()) < _MANY_TWINS:
         return 0.0

@@ -20,7 +20,9 @@ UNNAMED = "unnamed column "
 
 
 @dataclass(frozen=True)
-class Layout:
+class FileRules:
+    """What a reader is told before it opens a file."""
+
     columns: tuple[str, ...] = ()
     """Names for a file with no header."""
     optional: str | None = None

@@ -52,7 +52,7 @@ class Column(Notation):
 
 
 @dataclass(frozen=True)
-class Logs:
+class RowOrigins:
     """Whose each row of a table is, and when it was logged."""
 
     devices: NDArray[Any]
@@ -90,7 +90,12 @@ def timestamps(table: Table, others: Collection[str | None]) -> list[str]:
 
 
 def read_features(
-    table: Table, reading: Reading, known: KnownTable | None, roles: dict[str, str], unfit: dict[str, str], logs: Logs
+    table: Table,
+    reading: Reading,
+    known: KnownTable | None,
+    roles: dict[str, str],
+    unfit: dict[str, str],
+    origins: RowOrigins,
 ) -> Features:
     """Read the columns that --features or a known table names, or else all that hold readings.
 
@@ -136,15 +141,15 @@ def read_features(
             missing = () if feature.worded else features.codes.of(column, own.get(name, ()))
             table.readings(name, column, missing)
             feature = replace(feature, **vars(replace(table.spelling.known[name], missing=missing)))
-        why = None if reading.features or known else _not_a_reading(name, column, logs.devices[: table.leading_rows])
+        why = None if reading.features or known else _not_a_reading(name, column, origins.devices[: table.leading_rows])
         if why in (CONSTANT, EMPTY):
             features.unvarying[name] = feature, column
         if reading.labels_optional and not known:
             if _is_switch(column):  # that it has never changed is why a change matters
                 why = None
-            elif not (why or reading.features) and _describes_devices(column, logs):
+            elif not (why or reading.features) and _describes_devices(column, origins):
                 why = "describes the device"
-            feature = replace(feature, total=numeric[name] and _is_total(name, column, logs))
+            feature = replace(feature, total=numeric[name] and _is_total(name, column, origins))
         if why:
             reasons[name] = why
         else:
@@ -215,25 +220,25 @@ def _is_switch(values: Any) -> bool:
     return bool((np.isin(values, SWITCH_STATES) | np.isnan(values)).all())
 
 
-def _describes_devices(values: Any, logs: Logs) -> bool:
+def _describes_devices(values: Any, origins: RowOrigins) -> bool:
     """Tell whether a column differs between devices and never changes within one, as a latitude does."""
-    if not logs.named or len(values) < 2 * (logs.devices.max() + 1.0):
+    if not origins.named or len(values) < 2 * (origins.devices.max() + 1.0):
         return False
     numbers = np.where(values.codes < 0, np.nan, values.codes) if isinstance(values, pd.Categorical) else values
     for rows in (slice(_ROWS_THAT_CLEAR_MOST), slice(None)):
-        ends = pd.Series(numbers[rows]).groupby(logs.devices[rows]).agg(["min", "max"]).dropna()
+        ends = pd.Series(numbers[rows]).groupby(origins.devices[rows]).agg(["min", "max"]).dropna()
         if (ends["min"] < ends["max"]).any():
             return False
     return bool(ends["min"].nunique() > 1)
 
 
-def _is_total(name: str, values: Values, logs: Logs) -> bool:
+def _is_total(name: str, values: Values, origins: RowOrigins) -> bool:
     """Tell whether a column keeps rising within each device, but for one reset at most."""
     if name_key(name) in _CYCLE_NAMES:
         return False
-    rows = logs.leading_order
+    rows = origins.leading_order
     rows = rows[~np.isnan(values[rows])]
-    steps = np.diff(values[rows])[np.diff(logs.devices[rows]) == 0]
+    steps = np.diff(values[rows])[np.diff(origins.devices[rows]) == 0]
     rises, falls = np.sum(steps > 0), np.sum(steps < 0)
     return bool(rises >= _FEWEST_RISES * max(falls, 1) and falls <= len(rows) - len(steps))
 

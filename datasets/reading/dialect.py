@@ -10,7 +10,7 @@ from itertools import islice, takewhile
 from statistics import median_low
 
 from ..errors import DataError
-from .blocks import Layout, column_names
+from .blocks import FileRules, column_names
 from .cells import plain
 from .header import HEAD_ROWS, Row, find_header, is_comment
 from .numbers import as_number
@@ -37,7 +37,7 @@ class Dialect:
         return _split(lines[self.skip :], self.separator)[0]
 
 
-def find_dialect(lines: Sequence[str], source: str, layout: Layout) -> Dialect:
+def find_dialect(lines: Sequence[str], source: str, rules: FileRules) -> Dialect:
     if next((line for line in lines if line.strip() and line[0] != "%"), "").lstrip().lower().startswith("@relation"):
         return _arff(lines, source)
     comments = list(takewhile(lambda line: is_comment(line) or not line.strip(), lines))
@@ -45,9 +45,9 @@ def find_dialect(lines: Sequence[str], source: str, layout: Layout) -> Dialect:
         if line.startswith("#fields\t"):  # Zeek
             return Dialect(column_names(line.split("\t")[1:], source), len(comments), "\t", None, ("-", "(empty)"))
     passed = max(0, len(comments) - HEAD_ROWS // 2) if len(comments) < len(lines) else 0
-    separator = _separator([line for line in lines[len(comments) :] or lines if line.strip()], layout)
+    separator = _separator([line for line in lines[len(comments) :] or lines if line.strip()], rules)
     head, ends = _split(lines[passed:], separator)
-    start, header, notes = find_header(head, source, layout)
+    start, header, notes = find_header(head, source, rules)
     skip = passed + (ends[start - 1] if start else 0)
     rows = [row for row in head[start:] if len(row) > 1 and not is_comment(row[0])]
     if _has_row_names(header, rows, quoted="".join(lines[skip : skip + 1]).startswith('"'), separator=separator):
@@ -63,10 +63,10 @@ def _split(lines: Sequence[str], separator: str) -> tuple[list[Row], list[int]]:
     return [row for row, _ in rows], [end for _, end in rows]
 
 
-def _separator(lines: Sequence[str], layout: Layout) -> str:
+def _separator(lines: Sequence[str], rules: FileRules) -> str:
     """Return the separator that leaves the fewest others inside cells, and then finds the most numbers."""
     title, *below = map(str.strip, lines[:_ROWS_TO_JUDGE])
-    if len(layout.columns) < 2 and not set(title) & set(_MARKS) and " " not in title and all(map(as_number, below)):
+    if len(rules.columns) < 2 and not set(title) & set(_MARKS) and " " not in title and all(map(as_number, below)):
         return ";"  # one column, whose commas and spaces are its numbers' own
     ranks = {}
     for separator in (*_MARKS, " "):

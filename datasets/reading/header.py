@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from ..errors import MOST_COLUMNS, DataError, refuse_above
-from .blocks import UNNAMED, Block, Layout, sample
+from .blocks import UNNAMED, Block, FileRules, sample
 from .cells import BOOLEANS, MISSING_NUMBERS, match_names, plain, word
 from .dates import looks_like_moment
 from .numbers import PLAIN_NUMBER, Notation, as_number, parse
@@ -41,7 +41,7 @@ def _is_text(cell: str) -> bool:
     return not PLAIN_NUMBER.fullmatch(cell) and word(cell) not in MISSING_NUMBERS and not _is_reading(cell)
 
 
-def find_header(head: Sequence[Row], source: str, layout: Layout) -> tuple[int, Row, list[str]]:
+def find_header(head: Sequence[Row], source: str, rules: FileRules) -> tuple[int, Row, list[str]]:
     """Return the index at which the rows of readings begin, the columns' names, and notes."""
     filled = {index: count for index, row in enumerate(head) if (count := sum(bool(cell.strip()) for cell in row))}
     if not filled:
@@ -55,8 +55,8 @@ def find_header(head: Sequence[Row], source: str, layout: Layout) -> tuple[int, 
     fitting = [index for index in wide if filled[index] <= width] or wide  # a line about the station may be wider
     top = max(fitting, key=lambda index: sum(map(_is_text, head[index][1:] or head[index])))
     above = head[top - 1] if top - 1 in wide else []
-    if _is_header(head[top], above, [head[index] for index in wide if index > top], layout):
-        if layout.columns and not match_names(layout.columns, head[top]):
+    if _is_header(head[top], above, [head[index] for index in wide if index > top], rules):
+        if rules.columns and not match_names(rules.columns, head[top]):
             return top + 1, head[top], [f"{source} has a header, so its own names are used."]
         if len(stack := _header_rows(head, top, fitting)) > 1:
             index, names = _stacked_names([head[index] for index in stack])
@@ -69,9 +69,9 @@ def find_header(head: Sequence[Row], source: str, layout: Layout) -> tuple[int, 
         index for index in filled
         if index in wide or (index >= first and len(head[index]) == width and any(map(_is_reading, head[index])))
     )  # fmt: skip
-    if layout.columns:
+    if rules.columns:
         used = max(column for index in wide for column, cell in enumerate(head[index], 1) if cell.strip())
-        return start, layout.names(width, used, source), []
+        return start, rules.names(width, used, source), []
     for row in head[:first]:  # NumPy writes its header as a comment
         names = row[1:] if len(row) == width + 1 and row[0].strip() == "#" else row
         if len(names) == width and all(map(_is_text, names)):
@@ -128,7 +128,7 @@ def _stacked_names(rows: Sequence[Row]) -> tuple[int, Row]:
     return best, names
 
 
-def _is_header(row: Row, above: Row, below: Sequence[Row], layout: Layout) -> bool:
+def _is_header(row: Row, above: Row, below: Sequence[Row], rules: FileRules) -> bool:
     """Tell whether the row with the most text names the columns, or is one of the readings."""
     below = [other for other in below if other != row]
     columns = [[other[index] for other in below if index < len(other)] for index in range(len(row))]
@@ -142,8 +142,8 @@ def _is_header(row: Row, above: Row, below: Sequence[Row], layout: Layout) -> bo
     if 2 * sum(over_readings) > len(over_readings):
         return True
     recurs = any(_is_text(cell) and cell in column for cell, column in zip(row, columns, strict=True))
-    if layout.columns:
-        return bool(match_names(layout.columns, filter(_is_text, row))) and not recurs
+    if rules.columns:
+        return bool(match_names(rules.columns, filter(_is_text, row))) and not recurs
     return any(over_readings) or (any(map(_is_text, row[1:] or row)) and not (recurs and over_readings))
 
 

@@ -8,10 +8,10 @@ import pandas as pd
 
 from ..errors import DataError, counted
 from . import dates
-from .blocks import Layout
+from .blocks import FileRules
 from .codes import Values
 from .columns import timestamps
-from .moments import Clock, Time, is_named_as_end, is_named_as_start, read_time, spelt_clocks
+from .moments import Time, TimeColumns, is_named_as_end, is_named_as_start, read_time, spelt_clocks
 from .options import Reading
 from .owners import client_key
 from .sources import Source, is_table_name, read_blocks, source_name, table_stem
@@ -26,8 +26,8 @@ class Incidents:
     """Labels one block of rows after another, and remembers which incidents have met a row."""
 
     def __init__(self, source: Source, client_column: str | None) -> None:
-        layout = Layout()
-        self.table = Table(read_blocks(source, layout, None, False), source_name(source), Spelling(), layout)
+        rules = FileRules()
+        self.table = Table(read_blocks(source, rules, None, False), source_name(source), Spelling(), rules)
         if not self.table.size:
             raise DataError(f"{self.table.name} lists no incident.")
         self.client_column, self.matched = client_column, np.zeros(self.table.size, bool)
@@ -53,7 +53,7 @@ class Incidents:
         table, readings = self.table, []
         for order in [time.clock.order] if time.clock.order else [dates.DAY_FIRST, dates.MONTH_FIRST]:
             readings.append(
-                [read_time(table, Clock(each, order, time.clock.days), settled=True) for each in self.clocks]
+                [read_time(table, TimeColumns(each, order, time.clock.days), settled=True) for each in self.clocks]
             )
         # The start may prove which way the end is read, or the reverse.
         readings = [pair for pair in readings if len({each.clock.order for each in pair} - {None}) < 2] or readings

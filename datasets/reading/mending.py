@@ -18,7 +18,7 @@ from ..streams import changes
 from .codes import Values
 from .dates import HOUR
 from .moments import FEWEST_ROWS_TO_JUDGE, Time
-from .timeline import NO_TIME, REPEATED, Log, true_times
+from .timeline import NO_TIME, REPEATED, DeviceLog, true_times
 
 if TYPE_CHECKING:
     from ..dataset import Dataset
@@ -60,7 +60,9 @@ class _Findings:
         found = []
         for rows in _irregular_logs(devices, times):
             own = partial(lambda rows: hashes()[rows], rows)
-            moments, remarks = true_times(Log(times[rows], files[rows], own, self.dated, self.wall_clock, self.named))
+            moments, remarks = true_times(
+                DeviceLog(times[rows], files[rows], own, self.dated, self.wall_clock, self.named)
+            )
             if remarks[NO_TIME].all() and len(rows) >= FEWEST_ROWS_TO_JUDGE:
                 self.timeless = int(places[rows[0]])
             for remark, about in remarks.items():

@@ -43,7 +43,7 @@ _COMPACT_DATE = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(([0
 
 
 @dataclass(frozen=True)
-class Clock:
+class TimeColumns:
     """Where a table keeps its time."""
 
     columns: tuple[str, ...] = ()
@@ -55,7 +55,7 @@ class Clock:
 
 @dataclass(frozen=True)
 class Time:
-    clock: Clock = Clock()
+    clock: TimeColumns = TimeColumns()
     moments: Values | None = None
     """As they were written, with NaN where one is blank."""
     dated: bool = False
@@ -168,7 +168,7 @@ def find_time(table: Table, stamps: Sequence[str], order: str | None = None) -> 
     times, faults = [], []
     for columns in spelt_clocks(table, stamps):
         try:
-            times.append(read_time(table, Clock(columns, order)))
+            times.append(read_time(table, TimeColumns(columns, order)))
         except DataError as error:
             faults.append(str(error))
     read = [(time, time.moments) for time in times if time.moments is not None]
@@ -203,7 +203,7 @@ def _agree(timestamps: list[Values]) -> bool:
     return not any((np.diff(moments[order]) < 0).any() for moments in timestamps)
 
 
-def read_time(table: Table, clock: Clock, *, settled: bool = False) -> Time:
+def read_time(table: Table, clock: TimeColumns, *, settled: bool = False) -> Time:
     """Add up the clock's columns: a timestamp, a date and a time of day, or parts from the year to the second.
 
     A clock that is `settled` was found in another table, so here it may be blank in any number of rows.
@@ -234,7 +234,9 @@ def read_time(table: Table, clock: Clock, *, settled: bool = False) -> Time:
     if not settled and 2 * (blank := np.isnan(total)).sum() > table.size:
         raise DataError(f"{table.place(int(blank.argmax()), clock.columns[0])}: the time is missing, as in most rows.")
     zoned = _zoned_text(table, rest)
-    return Time(Clock(clock.columns, order, days), total, dated, None, zoned, dated and not unit and zoned is None)
+    return Time(
+        TimeColumns(clock.columns, order, days), total, dated, None, zoned, dated and not unit and zoned is None
+    )
 
 
 def _zoned_text(table: Table, names: Sequence[str]) -> Any:

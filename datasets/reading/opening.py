@@ -6,10 +6,10 @@ from dataclasses import dataclass, field, replace
 import pyarrow as pa
 
 from ..errors import DataError
-from .blocks import Block, Layout
+from .blocks import Block, FileRules
 from .codes import given_codes
 from .columns import timestamps
-from .moments import Clock, find_time, named_columns, read_time
+from .moments import TimeColumns, find_time, named_columns, read_time
 from .options import VALUE_COLUMN, Reading
 from .owners import owners_by_path
 from .pivot import widened
@@ -23,7 +23,7 @@ from .wide import narrowed
 class Opening:
     source: Source
     reading: Reading
-    layout: Layout
+    rules: FileRules
     spelling: Spelling
     labels: FileLabels | None
     expected: Sequence[str] = field(default=())
@@ -32,7 +32,7 @@ class Opening:
     _is_device: dict[str, bool] = field(default_factory=dict)
 
     def whole(self) -> Table:
-        table = self.table(self._blocks(self.layout))
+        table = self.table(self._blocks(self.rules))
         table = self._widened(table) if table.size and self._is_long(table) else self._narrowed(table)
         if not table.size:
             raise DataError(f"{table.name} has no rows of readings.")
@@ -43,9 +43,9 @@ class Opening:
 
         A long table is held whole, since a row's cells may lie far apart.
         """
-        unlimited, notes = replace(self, layout=replace(self.layout, limited=False)), []
+        unlimited, notes = replace(self, rules=replace(self.rules, limited=False)), []
         held: Table | None = None  # so that the last can take the closing notes
-        for blocks in _batches(self._blocks(unlimited.layout), cells):
+        for blocks in _batches(self._blocks(unlimited.rules), cells):
             table = unlimited.table(blocks)
             if not cells:
                 table.name = blocks[-1].source
@@ -64,7 +64,7 @@ class Opening:
         yield held
 
     def table(self, blocks: Iterable[Block]) -> Table:
-        return Table(blocks, source_name(self.source), self.spelling, self.layout, self.expected)
+        return Table(blocks, source_name(self.source), self.spelling, self.rules, self.expected)
 
     def _is_long(self, table: Table) -> bool:
         """A model's later table may be wide already."""
@@ -76,9 +76,9 @@ class Opening:
             return table
         return self.table(narrowed(table, self.reading, self._is_device))
 
-    def _blocks(self, layout: Layout) -> Iterator[Block]:
+    def _blocks(self, rules: FileRules) -> Iterator[Block]:
         words = given_codes(self.reading.missing)[1]
-        for block in read_blocks(self.source, layout, self.labels, whole_path=bool(self.expected)):
+        for block in read_blocks(self.source, rules, self.labels, whole_path=bool(self.expected)):
             if words and len(block.rows):
                 columns = [blanked(column, words) for column in block.cells.columns]
                 block.cells = pa.record_batch(columns, block.cells.schema.names)
@@ -87,7 +87,7 @@ class Opening:
     def _widened(self, table: Table) -> Table:
         reading, pivot = self.reading, list(map(table.find, self.reading.pivot))
         if reading.time_column and not self.expected:
-            time = read_time(table, Clock(named_columns(table, reading.time_column)))
+            time = read_time(table, TimeColumns(named_columns(table, reading.time_column)))
         else:
             time = find_time(table, timestamps(table, pivot))
         target = self.labels.column if self.labels else reading.target or ""

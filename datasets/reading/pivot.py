@@ -9,12 +9,12 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from ..errors import DataError
-from .blocks import Block, Layout, column_names
+from .blocks import Block, FileRules, column_names
 from .cells import name_key, word
 from .codes import Values
 from .moments import Time
 from .table import Table, blanked
-from .timeline import Log, true_times
+from .timeline import DeviceLog, true_times
 
 _NO_STATE = ("unavailable", "unknown")  # Home Assistant's
 Indices = NDArray[np.int64]
@@ -81,7 +81,7 @@ def widened(
 def _origins(table: Table, group: Indices, quantity: Indices, keys: int) -> tuple[Indices, Indices]:
     """Return each group's first row, and the row that holds each of its quantities, or -1."""
     first = np.unique(group, return_index=True)[1]
-    Layout().check_size(len(first), keys + quantity.max() + 1, table.name)
+    FileRules().check_size(len(first), keys + quantity.max() + 1, table.name)
     origin = np.full((len(first), quantity.max() + 1), -1)
     origin[group, quantity] = np.arange(table.size)
     return first, origin
@@ -102,7 +102,9 @@ def _passed(time: Time, device: Indices) -> Values:
     assert time.moments is not None
     moments = time.moments.copy()
     for rows in pd.Series(device).groupby(device).indices.values():
-        log = Log(moments[rows], device[rows], rows.astype(np.uint64).view, time.dated, time.wall_clock, named=True)
+        log = DeviceLog(
+            moments[rows], device[rows], rows.astype(np.uint64).view, time.dated, time.wall_clock, named=True
+        )
         moments[rows] = true_times(log)[0]
     return moments
 

@@ -22,14 +22,14 @@ import pandas as pd
 import pyarrow as pa
 
 from ..errors import DataError, suggestion
-from .blocks import Block, Layout, Opener
+from .blocks import Block, FileRules, Opener
 from .cells import match_names
 from .text import read_text
 from .typed import DATA_FRAME, read_frame, read_parquet, read_sqlite, read_workbook
 
 Source: TypeAlias = "str | Path | pd.DataFrame"
 
-READERS: dict[str, Callable[[Opener, str, Layout], Iterator[Block]]] = {
+READERS: dict[str, Callable[[Opener, str, FileRules], Iterator[Block]]] = {
     **dict.fromkeys((".csv", ".tsv", ".tab", ".jsonl", ".ndjson", ".arff"), read_text),
     **dict.fromkeys((".parquet", ".pq"), read_parquet),
     **dict.fromkeys((".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"), read_workbook),
@@ -83,7 +83,7 @@ def table_stem(name: str) -> str:
     return _uncompressed(name).stem
 
 
-def _reader(name: str, opener: Opener) -> Callable[[Opener, str, Layout], Iterator[Block]]:
+def _reader(name: str, opener: Opener) -> Callable[[Opener, str, FileRules], Iterator[Block]]:
     if _suffix(name) in READERS:
         return READERS[_suffix(name)]
     with opener() as file:
@@ -169,18 +169,18 @@ def _with_column(block: Block, name: str, cell: str | None, replacing: bool) -> 
     return replace(block, cells=cells.append_column(name, column), notes=block.notes + notes)
 
 
-def read_blocks(source: Source, layout: Layout, labels: FileLabels | None, whole_path: bool) -> Iterator[Block]:
+def read_blocks(source: Source, rules: FileRules, labels: FileLabels | None, whole_path: bool) -> Iterator[Block]:
     """Yield the rows of every table. Folders named `key=value` give a column, with `whole_path` those above too."""
     if isinstance(source, pd.DataFrame):
         with _refusing_damage(DATA_FRAME):
-            yield from read_frame(source, layout)
+            yield from read_frame(source, rules)
         return
     if not str(source):
         raise DataError("The path of the table is empty.")
     path = Path(source).expanduser()
     with _refusing_damage(str(source)):
         if path.parent.is_file():  # log.db/readings is a table of a database
-            yield from read_sqlite(partial(_open_bytes, path.parent), path.parent.name, layout, path.name)
+            yield from read_sqlite(partial(_open_bytes, path.parent), path.parent.name, rules, path.name)
             return
         tables, notes = _tables(path)
     stems = {name: table_stem(name) for name in tables}
@@ -191,7 +191,7 @@ def read_blocks(source: Source, layout: Layout, labels: FileLabels | None, whole
         units: dict[str, str] = {}
         with _refusing_damage(name):
             unpacked = partial(_decompressed, opener, name)
-            for block in _reader(name, unpacked)(unpacked, name, layout):
+            for block in _reader(name, unpacked)(unpacked, name, rules):
                 block.units = units = units or block.units
                 for key, value in partitions:
                     block = _with_column(block, key, None if value == "__HIVE_DEFAULT_PARTITION__" else value, False)

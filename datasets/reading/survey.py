@@ -6,19 +6,19 @@ import pandas as pd
 
 from ..errors import DataError
 from ..known import known_table, recognise
-from .blocks import Layout, twin_name
+from .blocks import FileRules, twin_name
 from .cells import name_key, word
 from .columns import (
     CLIENT,
     TARGET,
     TIMESTAMP,
     Features,
-    Logs,
+    RowOrigins,
     read_features,
     time_columns,
     timestamps,
 )
-from .moments import CLOCK_PARTS, DATE_PARTS, Clock, Time, find_time, named_columns, read_time
+from .moments import CLOCK_PARTS, DATE_PARTS, Time, TimeColumns, find_time, named_columns, read_time
 from .opening import Opening
 from .options import LABEL_COLUMN, Reading
 from .owners import owners_by_column, owners_by_path
@@ -36,8 +36,8 @@ def opened(source: Source, reading: Reading) -> Opening:
         reading = replace(reading, target=reading.target or LABEL_COLUMN)
     labels = FileLabels(reading.target or "") if reading.label_from_file else None
     spelt = filter(None, (reading.target, reading.client_column, *reading.pivot))
-    layout = Layout(reading.columns, spelt=frozenset(map(name_key, spelt)))
-    return Opening(source, reading, layout, Spelling(reading.decimal), labels)
+    rules = FileRules(reading.columns, spelt=frozenset(map(name_key, spelt)))
+    return Opening(source, reading, rules, Spelling(reading.decimal), labels)
 
 
 def _with_known_table(table: Table, reading: Reading) -> Reading:
@@ -55,7 +55,7 @@ def _with_known_table(table: Table, reading: Reading) -> Reading:
 
 
 @dataclass
-class Survey:
+class ColumnRoles:
     """What each column of a table is."""
 
     reading: Reading
@@ -68,7 +68,7 @@ class Survey:
     numbered_columns: int
 
 
-def survey(table: Table, opening: Opening) -> Survey:
+def survey(table: Table, opening: Opening) -> ColumnRoles:
     reading = _with_known_table(table, opening.reading)
     is_elsewhere = target_is_in_test_data(table, reading) or reading.incidents is not None
     target = None if is_elsewhere else reading.target
@@ -81,7 +81,7 @@ def survey(table: Table, opening: Opening) -> Survey:
     owners = owners_by_column(table, client, {}) if client else owners_by_path(table, opening.source, reading, None)
     stamps, files = timestamps(table, (name, client)), table.files()
     named = named_columns(table, reading.time_column) if reading.time_column else ()
-    time = read_time(table, Clock(named)) if named else find_time(table, stamps)
+    time = read_time(table, TimeColumns(named)) if named else find_time(table, stamps)
     roles = {
         each: TIMESTAMP for each in named if len(named) == 1 or name_key(each) not in (*DATE_PARTS[1:], *CLOCK_PARTS)
     }
@@ -89,10 +89,12 @@ def survey(table: Table, opening: Opening) -> Survey:
     if reading.incidents is not None and (own := table.lookup(LABEL_COLUMN)):
         roles[own] = "replaced by --incidents"
     known = known_table(reading.task) if reading.task else None
-    logs = Logs((files if owners is None else owners).codes, owners is not None, time.moments, table.leading_rows)
-    features = read_features(table, reading, known, roles, time_columns(table, stamps, time), logs)
+    origins = RowOrigins(
+        (files if owners is None else owners).codes, owners is not None, time.moments, table.leading_rows
+    )
+    features = read_features(table, reading, known, roles, time_columns(table, stamps, time), origins)
     numbered = sum(name == str(number) for number, name in enumerate(table.columns, 1))
-    return Survey(reading, name, owners, time, (*stamps, *named), features, numbered)
+    return ColumnRoles(reading, name, owners, time, (*stamps, *named), features, numbered)
 
 
 def target_is_in_test_data(table: Table, reading: Reading) -> bool:

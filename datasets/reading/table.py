@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from ..errors import DataError, suggestion
 from ..threads import mapped
-from .blocks import Block, Layout, sample
+from .blocks import Block, FileRules, sample
 from .cells import BOOLEANS, MISSING_NUMBERS, common_names, level, match_names, name_key, word
 from .codes import LARGEST, Values, is_code
 from .numbers import PLAIN_NUMBER, as_number, fault, parse
@@ -35,7 +35,7 @@ class Table:
     """Columns take their names from `expected` where they match one, and otherwise from the first file with them."""
 
     def __init__(
-        self, blocks: Iterable[Block], name: str, spelling: Spelling, layout: Layout, expected: Sequence[str] = ()
+        self, blocks: Iterable[Block], name: str, spelling: Spelling, rules: FileRules, expected: Sequence[str] = ()
     ) -> None:
         self.name, self.spelling, self.expected = name, spelling, dict.fromkeys(expected)
         self.blocks: list[Block] = []
@@ -62,7 +62,7 @@ class Table:
                 self.blocks.append(block)
                 self._own_names.append(headers[names])
                 self.size += len(block.rows)
-                layout.check_size(self.size, len(self.columns), name)
+                rules.check_size(self.size, len(self.columns), name)
         if len(headers) > 1 and not expected:
             self._rename(common_names(headers))
 

@@ -18,7 +18,7 @@ import pyarrow.csv
 
 from ..errors import MOST_BYTES, MOST_COLUMNS, DataError, refuse_above
 from ..threads import mapped
-from .blocks import UNNAMED, Block, Layout, Opener
+from .blocks import UNNAMED, Block, FileRules, Opener
 from .cells import name_key
 from .dialect import Dialect, find_dialect
 from .header import HEAD_ROWS, Row, tidy
@@ -34,8 +34,8 @@ _FIRST_ROWS = 5
 _WHOLE = re.compile(r"0|-?[1-9][0-9]{0,14}")
 
 
-def read_text(opener: Opener, source: str, layout: Layout) -> Iterator[Block]:
-    sample, length = _survey(opener, source, layout)
+def read_text(opener: Opener, source: str, rules: FileRules) -> Iterator[Block]:
+    sample, length = _scan(opener, source, rules)
     found = chardet.detect(sample, max_bytes=len(sample) + 1, include_encodings=_ENCODINGS)["encoding"]
     if found is None:
         raise DataError(f"{source} is not text in an encoding that can be recognised. Save it as UTF-8.")
@@ -48,9 +48,9 @@ def read_text(opener: Opener, source: str, layout: Layout) -> Iterator[Block]:
         if re.match(r'\[\s*\{|\{\s*"', opening) or source.lower().endswith((".json", ".jsonl", ".ndjson")):
             yield from read_json(head, lines, source)
             return
-    dialect = find_dialect(head, source, layout)
-    layout.check_size(length - dialect.skip - HEAD_ROWS, len(dialect.names), source)
-    parser = _Parser(source, dialect, _plain_types(dialect.rows(head), dialect.names, layout), sample.isascii())
+    dialect = find_dialect(head, source, rules)
+    rules.check_size(length - dialect.skip - HEAD_ROWS, len(dialect.names), source)
+    parser = _Parser(source, dialect, _plain_types(dialect.rows(head), dialect.names, rules), sample.isascii())
     with opener() as file:
         stream = (
             file if encoding == "utf-8" else pa.transcoding_input_stream(pa.PythonFile(file, "r"), encoding, "utf-8")
@@ -61,16 +61,16 @@ def read_text(opener: Opener, source: str, layout: Layout) -> Iterator[Block]:
         yield from mapped(lambda numbered: tidy(*numbered), parser.numbered(parsed))
 
 
-def _survey(opener: Opener, source: str, layout: Layout) -> tuple[bytes, int]:
+def _scan(opener: Opener, source: str, rules: FileRules) -> tuple[bytes, int]:
     """Refuse too large a file. Return its first stretch that is not plain ASCII, and its number of lines."""
     sample, lines, size = b"", 0, 0
     with opener() as file:
         while stretch := file.read(_SAMPLE_BYTES):
             if not sample or (not stretch.isascii() and sample.isascii()):
                 sample = stretch = stretch + file.read(_SAMPLE_BYTES)  # so that its first character is whole
-            if layout.limited:
+            if rules.limited:
                 lines, size = lines + int(np.count_nonzero(np.frombuffer(stretch, np.uint8) == 10)), size + len(stretch)
-                layout.check_size(lines - HEAD_ROWS, 1, source)
+                rules.check_size(lines - HEAD_ROWS, 1, source)
                 refuse_above(size, MOST_BYTES, "bytes", source)
     return sample, lines
 
@@ -85,7 +85,7 @@ def _head(lines: Iterator[str]) -> list[str]:
     return [*head, *islice(lines, 2 * HEAD_ROWS)]
 
 
-def _plain_types(rows: Sequence[Row], names: list[str], layout: Layout) -> dict[str, Any]:
+def _plain_types(rows: Sequence[Row], names: list[str], rules: FileRules) -> dict[str, Any]:
     """Return the columns whose first rows are numbers that can be read in only one way."""
     types = {}
     for name, column in zip(names, zip(*(row for row in rows if len(row) == len(names)), strict=True), strict=False):
@@ -94,9 +94,7 @@ def _plain_types(rows: Sequence[Row], names: list[str], layout: Layout) -> dict[
         if all(map(_WHOLE.fullmatch, cells)):
             types[name] = pa.int64()
         elif (
-            len(cells) > HEAD_ROWS / 4
-            and all(map(PLAIN_NUMBER.fullmatch, cells))
-            and name_key(name) not in layout.spelt
+            len(cells) > HEAD_ROWS / 4 and all(map(PLAIN_NUMBER.fullmatch, cells)) and name_key(name) not in rules.spelt
         ):
             types[name] = pa.float64() if any(proven_mark(numbers_among([cell])) for cell in cells) else pa.string()
     return types

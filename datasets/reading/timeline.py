@@ -36,7 +36,7 @@ _FEWEST_IN_OVERLAP = 3
 
 
 @dataclass
-class Log:
+class DeviceLog:
     """One device's rows, in the order of its files."""
 
     times: Values
@@ -49,7 +49,7 @@ class Log:
     """Whether the rows are known to be one device's."""
 
 
-def true_times(log: Log) -> tuple[Values, dict[str, Mask]]:
+def true_times(log: DeviceLog) -> tuple[Values, dict[str, Mask]]:
     """Return each row's time, and the rows that each remark is about. The latest rows keep the time that they have."""
     times = np.where(_is_unset(log.times), np.nan, log.times) if log.dated else log.times.copy()
     remarks = {NO_TIME: np.isnan(times), REPEATED: np.zeros(len(times), bool)}

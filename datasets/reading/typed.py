@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from ..errors import DataError
-from .blocks import Block, Layout, Opener, column_names
+from .blocks import Block, FileRules, Opener, column_names
 from .header import HEAD_ROWS, find_header, tidy
 
 DATA_FRAME = "the DataFrame"
@@ -89,10 +89,10 @@ def frame_block(frame: pd.DataFrame, source: str, rows: NDArray[np.int64]) -> Bl
     return Block(source, pa.RecordBatch.from_arrays(list(map(_from_pandas, columns)), names), rows, pointed=pointed)
 
 
-def read_frame(frame: pd.DataFrame, layout: Layout) -> Iterator[Block]:
-    layout.check_size(len(frame), width := len(frame.columns), DATA_FRAME)
-    if layout.columns and list(frame.columns) == list(range(width)):  # read with no header
-        frame = frame.set_axis(layout.names(width, width, DATA_FRAME), axis=1)
+def read_frame(frame: pd.DataFrame, rules: FileRules) -> Iterator[Block]:
+    rules.check_size(len(frame), width := len(frame.columns), DATA_FRAME)
+    if rules.columns and list(frame.columns) == list(range(width)):  # read with no header
+        frame = frame.set_axis(rules.names(width, width, DATA_FRAME), axis=1)
     if isinstance(frame.index, pd.DatetimeIndex):
         name = str(frame.index.name or "timestamp")
         frame = frame if name.lower() in (str(each).lower() for each in frame) else frame.assign(**{name: frame.index})
@@ -101,12 +101,12 @@ def read_frame(frame: pd.DataFrame, layout: Layout) -> Iterator[Block]:
         yield frame_block(part, DATA_FRAME, np.arange(top + 1, top + len(part) + 1))
 
 
-def read_parquet(opener: Opener, source: str, layout: Layout) -> Iterator[Block]:
+def read_parquet(opener: Opener, source: str, rules: FileRules) -> Iterator[Block]:
     from pyarrow.parquet import ParquetFile
 
     with opener() as file:
         parquet, done = ParquetFile(file, pre_buffer=False), 0
-        layout.check_size(parquet.metadata.num_rows, len(parquet.schema_arrow), source)
+        rules.check_size(parquet.metadata.num_rows, len(parquet.schema_arrow), source)
         for batch in parquet.iter_batches(_rows_at_once(len(parquet.schema_arrow))):
             table = pa.table(batch)
             while any(map(pa.types.is_struct, table.schema.types)):
@@ -116,7 +116,7 @@ def read_parquet(opener: Opener, source: str, layout: Layout) -> Iterator[Block]
             done += len(batch)
 
 
-def read_sqlite(opener: Opener, source: str, layout: Layout, table: str | None = None) -> Iterator[Block]:
+def read_sqlite(opener: Opener, source: str, rules: FileRules, table: str | None = None) -> Iterator[Block]:
     with opener() as file:
         if not isinstance(file, io.BufferedReader):
             raise DataError(f"{source} is a database, which cannot be read while it is packed. Unpack it.")
@@ -136,7 +136,7 @@ def read_sqlite(opener: Opener, source: str, layout: Layout, table: str | None =
             done += len(rows)
 
 
-def read_workbook(opener: Opener, source: str, layout: Layout) -> Iterator[Block]:
+def read_workbook(opener: Opener, source: str, rules: FileRules) -> Iterator[Block]:
     from python_calamine import CalamineError, SheetVisibleEnum, load_workbook
 
     try:
@@ -147,13 +147,13 @@ def read_workbook(opener: Opener, source: str, layout: Layout) -> Iterator[Block
     except CalamineError as error:
         raise DataError(f"{source} cannot be read as a workbook: {error}") from None
     sheet = max(sheets, key=lambda sheet: sheet.height * sheet.width)
-    layout.check_size(sheet.height, sheet.width, source)
+    rules.check_size(sheet.height, sheet.width, source)
     cells = [
         [cell.total_seconds() if isinstance(cell, timedelta) else cell for cell in row]
         for row in sheet.to_python(skip_empty_area=False)
     ]
     rows = [[repr(cell).removesuffix(".0") if isinstance(cell, float) else str(cell) for cell in row] for row in cells]
-    start, header, notes = find_header(rows[:HEAD_ROWS], source, layout)
+    start, header, notes = find_header(rows[:HEAD_ROWS], source, rules)
     if len(sheets) > 1:
         notes.append(f"{source}: read {sheet.name!r}, the largest of its {len(sheets)} visible sheets.")
     names = column_names(header, source)

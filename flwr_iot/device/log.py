@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from ..datasets.dataset import Dataset
-from ..datasets.split import SPLITS, Parts, Request, Split, by_hash, by_periods, by_role
+from ..datasets.split import SPLITS, Parts, Split, SplitRequest, by_hash, by_periods, by_role
 from ..datasets.streams import Indices, Streams, devices_of, files_are_devices, run_starts
 from ..models.totals import with_steps
 from ..seeds import generator
@@ -58,7 +58,7 @@ class Log:
         """Return them with the steps of these running totals in their place."""
         return with_steps(self.data, stepped, self.streams).features
 
-    def request(self, rule: SplitRule) -> tuple[Request, Indices]:
+    def request(self, rule: SplitRule) -> tuple[SplitRequest, Indices]:
         """Return the rows that a split may deal out, and those that test whatever it does."""
         task, streams, held = rule.task, self.streams, self.places >= self.given_from
         if rule.train_rows:
@@ -67,7 +67,7 @@ class Log:
             task.usable(self.data.y),
             generator(rule.seed, "split", *(() if self.number is None else (self.number,))),
         )
-        request = Request(
+        request = SplitRequest(
             self.data, streams, np.flatnonzero(usable & ~held), task.visible(self.data.y), task.classes,
             rule.validation, rule.holdout, rule.gap, rng, rule.lasting,
             rule.blocks.get(self.number or 0, ()),

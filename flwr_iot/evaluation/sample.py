@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from ..datasets.audit import Audit, Setting, audit
+from ..datasets.audit import Audit, AuditContext, audit
 from ..datasets.dataset import Dataset
 from ..datasets.split import Split
 from ..datasets.streams import Streams
@@ -44,9 +44,9 @@ def sample_of(setup: Setup, most: float = MOST_AUDITED_ROWS) -> tuple[Dataset, S
     return data, Streams.of(device, None), splits, every == 1
 
 
-def setting_of(setup: Setup) -> Setting:
+def setting_of(setup: Setup) -> AuditContext:
     division = setup.division
-    return Setting(division.in_order, division.ordered, division.shared, setup.settings.task.supervised)
+    return AuditContext(division.in_order, division.ordered, division.shared, setup.settings.task.supervised)
 
 
 def audit_of(setup: Setup) -> Audit:

@@ -15,7 +15,7 @@ from ..datasets.scaling import FAR_FROM_ANY_HOUR, HOUR, HOURS
 from ..datasets.timetable import EARLY
 from ..errors import require
 from ..models.blueprint import Blueprint
-from ..models.c_source import CELL_BYTES, CForm, Table, divisor, rendered
+from ..models.c_source import CELL_BYTES, CArray, CForm, divisor, rendered
 from ..models.health import COUNTERS
 from ..models.model import Model
 from ..models.totals import CARRIED
@@ -83,7 +83,7 @@ def footnote(text: str) -> bytes:
     return f"/* {text} */\n".encode()
 
 
-def _needs(model: Model, body: str, tables: list[Table], word_tables: int, family: CForm) -> str:
+def _needs(model: Model, body: str, tables: list[CArray], word_tables: int, family: CForm) -> str:
     blueprint, of_last = model.blueprint, model.debounce[1]
     code = sum(size for function, size in _CODE_BYTES.items() if f" {function}(" in body)
     flash = code + _WORD_TABLE_BYTES * word_tables + sum(table.size for table in tables) + family.flash

@@ -8,12 +8,12 @@ from ..datasets.encode import Bins, Categories, Standard
 from ..datasets.lags import MEDIANS, Lags
 from ..datasets.reading.codes import LARGEST
 from ..models.blueprint import Blueprint
-from ..models.c_source import CELL_BYTES, Source, Table, divisor, floats, pair, real, records, texts
+from ..models.c_source import CELL_BYTES, CArray, FeatureSource, divisor, floats, pair, real, records, texts
 from ..models.model import FLEET, Model
 from .sources import cycle_of, sources_of, target_cycle
 
 
-def tables_of(model: Model) -> dict[str, Table]:
+def tables_of(model: Model) -> dict[str, CArray]:
     names = [column.name for column in model.blueprint.table.columns]
     sources = sources_of(model.blueprint)
     watched = (sources[place].reading for place in model.blueprint.encoder.numbers)
@@ -29,9 +29,9 @@ def tables_of(model: Model) -> dict[str, Table]:
     }
 
 
-def _forecast(lags: Lags) -> dict[str, Table]:
-    def integers(values: Any) -> Table:
-        return Table(list(map(str, values)), CELL_BYTES * len(values))
+def _forecast(lags: Lags) -> dict[str, CArray]:
+    def integers(values: Any) -> CArray:
+        return CArray(list(map(str, values)), CELL_BYTES * len(values))
 
     return {
         "long_lags": integers(lags.long_lags),
@@ -42,7 +42,7 @@ def _forecast(lags: Lags) -> dict[str, Table]:
     }
 
 
-def _cycle(blueprint: Blueprint, sources: list[Source]) -> dict[str, Table]:
+def _cycle(blueprint: Blueprint, sources: list[FeatureSource]) -> dict[str, CArray]:
     if (cycle := cycle_of(blueprint)) is None:
         return {"cycles": floats(()), "hourly": floats(())}
     cycles = [
@@ -55,7 +55,7 @@ def _cycle(blueprint: Blueprint, sources: list[Source]) -> dict[str, Table]:
     return {"cycles": records(cycles, 5), "hourly": floats(hourly.T.ravel())}
 
 
-def words_of(model: Model) -> dict[int, Table]:
+def words_of(model: Model) -> dict[int, CArray]:
     """Return the words of each reading that has any, by its place among the readings."""
     return {
         source.reading: texts(source.feature.levels if isinstance(source.feature, Categories) else ("false", "true"))
@@ -64,7 +64,7 @@ def words_of(model: Model) -> dict[int, Table]:
     }
 
 
-def _encoding(sources: list[Source]) -> dict[str, Table]:
+def _encoding(sources: list[FeatureSource]) -> dict[str, CArray]:
     codes, numbers, bins, categories = (list[tuple[Any, ...]]() for _ in range(4))
     knots: list[str] = []
     for source in sources:
@@ -81,7 +81,7 @@ def _encoding(sources: list[Source]) -> dict[str, Table]:
     return {
         "codes": records(codes, 2),
         "numbers": records(numbers, 8),
-        "knots": Table(knots, 2 * CELL_BYTES * len(knots)),
+        "knots": CArray(knots, 2 * CELL_BYTES * len(knots)),
         "bins": records(bins, 4),
         "categories": records(categories, 4),
     }

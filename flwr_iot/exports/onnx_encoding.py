@@ -19,7 +19,7 @@ from .word_patterns import pattern_for
 
 
 @dataclass
-class Encoded:
+class OnnxInputs:
     inputs: list[str] = field(default_factory=list)
     numbers: dict[int, str] = field(default_factory=dict)
     """By the feature's place in the encoder, on the device's own scale, and NaN where missing."""
@@ -31,10 +31,10 @@ class Encoded:
     """Where the model cannot do without it."""
 
 
-def encode(graph: Graph, state: State, blueprint: Blueprint) -> Encoded:
+def encode(graph: Graph, state: State, blueprint: Blueprint) -> OnnxInputs:
     for column in blueprint.table.columns:
         graph.input(column.name, DOUBLE if column.numeric and not column.worded else STRING)
-    encoded, missing = Encoded(), MISSING_WORDS | set(given_codes(blueprint.table.reading.missing)[1])
+    encoded, missing = OnnxInputs(), MISSING_WORDS | set(given_codes(blueprint.table.reading.missing)[1])
     if blueprint.calendar or (blueprint.lags and blueprint.lags.step):
         encoded.time = graph("Unsqueeze", graph.input(graph.public_name("time"), DOUBLE), [1])
     sources, standard = sources_of(blueprint), list(blueprint.encoder.standard)

@@ -5,10 +5,10 @@ import numpy as np
 from ..models.health import COUNTERS, OK, WARMING_UP, Fault
 from ..models.model import FLEET, Model
 from ..models.onnx_nodes import INTEGER, Graph, State
-from .onnx_encoding import Encoded
+from .onnx_encoding import OnnxInputs
 
 
-def status(graph: Graph, state: State, model: Model, encoded: Encoded, x: str) -> str:
+def status(graph: Graph, state: State, model: Model, encoded: OnnxInputs, x: str) -> str:
     seen, rows = state.take([1]), graph.cast(graph("Squeeze", graph("Shape", x, end=1)))
     state.keep(graph("Add", seen, rows))
     is_young = graph("Less", graph("Add", seen, graph("Range", 0.0, rows, 1.0)), float(model.warm_up))

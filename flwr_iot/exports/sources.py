@@ -7,7 +7,7 @@ import numpy as np
 from ..datasets.encode import Values
 from ..datasets.scaling import has_cycle
 from ..models.blueprint import Blueprint
-from ..models.c_source import Source
+from ..models.c_source import FeatureSource
 from ..models.model import Model
 from ..tasks import Units
 
@@ -20,13 +20,13 @@ class Cycle(NamedTuple):
     spreads: Values
 
 
-def sources_of(blueprint: Blueprint) -> list[Source]:
+def sources_of(blueprint: Blueprint) -> list[FeatureSource]:
     """Return the features in the encoder's order."""
     columns = {column.name: (column, reading) for reading, column in enumerate(blueprint.table.columns)}
     scaled = dict(zip(blueprint.encoder.standard, _own_scale(blueprint), strict=False))
     sources, first_input = [], 0
     for place, feature in enumerate(blueprint.encoder.features):
-        sources.append(Source(feature, *columns[feature.name], first_input, scaled.get(place, Units())))
+        sources.append(FeatureSource(feature, *columns[feature.name], first_input, scaled.get(place, Units())))
         first_input += feature.width
     return sources
 

@@ -56,7 +56,7 @@ def listed(items: Iterable[object]) -> str:
 
 
 @dataclass(frozen=True)
-class Table:
+class CArray:
     """The initialisers of one array. C has no empty array, so a template leaves out the code for an empty one."""
 
     rows: list[str]
@@ -67,22 +67,22 @@ class Table:
         return len(self.rows)
 
 
-def floats(values: Iterable[float]) -> Table:
+def floats(values: Iterable[float]) -> CArray:
     rows = list(map(real, values))
-    return Table(rows, CELL_BYTES * len(rows))
+    return CArray(rows, CELL_BYTES * len(rows))
 
 
-def records(rows: Sequence[tuple[Any, ...]], cells: int) -> Table:
-    return Table([f"{{{', '.join(map(str, row))}}}" for row in rows], CELL_BYTES * cells * len(rows))
+def records(rows: Sequence[tuple[Any, ...]], cells: int) -> CArray:
+    return CArray([f"{{{', '.join(map(str, row))}}}" for row in rows], CELL_BYTES * cells * len(rows))
 
 
-def texts(words: Sequence[str]) -> Table:
+def texts(words: Sequence[str]) -> CArray:
     padded = sum(len(each.encode(errors="replace")) // CELL_BYTES + 1 for each in words)
-    return Table([*map(text, words), "0"], CELL_BYTES * (len(words) + 1 + padded))
+    return CArray([*map(text, words), "0"], CELL_BYTES * (len(words) + 1 + padded))
 
 
 @dataclass(frozen=True)
-class Source:
+class FeatureSource:
     """Where a feature comes from, and where its inputs go."""
 
     feature: "Standard | Bins | Categories"
@@ -123,5 +123,5 @@ class CForm:
 
     def followed_by(self, template: str, flash: int = 0, stack: int = 0, **values: Any) -> "CForm":
         """`flash` is for the template's code. The tables among `values` count by themselves."""
-        flash += sum(value.size for value in values.values() if isinstance(value, Table))
+        flash += sum(value.size for value in values.values() if isinstance(value, CArray))
         return CForm(self.text + rendered(template, **values), self.flash + flash, self.stack + stack)

@@ -9,7 +9,7 @@ import numpy as np
 from ..clients.training import Rows, Trainer, dense
 from ..datasets.streams import Indices
 from ..strategies.updates import Weights
-from .c_source import CELL_BYTES, CForm, Source
+from .c_source import CELL_BYTES, CForm, FeatureSource
 from .family import Family, Outputs, Trainable
 from .linear import Linear
 
@@ -45,7 +45,7 @@ class DistanceLogit(Family):
         mean = np.full((len(biases), 1), 1 / len(biases), np.float32)
         return graph("Gemm", graph("Mul", deviations, deviations), mean, np.full(1, -ALARMS_AT, np.float32))
 
-    def c_form(self, weights: Weights, sources: Sequence[Source]) -> CForm:
+    def c_form(self, weights: Weights, sources: Sequence[FeatureSource]) -> CForm:
         count, inputs = next(iter(weights.values())).shape
         layer = Linear((inputs, count)).c_members([weights])
         return layer.followed_by(_C_OUTPUTS, flash=_CODE_BYTES, stack=CELL_BYTES * count, count=count, level=ALARMS_AT)

@@ -14,7 +14,7 @@ from ..datasets.streams import Indices
 from ..strategies.updates import Weights
 
 if TYPE_CHECKING:  # workers need neither onnx nor jinja
-    from .c_source import CForm, Source
+    from .c_source import CForm, FeatureSource
     from .onnx_nodes import Graph
 
 Outputs = NDArray[np.float32]
@@ -46,7 +46,7 @@ class Family(ABC):
         """Add the nodes from the inputs `x` to the outputs. `numbers` are the readings, by their feature's place."""
 
     @abstractmethod
-    def c_form(self, weights: Weights, sources: Sequence["Source"]) -> "CForm":
+    def c_form(self, weights: Weights, sources: Sequence["FeatureSource"]) -> "CForm":
         """Return C that defines `model_outputs(const float *row, const float *x, float *outputs)`."""
 
 
@@ -82,7 +82,7 @@ class Trainable(Family):
     ) -> Outputs:
         return (trainer or self._predicting).predict(list(weights.values()), x, rows)
 
-    def c_form(self, weights: Weights, sources: Sequence["Source"]) -> "CForm":
+    def c_form(self, weights: Weights, sources: Sequence["FeatureSource"]) -> "CForm":
         return self.c_members([weights]).followed_by(_C_OUTPUTS)
 
 

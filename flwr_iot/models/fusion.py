@@ -9,7 +9,7 @@ from ..algorithms.fusion import HIGH, LOW, REACH, ROWS
 from ..clients.training import Rows, Trainer
 from ..datasets.streams import Indices
 from ..strategies.updates import Weights
-from .c_source import CELL_BYTES, CForm, Source, divisor, floats, records
+from .c_source import CELL_BYTES, CForm, FeatureSource, divisor, floats, records
 from .family import Outputs, Values
 from .mixture import Mixture
 
@@ -65,7 +65,7 @@ class Fusion(Mixture):
             parts.append(graph("Mul", share, self.member.onnx_form(graph, model, x, numbers)))
         return graph("Sum", *parts)
 
-    def c_form(self, weights: Weights, sources: Sequence[Source]) -> CForm:
+    def c_form(self, weights: Weights, sources: Sequence[FeatureSource]) -> CForm:
         def edges(low: Values, high: Values, place: int) -> tuple[str, str]:
             return sources[place].raw(low[place]), sources[place].raw(high[place])
 

@@ -10,7 +10,7 @@ from ..algorithms.fusion import LOCAL
 from ..clients.training import Rows, Trainer
 from ..datasets.streams import Indices
 from ..strategies.updates import Weights, split_off
-from .c_source import CELL_BYTES, CForm, Source
+from .c_source import CELL_BYTES, CForm, FeatureSource
 from .family import Family, Outputs, Trainable, Values
 
 if TYPE_CHECKING:
@@ -55,7 +55,7 @@ class Mixture(Family):
     def onnx_form(self, graph: "Graph", weights: Weights, x: str, numbers: dict[int, str]) -> str:
         return graph("Mean", *(self.member.onnx_form(graph, model, x, numbers) for model in self.members(weights)))
 
-    def c_form(self, weights: Weights, sources: Sequence[Source]) -> CForm:
+    def c_form(self, weights: Weights, sources: Sequence[FeatureSource]) -> CForm:
         models = self.members(weights)
         return self.member.c_members(models).followed_by(
             _C_OUTPUTS, flash=_CODE_BYTES, stack=CELL_BYTES * self.member.widths[-1], count=len(models)

@@ -15,10 +15,10 @@ from ..settings.config import PATHS, Config, flag
 from ..settings.derived import WHERE_TO_RUN
 from ..settings.files import settings_file
 from ..store import migration
-from ..store.checkpoint import Checkpoint, Pace
+from ..store.checkpoint import Checkpoint, CheckpointTimer
 from ..store.folder import as_text, write_files
 from ..store.layout import CHECKPOINT_FILE, CLIENTS_FILE, CONFIG_FILE, ROUNDS_FILE, clear_results
-from ..store.logs import Log
+from ..store.logs import CsvLog
 from ..strategies.algorithm import innermost
 from ..strategies.updates import Weights
 from .loop import Server
@@ -40,9 +40,9 @@ class Recorder:
         """A resumed run gets back the `choices` that it began with, and any arrays about the rows of its `table`."""
         self.folder, self.config, self.server = folder, config, server
         self.choices, self.table = choices, table
-        self.logs = {name: Log(folder / name) for name in (ROUNDS_FILE, CLIENTS_FILE)}
+        self.logs = {name: CsvLog(folder / name) for name in (ROUNDS_FILE, CLIENTS_FILE)}
         self.client_states: Callable[[], States] = dict
-        self.pace = Pace()
+        self.pace = CheckpointTimer()
 
     @property
     def _fixed_settings(self) -> dict[str, Any]:

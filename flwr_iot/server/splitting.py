@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..datasets.shared_time import MOST_BINS, Clock, change_together
+from ..datasets.shared_time import MOST_BINS, FleetClock, change_together
 from ..datasets.split import SHUFFLED, SOME_BLOCKS, Periods, blocks_for, deal_blocks, roles_of, rotation
 from ..datasets.strictest import MOST_ROWS, Evidence, against_the_latest_rows, fleets_lasting, strictest
 from ..datasets.target import Target
@@ -68,12 +68,12 @@ def _with_blocks(rule: SplitRule, devices: Respondents, holders: list[int]) -> S
     )
 
 
-def _shared_clock(rule: SplitRule, devices: Respondents, answers: dict[int, Evidence]) -> Clock | None:
+def _shared_clock(rule: SplitRule, devices: Respondents, answers: dict[int, Evidence]) -> FleetClock | None:
     """Return the fleet's clock, if its devices share what happens."""
     timed = {device: each for device, each in answers.items() if each.rows}
     if sum(each.streams for each in timed.values()) < 2 or not all(len(each.moments) for each in timed.values()):
         return None
-    clock = Clock(
+    clock = FleetClock(
         [each.moments for each in timed.values()],
         [each.rows for each in timed.values()],
         max(each.streams for each in timed.values()),
@@ -84,7 +84,7 @@ def _shared_clock(rule: SplitRule, devices: Respondents, answers: dict[int, Evid
     return clock if means and change_together(np.concatenate(means)) else None
 
 
-def _periods(rule: SplitRule, devices: Respondents, clock: Clock, in_blocks: bool, holdout: float) -> Periods:
+def _periods(rule: SplitRule, devices: Respondents, clock: FleetClock, in_blocks: bool, holdout: float) -> Periods:
     shares = rule.validation, holdout
     if not in_blocks:
         return clock.latest_held_out(shares, rule.gap, rule.lasting)

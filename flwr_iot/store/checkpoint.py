@@ -64,7 +64,7 @@ class Checkpoint:
         return checkpoint
 
 
-class Pace:
+class CheckpointTimer:
     """Spaces checkpoints out by what they cost."""
 
     def __init__(self) -> None:

@@ -15,10 +15,10 @@ import pandas as pd
 from ..clients import Outcome
 from ..datasets.dataset import Dataset
 from ..datasets.reading.cells import name_key
-from ..datasets.split import SPLITS, Request, Split, by_group
+from ..datasets.split import SPLITS, Split, SplitRequest, by_group
 from ..errors import SettingsError
 from .checkpoint import Checkpoint
-from .logs import Log, mark_of
+from .logs import CsvLog, mark_of
 from .model_files import DESCRIPTION_FILE
 
 _DATE_PARTS = ("year", "month", "day", "hour", "minute", "second")
@@ -47,7 +47,7 @@ def features(data: Dataset) -> list[str]:
     ]
 
 
-def split(request: Request, method: str) -> Split:
+def split(request: SplitRequest, method: str) -> Split:
     """Time ran across the whole table with no gap, and devices were held out in one draw."""
     data = request.data
     if method == "client" and data.owners is not None:
@@ -81,7 +81,7 @@ def fingerprints(data: Dataset, timed: bool) -> set[str]:
     return found
 
 
-def as_format_2(saved: Checkpoint, logs: dict[str, Log], averages: bool, prefix: str) -> Checkpoint:
+def as_format_2(saved: Checkpoint, logs: dict[str, CsvLog], averages: bool, prefix: str) -> Checkpoint:
     """`averages` says that the strategy's state, now under `prefix`, is our server optimiser's and smoothing's."""
     groups, marks = dict(saved.groups), {}
     for name, (size, checksum) in saved.values["logs"].items():

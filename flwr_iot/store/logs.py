@@ -27,7 +27,7 @@ def mark_of(content: bytes) -> Mark:
     return [len(rows), zlib.crc32(rows)]
 
 
-class Log:
+class CsvLog:
     def __init__(self, path: Path) -> None:
         self.path, self.columns, self._mark = path, list[str](), [0, 0]
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from ..algorithms.flowers import OWN, FlowerStrategy
 from ..datasets.dataset import Dataset, joined, load, load_like
-from ..datasets.split import SPLITS, Parts, Request, Split, by_role, class_counts, lasting_of, roles_of
+from ..datasets.split import SPLITS, Parts, Split, SplitRequest, by_role, class_counts, lasting_of, roles_of
 from ..datasets.streams import Streams, devices_of, files_are_devices, run_starts
 from ..engines.private import state_from_bytes, state_to_bytes
 from ..errors import SettingsError
@@ -26,7 +26,7 @@ from ..strategies.records import STATE_KEY
 from . import format1
 from .checkpoint import Checkpoint
 from .layout import CONFIG_FILE
-from .logs import Log
+from .logs import CsvLog
 from .model_files import DESCRIPTION_FILE, load_model
 
 
@@ -60,14 +60,14 @@ def _table_of_format_2(folder: Path, config: Config) -> tuple[Config, Dataset]:
     return config, load(config.data, reading_of(config))
 
 
-def _request(config: Config, data: Dataset, own_rows: int) -> tuple[Request, Any]:
+def _request(config: Config, data: Dataset, own_rows: int) -> tuple[SplitRequest, Any]:
     device, given = devices_of(data, files_are_devices(data))[0], np.arange(len(data.y)) >= own_rows
     streams, held = replace(Streams.of(2 * device.astype(np.int64) + given, data.moments), device=device), given
     if config.train_rows:
         held[streams.order] = np.arange(len(held)) - run_starts(streams.starts) >= config.train_rows
     usable = np.ones(len(held), bool) if config.unsupervised else ~np.isnan(data.y)
     classes = class_count(config.kind, data.target)
-    request = Request(
+    request = SplitRequest(
         data, streams, np.flatnonzero(usable & ~held), None if config.unsupervised else data.y, classes,
         config.global_test or 0.1, 0.0 if held.any() else config.holdout, config.gap or 0,
         generator(config.seed, "split"),
@@ -75,7 +75,7 @@ def _request(config: Config, data: Dataset, own_rows: int) -> tuple[Request, Any
     return replace(request, lasting=lasting_of(request)[0]), np.flatnonzero(usable & held)
 
 
-def _split_of_format_2(request: Request, method: str) -> Split:
+def _split_of_format_2(request: SplitRequest, method: str) -> Split:
     if method != "client":
         return SPLITS[method](request)
     devices, parts = request.streams.by_device(request.rows), request.unused()
@@ -139,7 +139,7 @@ def with_encoding(folder: Path, config: Config, saved: Checkpoint, origin: str) 
     return replace(saved, values=saved.values | {"choices": choices})
 
 
-def upgraded(saved: Checkpoint, logs: dict[str, Log], algorithm: Algorithm, settings: dict[str, Any]) -> Checkpoint:
+def upgraded(saved: Checkpoint, logs: dict[str, CsvLog], algorithm: Algorithm, settings: dict[str, Any]) -> Checkpoint:
     """The second step, once the `algorithm` is built and the `settings` are resolved."""
     if saved.format == FORMAT:
         return saved

@@ -99,7 +99,7 @@ def test_wrappers_that_would_go_wrong_around_ones_own_method_are_refused(run, me
 )
 def test_a_resumed_run_and_one_by_messages_give_the_same_bytes(run, method, monkeypatch):
     given = {"clients": 8, "rounds": 6, "local_epochs": 1, "profiles": "assumed", "dropout": 0.1, **method}
-    monkeypatch.setattr(checkpoint.Pace, "due", True)
+    monkeypatch.setattr(checkpoint.CheckpointTimer, "due", True)
     whole, by_messages, half = run(**given), run(**given, mods="plugs:overhearing"), run(**given | {"rounds": 3})
     with Run.resumed(half.folder, {"rounds": 6}) as resumed:
         resumed = resumed.finish(report=False)
