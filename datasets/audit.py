@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from .dataset import Dataset
 from .encode import fit_encoder
-from .errors import DataError
+from .errors import DataError, counted, listed
 from .split import SPLITS, Split, SplitRequest
 from .statistics import describe
 from .streams import Indices, Streams
@@ -103,9 +103,8 @@ def _column_score(column: pd.Series, data: Dataset, train: Indices, test: Indice
     levels, places = np.unique(np.concatenate([fitted, tested]), return_inverse=True)
     fitted, tested, y, classes = places[: len(train)], places[len(train) :], data.y[train], _classes(data)
     if not classes:
-        guesses = (np.bincount(fitted, y, len(levels)) + 1e-9 * y.mean()) / (
-            np.bincount(fitted, None, len(levels)) + 1e-9
-        )
+        sums, rows = np.bincount(fitted, y, len(levels)), np.bincount(fitted, None, len(levels))
+        guesses = (sums + 1e-9 * y.mean()) / (rows + 1e-9)  # a level with no training row gets the mean
     else:
         pairs, counts = np.unique(fitted * classes + y.astype(np.intp), return_counts=True)
         guesses, pairs = np.zeros(len(levels)), pairs[np.argsort(counts, kind="stable")]
@@ -147,21 +146,16 @@ def _copying_skill(data: Dataset, train: Indices, test: Indices, copied: Indices
 def _second_labels(data: Dataset, streams: Streams) -> list[str]:
     anomalous = data.y[streams.order] == 1
     near = np.convolve(anomalous, np.ones(3), "same") > 0
-    beside = (
-        near.mean() < 1.2 * anomalous.mean()
-    )  # only where anomalies come in runs does being beside one say anything
-    marked, found = near if beside else anomalous, []
+    come_in_runs = near.mean() < 1.2 * anomalous.mean()  # only then does being beside one say anything
+    marked, found = near if come_in_runs else anomalous, []
     for name, column in data.features.items():
         values = (column.cat.codes if column.dtype == "category" else column).to_numpy()
         if len(pd.unique(values[:1000])) > 3 or len(counts := pd.Series(values).value_counts()) != 2:
             continue
         flagged = marked[values[streams.order] == counts.index[1]]
         unlikely = flagged.sum() * np.log(max(marked.mean(), 1e-9)) < np.log(1e-4)
-        if (
-            len(flagged) >= _FEWEST_FLAGS
-            and flagged.mean() >= max(_FLAGS_NEAR_ANOMALIES, (1 + marked.mean()) / 2)
-            and unlikely
-        ):
+        least_share = max(_FLAGS_NEAR_ANOMALIES, (1 + marked.mean()) / 2)
+        if len(flagged) >= _FEWEST_FLAGS and flagged.mean() >= least_share and unlikely:
             found.append(name)
     return found
 
@@ -173,16 +167,15 @@ def _thin_evidence(data: Dataset, streams: Streams, parts: dict[str, Indices], i
         name: np.bincount(data.y[rows].astype(np.intp), None, len(labels)) for name, rows in parts.items() if len(rows)
     }
     for name, held in counts.items():
-        if lacking := [repr(label) for label, rows in zip(labels, held, strict=False) if not rows]:
-            shown = ", ".join(lacking[:5]) + (f" and {len(lacking) - 5:,} more" if len(lacking) > 5 else "")
-            findings.append(f"The {name} has no row of the class {shown}, so the scores say nothing sure about it.")
+        if lacking := [label for label, rows in zip(labels, held, strict=False) if not rows]:
+            findings.append(f"The {name} has no row of the class {listed(lacking)}, so do not trust the scores for it.")
     name, rows = list(parts.items())[-1]
     if data.target.marks_anomalies and (anomalies := int(np.sum(data.y[rows] == 1))):
         rows = streams.in_order(rows)
         anomalous = data.y[rows] == 1
         incidents = int(np.sum(anomalous & (streams.breaks(rows) | ~np.roll(anomalous, 1))))
         if anomalies < _HANDFUL or (in_order and incidents <= _FEW_INCIDENTS):
-            runs = f" in {incidents} incident{'s' * (incidents > 1)}" * in_order
+            runs = f" in {counted(incidents, 'incident')}" if in_order else ""
             findings.append(f"The scores rest on a handful of anomalies: the {name} has {anomalies:,} such rows{runs}.")
     return findings
 
@@ -205,13 +198,13 @@ def audit(data: Dataset, streams: Streams, splits: list[Split], context: AuditCo
     """
     first, labelled = splits[0], ~np.isnan(data.y)
     scored = np.concatenate([first.validation, first.holdout])
-    seen, in_order = seen_in_training(data, first.train, scored), context.in_order
+    seen = seen_in_training(data, first.train, scored)
     result = Audit(float(seen.mean()), None, {})
-    findings, classes = result.findings, _classes(data)
     if result.seen_share >= _MOSTLY_SEEN and _are_copies(data, first.train, scored[seen]):
-        findings.append(
-            f"{result.seen_share:.0%} of the test rows also stand in the training rows, so a high score may be recall "
-            f"of seen rows. Judge by the unseen rows{', or by --split grouped' * (not in_order)}."
+        other_split = "" if context.in_order else ", or use --split grouped"
+        result.findings.append(
+            f"{result.seen_share:.0%} of the test rows repeat a training row, so a high score may only mean that the "
+            f"model remembers them. Judge by the score on unseen rows{other_split}."
         )
     holdout = np.concatenate([split.holdout for split in splits])
     train, validation, holdout, scored = (
@@ -219,59 +212,72 @@ def audit(data: Dataset, streams: Streams, splits: list[Split], context: AuditCo
     )
     if not len(train) or not len(scored) or data.target is None:
         return result
-    if classes and (share := _conflicting_share(data, np.flatnonzero(labelled))) >= _MANY_CONFLICTS:
-        findings.append(
-            f"{share:.0%} of the rows have a twin with the same features and another label, which no model tells apart."
-        )
-    result.conflicting_share = share if classes else None
-    sampled = _thinned(train, _MOST_SAMPLED_ROWS), _thinned(scored, _MOST_SAMPLED_ROWS)
-    scores = {name: _column_score(column, data, *sampled) for name, column in data.features.items()}
+    if _classes(data):
+        result.conflicting_share = _conflicting_share(data, np.flatnonzero(labelled))
+        if result.conflicting_share >= _MANY_CONFLICTS:
+            result.findings.append(
+                f"{result.conflicting_share:.0%} of the rows have a twin with the same features and another label. "
+                "No model can tell such rows apart, so a perfect score is out of reach."
+            )
+    tested = _thinned(scored, _MOST_SAMPLED_ROWS)
+    _check_columns(result, data, streams, _thinned(train, _MOST_SAMPLED_ROWS), tested)
+    _check_neighbours(result, data, streams, train, tested, context)
+    if _classes(data) and whole:
+        parts = {"training set": train, "validation set": validation} | ({"hold-out": holdout} if len(holdout) else {})
+        if not context.supervised:  # only the last part needs labels then
+            parts = dict([parts.popitem()])
+        result.findings += _thin_evidence(data, streams, parts, context.in_order)
+    return result
+
+
+def _check_columns(result: Audit, data: Dataset, streams: Streams, train: Indices, test: Indices) -> None:
+    """Add the features that give the target away."""
+    scores = {name: _column_score(column, data, train, test) for name, column in data.features.items()}
     result.giveaways = {name: score for name, score in scores.items() if score >= _ALMOST_PERFECT}
+    metric = "balanced accuracy" if _classes(data) else "R²"
     for name, score in result.giveaways.items():
-        findings.append(
-            f"{name!r} alone predicts the target almost perfectly ({'balanced accuracy' if classes else 'R²'} "
-            f"{score:.3f}). If a device would not know it, leave it out with --exclude."
+        result.findings.append(
+            f"{name!r} alone predicts the target almost perfectly ({metric} {score:.3f}). "
+            "If a device would not know it, leave it out with --exclude."
         )
-    if data.target.marks_anomalies:
+    if data.target and data.target.marks_anomalies:
         result.second_labels = [name for name in _second_labels(data, streams) if name not in result.giveaways]
     if names := result.second_labels:
-        findings.append(
-            f"{' and '.join(map(repr, names))} look{'s' * (len(names) == 1)} like part of the label: the rarer value "
-            f"stands only at or beside anomalies. If a device would not know that, add --exclude {','.join(names)}."
+        result.findings.append(
+            f"{' and '.join(map(repr, names))} {'looks' if len(names) == 1 else 'look'} like part of the label: the "
+            "rarer value occurs only at or beside anomalies. If a device would not know that, add "
+            f"--exclude {','.join(names)}."
         )
-    known = np.flatnonzero(labelled)
+
+
+def _check_neighbours(
+    result: Audit, data: Dataset, streams: Streams, train: Indices, test: Indices, context: AuditContext
+) -> None:
+    """Add how far copying a training row gets: the nearest of the same device, or another device's of that moment."""
+    known = np.flatnonzero(~np.isnan(data.y))
     drawn = np.random.default_rng(0).random(len(known)) < min(0.2, _MOST_SAMPLED_ROWS / len(known))
-    result.neighbours = {
-        "split": _neighbours_skill(data, streams, train, sampled[1]),
-        "random": _neighbours_skill(data, streams, known[~drawn], known[drawn])
-        if 0 < drawn.sum() < len(known)
-        else 0.0,
-    }
-    if context.supervised and result.neighbours["split"] >= _NEIGHBOURS_TELL and len(scored) >= 2 * _HANDFUL:
-        advice = (
-            "The gaps are short for this table" if in_order else f"Keep rows together with --split {context.ordered}"
+    by_split = _neighbours_skill(data, streams, train, test)
+    at_random = _neighbours_skill(data, streams, known[~drawn], known[drawn]) if 0 < drawn.sum() < len(known) else 0.0
+    result.neighbours = {"split": by_split, "random": at_random}
+    if context.supervised and by_split >= _NEIGHBOURS_TELL and len(test) >= 2 * _HANDFUL:
+        advice = f"Keep rows together with --split {context.ordered}"
+        if context.in_order:
+            advice = "The gaps between training and test rows are short for this table, so try a longer --gap"
+        result.findings.append(
+            f"Neighbouring rows give the target away: copying the nearest training row goes {by_split:.0%} of the way "
+            f"from chance to a perfect score. {advice}."
         )
-        findings.append(
-            f"Neighbouring rows give the target away: copying the nearest training row goes "
-            f"{result.neighbours['split']:.0%} of the way from chance to a perfect score. {advice}."
+    if (by_others := _other_devices_skill(data, streams, train, test)) is None:
+        return
+    result.neighbours["devices"] = by_others
+    if context.shared and context.supervised and by_others >= _NEIGHBOURS_TELL:
+        advice = f"Test on other times with --split {context.ordered}"
+        if context.in_order:
+            advice = "Take the test rows from a later time"
+        result.findings.append(
+            "Other devices give the target away: copying another device's training row of the same moment goes "
+            f"{by_others:.0%} of the way from chance to a perfect score. {advice}."
         )
-    if (by_others := _other_devices_skill(data, streams, train, sampled[1])) is not None:
-        result.neighbours["devices"] = by_others
-        if context.shared and context.supervised and by_others >= _NEIGHBOURS_TELL:
-            advice = (
-                "Take the test rows from a later time"
-                if in_order
-                else f"Test on other times with --split {context.ordered}"
-            )
-            findings.append(
-                f"Other devices give the target away: copying one's training row of the same moment goes "
-                f"{by_others:.0%} of the way from chance to a perfect score. {advice}."
-            )
-    if classes and whole:
-        parts = {"training set": train, "validation set": validation} | ({"hold-out": holdout} if len(holdout) else {})
-        parts = parts if context.supervised else dict([parts.popitem()])  # without labels, only the last part needs any
-        findings += _thin_evidence(data, streams, parts, in_order)
-    return result
 
 
 def _area(members: NDArray[np.bool_], scores: NDArray[Any]) -> float:
@@ -326,19 +332,15 @@ def add_quick_model(result: Audit, data: Dataset, rng: np.random.Generator) -> N
     random, grouped = result.quick_scores.values()
     name, chance = ("ROC AUC", _NEAR_CHANCE) if _classes(data) else ("R²", 0.05)
     learns = random is not None and random >= chance
-    result.memorised = (
-        learns
-        and grouped is not None
-        and result.seen_share >= _MOSTLY_SEEN
-        and (random or 0) - grouped > _MEMORISED_GAP
-    )
+    drop = 0.0 if random is None or grouped is None else random - grouped
+    result.memorised = learns and result.seen_share >= _MOSTLY_SEEN and drop > _MEMORISED_GAP
     if result.memorised:
         result.findings.insert(
             0,
             f"Memorised: a quick model has {name} {random:.3f} on a random split, but {grouped:.3f} once equal rows "
-            "stay together.",
+            "stay together. Use --split grouped for a score that holds for new rows.",
         )
     elif random is not None and not learns:
         result.findings.insert(
-            0, f"Near chance: a quick model has {name} {random:.3f}, so these features hardly tell the target."
+            0, f"Near chance: a quick model has {name} {random:.3f}, so these features say little about the target."
         )

@@ -135,9 +135,10 @@ class Dataset:
         return replace(self, moments=None, dated=False, time_note=note, time_fault=fault)
 
     def fingerprint(self) -> str:
-        """Differs when anything that a run learns from differs."""
+        """Differs when anything that a run learns from differs. Runs of formats 1 and 2 stored it."""
         kind = self.target.kind if self.target else None
-        y = self.y if self.target and not self.target.classes else np.nan_to_num(self.y, nan=-1).astype(np.int64)
+        is_quantity = self.target and not self.target.classes
+        y = self.y if is_quantity else np.nan_to_num(self.y, nan=-1).astype(np.int64)
         digest = hashlib.sha256(repr((sorted(map(name_key, self.features)), kind)).encode())
         for part in (self.row_hashes, y, None if self.owners is None else self.owners.codes, self.moments):
             if part is not None:
@@ -196,9 +197,11 @@ def described(table: Table, found: ColumnRoles, said: Reading) -> Dataset:
     forecasts = isinstance(said, ForecastReading)
     if not forecasts:
         refuse_featureless(table, features)
-    target, y, notes = (
-        read_target(table, name, reading, features.codes) if name else (None, np.full(table.size, np.nan), [])
-    )
+    target, y, notes = None, np.full(table.size, np.nan), list[str]()
+    if name:
+        target, y, notes = read_target(table, name, reading, features.codes)
+    elif not reading.client_per_column and (hint := table.pivot_hint()):
+        notes = [hint]
     if reading.incidents is not None:
         target = INCIDENT_TARGET
     elif target_is_in_test_data(table, reading):
@@ -216,7 +219,7 @@ def described(table: Table, found: ColumnRoles, said: Reading) -> Dataset:
     )
     data = _dataset(table, schema, features.values | {column.name: y for column in own_past}, y, owners, time)
     data.task, data.left_out = reading.task, features.left_out
-    data.notes += notes if name or reading.client_per_column else [*filter(None, [table.pivot_hint()])]
+    data.notes += notes
     if reading.sort_by and (column := table.find(reading.sort_by)) in data.left_out:
         data.sort_keys[column] = sort_key(table, column, found)
     return data
@@ -320,7 +323,9 @@ class SchemaReader:
             return table.words(column.name)[0]
         values = table.readings(column.name, table.numbers(column.name), column.missing)
         if column.unit is None and (unit := table.spelling.known[column.name].unit):
-            table.notes.append(f"{column.name!r} is in {unit}, and the model's own table named no unit.")
+            table.notes.append(
+                f"{column.name!r} is in {unit}, but the training table named no unit. Check that they agree."
+            )
         for code in find_codes(values) if self.schema.reading.missing is None else ():
             table.notes.append(
                 f"{code:.10g} in {column.name!r} looks like a code for no reading, but is read as a number, since the "
@@ -359,10 +364,10 @@ def joined(first: Dataset, second: Dataset) -> Dataset:
     """Return the rows of both, under the first's schema. Categories, files and clients are united by name."""
 
     def join(one: Any, other: Any) -> Any:
-        if one is None or not isinstance(one.dtype, pd.CategoricalDtype):
-            if one is None or other is None:
-                return None
-            return pd.concat([pd.Series(one), pd.Series(other)]).values.copy()
+        if one is None:
+            return None
+        if not isinstance(one.dtype, pd.CategoricalDtype):
+            return None if other is None else pd.concat([pd.Series(one), pd.Series(other)]).values.copy()
         parts = [pd.Categorical(part) for part in (one, [NO_CLIENT] * len(second.y) if other is None else other)]
         return pd.api.types.union_categoricals(
             [part.rename_categories(part.categories.astype(object)) for part in parts]
@@ -380,7 +385,7 @@ def joined(first: Dataset, second: Dataset) -> Dataset:
         **{name: join(getattr(first, name), getattr(second, name)) for name in BY_ROW},
     )
     if first.moments is not None and (second.moments is None or first.dated != second.dated):
-        return both.without_time(second.time_fault or "Only one of the two tables has its time in that form.")
+        return both.without_time(second.time_fault or "The two tables do not give their time in the same form.")
     if first.written_moments is not None or second.written_moments is not None:
         both.written_moments = join(
             *(each.moments if each.written_moments is None else each.written_moments for each in (first, second))

@@ -1,7 +1,7 @@
 """The one error that bad data raises, and the limits past which data is refused."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 MOST_ROWS = 50_000_000
 MOST_COLUMNS = 5_000
@@ -22,6 +22,12 @@ def refuse_above(count: int, limit: int, what: str, where: str, advice: str = ""
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def listed(names: Sequence[object], most: int = 5) -> str:
+    """Quote the first few, and count the others."""
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(map(repr, names[:most])) + more
 
 
 def suggestion(wanted: str, names: Iterable[str]) -> str:

@@ -157,10 +157,14 @@ def catalogue() -> str:
 
 def fetch(name: str, out: Path) -> str:
     """Download a set into `out`, and return what to tell the user."""
-    if (name := name.lower().replace("_", "-")) == "ton-iot" or (name in KNOWN_TABLES and name not in DOWNLOADS):
+    name = name.lower().replace("_", "-")
+    known = KNOWN_TABLES.get(name)
+    if name == "ton-iot" or (known and TON_IOT_SOURCE in known.real_data):
         return f"{TON_IOT_SOURCE} So nothing is downloaded: get the telemetry files there, and pass one as --data."
+    if known and name not in DOWNLOADS:
+        return f"The {name} table is synthetic, so there is nothing to download. {known.real_data}"
     if name not in DOWNLOADS:
-        raise DataError(f"There is no set {name!r}. {suggestion(name, [*DOWNLOADS, 'ton-iot'])}")
+        raise DataError(f"There is no table {name!r} to fetch. {suggestion(name, [*DOWNLOADS, 'ton-iot'])}")
     import pooch
 
     download, files = DOWNLOADS[name], []

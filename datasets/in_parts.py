@@ -22,6 +22,8 @@ from .reading.table import Table
 __all__ = ["Outline", "TableInBlocks", "agreed_schema", "load_in_blocks", "outline"]
 
 _CELLS_AT_ONCE = 1 << 21
+_BLOCKS_HELD_WHOLE = 4
+"""Reading in blocks takes twice as long, so a table that is no larger than this is read whole."""
 _CELLS_A_READING = 4
 """About how many cells each one of a wide table becomes."""
 _NO_ROWS = np.arange(0)
@@ -49,7 +51,7 @@ def load_in_blocks(source: "Source | None", reading: Reading) -> TableInBlocks:
         return _as_one_block(load(source, reading))
     cells = _CELLS_AT_ONCE // (_CELLS_A_READING if reading.client_per_column else 1)
     opening = opened(source, reading)
-    tables = opening.in_blocks(cells)
+    tables = opening.in_blocks(cells, _BLOCKS_HELD_WHOLE * cells)
     first = deque(islice(tables, 2))
     if len(first) == 1:
         return _as_one_block(read_whole(first.pop(), opening, reading))
@@ -73,11 +75,12 @@ def _read_by(sample: Dataset, found: ColumnRoles, source: Source, reading: Readi
         data = reader.read(table)
         assert data.owners is not None
         if unknown := [*data.new_labels, *set(data.owners.categories) - {*head.schema.clients, NO_CLIENT}]:
-            raise DataError(f"{table.name} changed while it was read: {unknown[0]!r} was not in it at first.")
-        data.owners, data.files = (
-            data.owners.set_categories(head.schema.clients),
-            data.files.set_categories(head.files.categories),
-        )
+            raise DataError(
+                f"{table.name} changed while it was read: {unknown[0]!r} was not in it at first. "
+                "Run on a copy that is not being written to."
+            )
+        data.owners = data.owners.set_categories(head.schema.clients)
+        data.files = data.files.set_categories(head.files.categories)
         data.sort_keys = {name: sort_key(table, name, found) for name in head.sort_keys}
         gaps.count(table, data)
         return gaps.without_ownerless(table, data)

@@ -118,7 +118,9 @@ def recognise(table: Table, reading: Reading) -> str | None:
             return task
     if reading.target is None and not reading.labels_optional:
         task = min(lacking, key=lambda task: len(lacking[task]))
-        hint = f"To be the {task} table, it would need {lacking[task][0]!r}." if len(lacking[task]) == 1 else ""
+        hint = ""
+        if len(lacking[task]) == 1:
+            hint = f"If it is meant to be the {task} table, it lacks the column {lacking[task][0]!r}."
         raise DataError(
             f"{table.name} is not one of the known tables, so name the column to predict with --target. "
             f"{suggestion('', table.columns)} {hint or table.pivot_hint()}".strip()

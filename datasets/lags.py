@@ -129,10 +129,8 @@ class Lags(BaseModel):
         unit, before = {1: ("days", "yesterday"), WEEKDAYS: ("weeks", "last week")}.get(days, ("cycles", "a cycle ago"))
         rules |= {f"the same time {before}": CYCLE_BEFORE}
         rules |= {"the same time last week": SEVEN_BEFORE} if days == 1 else {}
-        return rules | {f"the median of that time over {n} {unit}": rule for n, rule in self._plain_medians().items()}
-
-    def _plain_medians(self) -> dict[int, int]:
-        return {WEEKDAYS: MEDIAN_OF_SEVEN, self.cycles: USUAL}
+        medians = {WEEKDAYS: MEDIAN_OF_SEVEN, self.cycles: USUAL}
+        return rules | {f"the median of that time over {cycles} {unit}": rule for cycles, rule in medians.items()}
 
     def outlooks(self, table: Timetable, rows: Indices) -> Iterator[Outlook]:
         """Yield those of `rows`, a bounded number at a time."""
@@ -178,10 +176,8 @@ class Lags(BaseModel):
 def _mean(values: NDArray[Any], otherwise: Any, fewest: int = 1) -> NDArray[np.float32]:
     """Of the known values along the last axis, which stays."""
     known = ~np.isnan(values)
-    count, total = (
-        known.sum(axis=-1, keepdims=True, dtype=np.float32),
-        np.where(known, values, 0).sum(-1, keepdims=True),
-    )
+    count = known.sum(axis=-1, keepdims=True, dtype=np.float32)
+    total = np.where(known, values, 0).sum(axis=-1, keepdims=True)
     return np.asarray(np.where(count >= fewest, total / np.maximum(count, 1), otherwise))
 
 

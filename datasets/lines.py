@@ -19,6 +19,7 @@ from .errors import DataError
 from .reading.cells import match_names, name_key
 from .reading.numbers import PLAIN_NUMBER
 from .reading.owners import client_key
+from .reading.records import flattened
 from .reading.typed import DATA_FRAME
 
 Row = Mapping[str, Any]
@@ -45,18 +46,19 @@ def batches(descriptor: int, patience: float) -> Iterator[list[bytes]]:
     rest = b""
     while True:
         try:
-            chunk = chunks.get(timeout=patience)
+            waiting = [chunks.get(timeout=patience)]
         except queue.Empty:
             yield []
             continue
-        if isinstance(chunk, OSError):
-            raise chunk
-        if not chunk:
-            yield [rest] if rest else []
-            return
-        *lines, rest = (rest + chunk).split(b"\n")
+        waiting += [chunks.get() for _ in range(chunks.qsize())]  # each batch has a fixed cost, so a backlog is one
+        *lines, rest = b"".join([rest, *(chunk for chunk in waiting if isinstance(chunk, bytes))]).split(b"\n")
         rest = rest[: LONGEST_LINE + 1]
+        if waiting[-1] == b"":
+            yield [*lines, rest] if rest else lines
+            return
         yield lines
+        if isinstance(waiting[-1], OSError):
+            raise waiting[-1]
 
 
 class LineParser:
@@ -95,8 +97,9 @@ class LineParser:
         found = match_names(needed, cells)
         given = list(schema.reading.columns or map(str, range(1, schema.numbered_columns + 1)))
         if given and (schema.numbered_columns or len(found) < len(needed)):  # the model's table had no header either
-            lacks_target = target and len(cells) == len(given) - 1
-            return [name for name in given if not (target and lacks_target and name_key(name) == name_key(target.name))]
+            if target and len(cells) == len(given) - 1:
+                return [name for name in given if name_key(name) != name_key(target.name)]
+            return given
         if len(found) < len(needed) and not schema.reading.client_per_column:
             lacking = next(name for name in needed if name not in found)
             raise DataError(f"The first line, which is the header, has no column {lacking!r}, which is a feature.")
@@ -111,16 +114,16 @@ def as_written(schema: Schema, source: Source, decimal: str | None) -> Dataset:
         raise DataError(data.time_fault)
     if data.moments is not None and (blank := np.isnan(data.moments)).any():
         row = int(blank.argmax())
-        raise DataError(f"{data.files[row]}, row {data.rows[row]}: the time is blank, so its order is not known.")
+        raise DataError(
+            f"{data.files[row]}, row {data.rows[row]}: the time is blank, so the row cannot be put in order."
+        )
     return data
 
 
-def _flattened(row: Row) -> Row:
-    flat: dict[str, Any] = {}
-    for key, value in row.items():
-        inner = _flattened(value) if isinstance(value, dict) else None
-        flat |= {str(key): value} if inner is None else {f"{key}.{name}": cell for name, cell in inner.items()}
-    return flat
+def _plain_numbers(cells: list[Any]) -> list[str]:
+    """Return the distinct texts that are empty, or a number that can be read in only one way."""
+    texts = {cell for cell in cells if isinstance(cell, str)}
+    return [text for text in texts if not text or PLAIN_NUMBER.fullmatch(text)]
 
 
 class RowReader:
@@ -134,7 +137,7 @@ class RowReader:
         # The reader would go through all the clients' names for every call.
         self._schema = schema.model_copy(update={"clients": (), "target": None})
         self._clients = {client_key(name): name for name in schema.clients}
-        self._keys = lru_cache(256)(lambda keys: match_names(self._names, keys))
+        self._keys = lru_cache(256)(self._matched)
 
     def read(self, rows: Sequence[Row], numbers: Sequence[int]) -> Iterator[Dataset | tuple[int, str]]:
         """Yield the rows in their order, in blocks, and for each that cannot be read its number and the reason."""
@@ -144,19 +147,20 @@ class RowReader:
                 yield from self._blocks(cells[top:end], np.array(numbers[top:end]))
                 top = end
 
+    def _matched(self, keys: tuple[Any, ...]) -> dict[str, Any]:
+        """Return a row's key for each of the model's columns. A key may be a number, where there was no header."""
+        by_name = {str(key): key for key in keys}
+        return {name: by_name[own] for name, own in match_names(self._names, by_name).items()}
+
     def _cells(self, row: Row) -> Row:
         if dict in map(type, row.values()):
-            row = _flattened(row)
+            row = flattened(row)
         if self._schema.reading.client_per_column:
             return row
-        keys = self._keys(tuple(map(str, row)))
+        keys = self._keys(tuple(row))
         if keys.keys().isdisjoint(self._features):
             return {}
-        cells = dict.fromkeys(self._features) | {name: row.get(key) for name, key in keys.items()}
-        for name in self._pointed:
-            if isinstance(cell := cells[name], str) and (not cell or PLAIN_NUMBER.fullmatch(cell)):
-                cells[name] = float(cell) if cell else None
-        return cells
+        return dict.fromkeys(self._features) | {name: row[key] for name, key in keys.items()}
 
     def _blocks(self, cells: Sequence[Row], numbers: Any) -> Iterator[Dataset | tuple[int, str]]:
         try:
@@ -173,14 +177,18 @@ class RowReader:
 
     def _read(self, cells: Sequence[Row]) -> Dataset:
         if not cells[0]:
-            pivot = " A stream takes one whole reading a row, and no long table." * bool(self._schema.reading.pivot)
+            pivot = " A stream cannot --pivot, so send all quantities in one row." if self._schema.reading.pivot else ""
             raise DataError(f"it has none of the features, such as {self._features[0]!r}.{pivot}")
         columns = {name: self._column(name, [row[name] for row in cells]) for name in cells[0]}
         return as_written(self._schema, pd.DataFrame(columns, copy=False), self._decimal)
 
     def _column(self, name: str, cells: list[Any]) -> Any:
-        if name in self._pointed and set(map(type, cells)) <= {float, np.float64, type(None)}:
-            return np.array(cells, float)
+        """A plain number is read here, so that what a neighbour's comma suggests cannot change it."""
+        if name in self._pointed:
+            plain = {cell: float(cell) if cell else None for cell in _plain_numbers(cells)}
+            cells = [plain.get(cell, cell) if isinstance(cell, str) else cell for cell in cells] if plain else cells
+            if set(map(type, cells)) <= {float, np.float64, type(None)}:
+                return np.array(cells, float)
         return pd.Series(cells, dtype=object)
 
     def _as_known(self, owners: pd.Categorical | None) -> pd.Categorical | None:

@@ -148,7 +148,9 @@ def agreed_schema(outlines: Sequence[Outline], reading: Reading) -> Schema:
 def _majority(votes: Iterable[Vote], question: str) -> Vote:
     (winner, most), *others = Counter(votes).most_common(2)
     if others and others[0][1] == most:
-        raise DataError(f"The devices do not agree on {question}: as many say {winner} as {others[0][0]}.")
+        raise DataError(
+            f"The devices do not agree on {question}: as many say {winner} as {others[0][0]}. Make their files alike."
+        )
     return winner
 
 

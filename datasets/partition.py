@@ -43,7 +43,10 @@ class Request:
     @property
     def y(self) -> NDArray[Any]:
         if not self.labelled:
-            raise DataError("This --partition shares the rows by their labels, which a run without labels cannot use.")
+            raise DataError(
+                "This --partition shares the rows by their labels, which a run without labels cannot use. "
+                "Choose iid, quantity or clusters."
+            )
         return self.data.y[self.rows].astype(np.int64 if self.classes else float)
 
     def shuffled(self) -> Indices:
@@ -125,7 +128,10 @@ def shards(request: Request) -> Indices:
     """Rows sorted by target are cut into shards, and each client draws a few."""
     count = request.clients * request.shards
     if count > len(request.rows):
-        raise DataError(f"{len(request.rows):,} training rows cannot make {request.shards} shards for each client.")
+        raise DataError(
+            f"{len(request.rows):,} training rows cannot make {request.shards} shards for each client. "
+            "Lower --shards or --clients."
+        )
     return (request.rng.permutation(count) % request.clients)[_equal_runs(request.in_order_of(request.y), count)]
 
 
@@ -159,7 +165,8 @@ def clusters(request: Request) -> Indices:
     distinct = len(pd.unique(request.data.row_hashes[request.rows]))
     if distinct < request.clients:
         raise DataError(
-            f"The training rows hold {distinct:,} distinct readings: too few for {request.clients:,} clusters."
+            f"The training rows hold {distinct:,} distinct readings: too few for {request.clients:,} clusters. "
+            "Lower --clients."
         )
     x = _encoded(request, request.rows)
     sample = request.shuffled()[: max(_MOST_CLUSTERED_ROWS, 5 * request.clients)]
@@ -188,11 +195,8 @@ def _like_training_rows(request: Request, method: str, owner: Indices, rows: Ind
         from sklearn.metrics import pairwise_distances_argmin
 
         sample = request.shuffled()[: max(2000, 5 * request.clients)]
-        return np.asarray(
-            owner[sample][
-                pairwise_distances_argmin(*(_encoded(request, each) for each in (rows, request.rows[sample])))
-            ]
-        )
+        nearest = pairwise_distances_argmin(_encoded(request, rows), _encoded(request, request.rows[sample]))
+        return np.asarray(owner[sample][nearest])
     draws = request.rng.random(len(rows))
     if method in ("iid", "quantity") or (method != "sorted" and not request.labelled):
         return owner[(draws * len(owner)).astype(np.intp)]
@@ -205,7 +209,9 @@ def _like_training_rows(request: Request, method: str, owner: Indices, rows: Ind
 def share_out(request: Request, method: str, split: Split, streams: Streams) -> list[ClientData]:
     """Give each row of the split to exactly one client. `request.rows` are its training rows."""
     if request.clients > len(request.rows):
-        raise DataError(f"{len(request.rows):,} training rows cannot be shared among {request.clients:,} clients.")
+        raise DataError(
+            f"{len(request.rows):,} training rows cannot be shared among {request.clients:,} clients. Lower --clients."
+        )
     owner = PARTITIONS[method](request)
 
     def grouped(rows: Indices, owners: Indices) -> list[Indices]:

@@ -94,9 +94,8 @@ def change_together(means: NDArray[np.float64]) -> bool:
     for series in np.diff(means).swapaxes(0, 1):
         known = np.isfinite(series)
         changes = np.where(known, series, 0)
-        changes = (
-            changes - changes.sum(axis=1, keepdims=True) / np.maximum(known.sum(axis=1, keepdims=True), 1)
-        ) * known
+        mean_change = changes.sum(axis=1, keepdims=True) / np.maximum(known.sum(axis=1, keepdims=True), 1)
+        changes = (changes - mean_change) * known
         largest = np.abs(changes).max(axis=1, initial=0)
         varies = largest > 1e-9 * np.abs(np.where(known, series, 0)).max(axis=1, initial=0)
         if varies.sum() < 2:

@@ -115,7 +115,9 @@ def _random(request: SplitRequest) -> Split:
 def by_group(request: SplitRequest, groups: NDArray[Any], what: str) -> Split:
     codes, distinct = pd.factorize(groups[request.rows])
     if len(distinct) < 3:
-        raise DataError(f"This split needs three {what} or more, and the table has {len(distinct)}.")
+        raise DataError(
+            f"This split needs three {what} or more, and the table has {len(distinct)}. Choose another --split."
+        )
     parts, dealt = request.unused(), np.zeros(len(distinct), np.int8)
     request.deal(dealt, request.rng.permutation(len(distinct)))
     parts[request.rows] = dealt[codes]
@@ -180,7 +182,7 @@ def _cut(rows: Indices, count: int = 0) -> list[Indices]:
 
 def period_of(request: SplitRequest, edges: tuple[float, ...], rows: Indices) -> Indices:
     if request.data.moments is None:
-        raise DataError("The fleet's rows are split by their time, and this table has none.")
+        raise DataError("The fleet's rows are split by their time, and this table has none. Add a column of times.")
     return np.searchsorted(edges, request.data.moments[rows], "right")
 
 
@@ -254,7 +256,9 @@ def rotation(counts: NDArray[Any], validation: float, rng: np.random.Generator) 
     """Hold each device out once. Those that have the rarest class are spread evenly over the turns."""
     devices, totals = rng.permutation(np.flatnonzero(counts.any(axis=1))), counts.sum(axis=0)
     if len(devices) < 3:
-        raise DataError(f"--split client needs three clients or more, and the table has {len(devices)}.")
+        raise DataError(
+            f"--split client needs three clients or more, and the table has {len(devices)}. Choose another --split."
+        )
     devices = devices[np.argsort(counts[devices, np.argmin(np.where(totals, totals, np.inf))] == 0, kind="stable")]
     folds = min(MOST_FOLDS, len(devices))
     return [roles_of(counts, validation, rng, devices[fold::folds]) for fold in range(folds)]

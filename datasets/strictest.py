@@ -42,7 +42,8 @@ class Dependence(Note):
         if not most or not len(rows):
             return cls()
         rows = streams.in_order(rows)
-        rows = rows[np.arange(len(rows)) // min(_STRETCH, most) % -(-len(rows) // most) == 0]
+        stretch, one_in = np.arange(len(rows)) // min(_STRETCH, most), -(-len(rows) // most)
+        rows = rows[stretch % one_in == 0]
         stream, products = np.cumsum(changes(streams.device[rows])) - 1, {}
         for name, column in list(columns.items())[:: -(-len(columns) // _MOST_COLUMNS)]:
             values = np.asarray(column.cat.codes if column.dtype == "category" else column)[rows]
@@ -141,9 +142,8 @@ def _share_outside(fleet: Sequence[Evidence]) -> float:
     tested = [each.latest for each in fleet if each.latest.count]
     if not ends or not tested:
         return 0.0
-    shares = [
-        np.mean(~((min(ends) <= np.array(each.quantiles)) & (np.array(each.quantiles) <= max(ends)))) for each in tested
-    ]
+    low, high = min(ends), max(ends)
+    shares = [np.mean([not low <= value <= high for value in each.quantiles]) for each in tested]
     return float(np.average(shares, weights=[each.count for each in tested]))
 
 
@@ -191,8 +191,10 @@ def strictest(
         if twins >= _MANY_TWINS:
             return "grouped", f"neighbouring rows are independent, but {twins:.0%} of the rows are copies of others"
         return "random", "neighbouring rows are independent, in every column"
-    why = f"neighbouring rows are alike ({column!r} has a correlation of {correlation:.2f})"
-    why = why if correlation else "rows follow one another in time" if shared else "rows have a history"
+    if correlation:
+        why = f"neighbouring rows are alike ({column!r} has a correlation of {correlation:.2f})"
+    else:
+        why = "rows follow one another in time" if shared else "rows have a history"
     if (against := against_the_latest_rows(fleet, target)) is None:
         return "time", why
     by_device = not shared and _bears_holding_out_devices(np.array([each.counts[0] for each in fleet]))

@@ -121,21 +121,24 @@ def read_target(table: Table, name: str, reading: Reading, codes: Codes) -> tupl
     refuse_above(len(keys), MOST_CLASSES, "classes", f"The target {name!r}", advice)
     if len(keys) < 2 and not reading.labels_optional:
         held = f"only the label {spellings[keys[0]]!r}" if keys else "no label"
-        hint = " --unsupervised needs normal rows alone." if keys else ""
+        hint = " To learn from normal rows alone, pass --unsupervised." if keys else ""
         raise DataError(f"{table.name}: the target {name!r} holds {held}, so there is nothing to learn.{hint}")
     if not keys:
         return None, np.full(table.size, np.nan), []
     once = {key: table.place(int(np.argmax(labels == key)), name) for key in keys if counts[key] == 1}
-    notes = [f"The label {spellings[key]!r} is met only once, at {place}." for key, place in once.items()]
+    notes = [f"The label {spellings[key]!r} occurs only once, at {place}. Is it a typo?" for key, place in once.items()]
     if len(notes) > 3:
-        notes[3:] = [f"{len(notes) - 3:,} more labels are met only once."]
+        notes[3:] = [f"{len(notes) - 3:,} more labels occur only once."]
     if kind == "multiclass" or (kind is None and len(keys) > 2 and reading.anomaly is None):
         _refuse_class_flags(reading, name, "several classes")
         y = np.append(np.arange(len(keys)), np.nan)[labels.codes]
         return Target(name, "multiclass", tuple(spellings[key] for key in keys), missing=missing), y, notes
     normal = _normal_label(table, name, labels, spellings, reading)
     others = tuple(spellings[key] for key in keys if key != normal)
-    anomaly = others[0] if len(others) == 1 else reading.anomaly or (not others and _OPPOSITES.get(normal)) or "anomaly"
+    if len(others) == 1:
+        anomaly = others[0]
+    else:
+        anomaly = reading.anomaly or ("anomaly" if others else _OPPOSITES.get(normal, "anomaly"))
     target = Target(
         name,
         "binary",
@@ -150,7 +153,7 @@ def read_target(table: Table, name: str, reading: Reading, codes: Codes) -> tupl
 def _refuse_class_flags(reading: Reading, name: str, what: str) -> None:
     if reading.normal is not None or (reading.anomaly is not None and what == "a quantity"):
         flag = "--anomaly" if reading.normal is None else "--normal"
-        raise DataError(f"{flag} names a class of two, but {name!r} is read as {what}. Use --kind binary.")
+        raise DataError(f"{flag} is for a target with two classes, but {name!r} is read as {what}. Use --kind binary.")
 
 
 def _normal_label(table: Table, name: str, labels: pd.Categorical, spellings: dict[str, str], reading: Reading) -> str:
@@ -170,11 +173,12 @@ def _normal_label(table: Table, name: str, labels: pd.Categorical, spellings: di
     if len(keys) > 2:
         raise DataError(
             f"{table.name}: anomaly detection needs two labels, but {name!r} holds {len(keys)}: "
-            f"{', '.join(repr(spellings[key]) for key in keys[:8])}. The rarest first stands at "
+            f"{', '.join(repr(spellings[key]) for key in keys[:8])}. The rarest first occurs at "
             f"{table.place(int(np.argmax(labels.codes == counts.argmin())), name)}. "
-            "--normal LABEL sets one against all the others."
+            "Pass --normal LABEL to make every other label an anomaly."
         )
     if anomaly is not None:
         return keys[1 - keys.index(anomaly)]
     leaning = [(key in _NORMAL) - (key in _ANOMALOUS) for key in keys]
-    return keys[int(leaning[1] > leaning[0] if leaning[0] != leaning[1] else counts[1] > counts[0])]
+    second_is_normal = (leaning[1], counts[1]) > (leaning[0], counts[0])  # by its word, or else as the commoner
+    return keys[1] if second_is_normal else keys[0]

@@ -17,14 +17,16 @@ import pyarrow.csv
 
 from .datasets.arrivals import sift
 from .datasets.dataset import Dataset, blocks_like, load_like
+from .datasets.errors import counted, listed
 from .datasets.lines import LineParser, Row, RowReader, as_written, batches
-from .datasets.reading.sources import Source
-from .datasets.streams import Streams, devices_of
+from .datasets.reading.sources import Source, has_several_files, source_name
+from .datasets.reading.typed import with_index_as_time
+from .datasets.streams import Indices, Mask, Streams, devices_of
 from .datasets.threads import mapped
 from .errors import LOG, DataError, SettingsError, require, suggest
 from .models.answers import COLUMNS, Scoreboard, answers
 from .models.calibration import InService, in_service, owned_by
-from .models.forecasts import from_last_rows
+from .models.forecasts import last_rows, latest_of_each
 from .models.model import Model
 from .models.monitor import Judged, Monitor, OutOfOrderError
 from .models.remarks import Remarks
@@ -61,34 +63,42 @@ class _Session:
         self.arrived = load_state(state, self.monitor) if state else {}
 
     def judge(self, block: Dataset, as_they_came: bool = False) -> tuple[Dataset, Judged] | None:
-        """Return the rows that count, if any do, and the answers. A device's rows go by time, or `as_they_came`."""
-        block, blueprint, order, late = owned_by(self.client, block), self.model.blueprint, None, None
+        """Return the rows that are answered, if any are, and the answers.
+
+        A device's rows go by time, and it has one forecast, from its last row. If they go `as_they_came`, each has one.
+        """
+        block, blueprint = owned_by(self.client, block), self.model.blueprint
         if block.time_fault and blueprint.needs_order:
             raise DataError(f"{block.time_fault.rstrip('.')}. This model needs each device's rows in time order.")
         if blueprint.lacks_its_time(block):
-            named = ", ".join(map(repr, blueprint.table.clock.columns))
-            raise DataError(f"This model goes by the time, so the rows need theirs, as the run's had in {named}.")
-        if self.live and block.moments is None:
-            self.remarks.note(
-                "The rows have no time, so one that is sent twice counts twice, and none is known as late."
-            )
-        elif self.live and block.moments is not None:
-            device, names = devices_of(block, blueprint.by_file)
-            order = np.arange(len(device)) if as_they_came else Streams.of(device, block.moments).order
-            owners, values = [names[each] for each in device.tolist()], blueprint.encoder.compact(block.features)
-            repeats, late = sift(self.arrived, owners, block.moments, values, order)
-            self.remarks.repeats += int(repeats.sum())
-            self.remarks.late += int(late.sum())
-            if repeats.any():
-                block, late = block.take(~repeats), late[~repeats]
-            order = Streams.of(
-                device[~repeats], None if as_they_came or not blueprint.needs_order else block.moments
-            ).order
+            named = listed(blueprint.table.clock.columns, 6)
+            raise DataError(f"This model needs each row's time. Give it as the training table did, in {named}.")
+        block, order, late = self._without_repeats(block, as_they_came) if self.live else (block, None, None)
         if not len(block.y):
             return None
-        judged = self.monitor.judge(block, order, late)
-        self.remarks.add(block, judged.status)
-        return block, judged
+        origins = last_rows(block, blueprint.by_file) if blueprint.lags and not as_they_came else None
+        judged = self.monitor.judge(block, order, late, origins)
+        self.remarks.add(block)
+        return block if origins is None else block.take(origins), judged
+
+    def _without_repeats(self, block: Dataset, as_they_came: bool) -> tuple[Dataset, Indices | None, Mask | None]:
+        """Return the rows that are new, the order in which to take them, and which of them are late."""
+        if block.moments is None:
+            self.remarks.note(
+                "The rows have no time, so repeated and late rows cannot be recognised. Each counts as new."
+            )
+            return block, None, None
+        blueprint = self.model.blueprint
+        device, names = devices_of(block, blueprint.by_file)
+        order = np.arange(len(device)) if as_they_came else Streams.of(device, block.moments).order
+        owners, values = [names[each] for each in device.tolist()], blueprint.encoder.compact(block.features)
+        repeats, late = sift(self.arrived, owners, block.moments, values, order)
+        self.remarks.repeats += int(repeats.sum())
+        self.remarks.late += int(late.sum())
+        if repeats.any():
+            block, late = block.take(~repeats), late[~repeats]
+        by_time = blueprint.needs_order and not as_they_came
+        return block, Streams.of(device[~repeats], block.moments if by_time else None).order, late
 
     def save(self) -> None:
         if self.state:
@@ -99,7 +109,8 @@ def _refuse_to_lose(out: Path, *inputs: Any) -> None:
     require(not out.is_dir(), f"{out} is a folder. --out names a file.")
     is_input = any(isinstance(each, str | Path) and Path(each).resolve() == out.resolve() for each in inputs)
     header = _header_of(out)
-    if is_input or not (header is None or (header[:1] == ["prediction"] and set(header) <= set(COLUMNS))):
+    holds_other_data = header is not None and (header[:1] != ["prediction"] or not set(header) <= set(COLUMNS))
+    if is_input or holds_other_data:
         raise SettingsError(f"{out} exists and holds something other than predictions. Name another --out.")
     refuse_unwritable(out)
 
@@ -177,35 +188,32 @@ def predict(
 
 def _predict(session: _Session, blocks: Iterable[Dataset], table: Source, out: Path | None) -> Prediction:
     model, result, board = session.model, Prediction(), Scoreboard(session.model.blueprint.task)
-    in_folder = not isinstance(table, pd.DataFrame) and (Path(table).is_dir() or Path(table).suffix == ".zip")
+    in_folder = has_several_files(table)
+    row_by_row = model.blueprint.lags is None
 
-    def judged_blocks() -> Iterator[tuple[Dataset, Judged]]:
-        for block, judged in filter(None, map(session.judge, blocks)):
-            result.rows += len(block.y)
-            board.add(block, judged)
-            yield block, judged
-
-    def forecast_blocks() -> Iterator[tuple[Dataset, Judged]]:
-        for block, judged in from_last_rows(filter(None, map(session.judge, blocks)), model.blueprint.by_file):
+    def answered_blocks() -> Iterator[tuple[Dataset, Judged]]:
+        answered: Iterable[tuple[Dataset, Judged]] = filter(None, map(session.judge, blocks))
+        for block, judged in answered if row_by_row else latest_of_each(answered, model.blueprint.by_file):
             result.rows += judged.predicted.size
+            session.remarks.count_statuses(judged.status)
+            if row_by_row:
+                board.add(block, judged)
             yield block, judged
 
     def as_csv(judged: tuple[Dataset, Judged]) -> tuple[str, list[str], Any]:
         columns = answers(model, *judged, as_text, in_folder)
         return judged[0].files[0], columns.column_names, _as_csv(columns)
 
-    row_by_row = model.blueprint.lags is None
-    answered = judged_blocks() if row_by_row else forecast_blocks()
     if out is None:
-        parts = [answers(model, *each, str, in_folder) for each in answered]
+        parts = [answers(model, *each, str, in_folder) for each in answered_blocks()]
         frame = pa.concat_tables(parts, promote_options="permissive").to_pandas() if parts else _no_answers()
         if row_by_row and isinstance(table, pd.DataFrame) and len(frame) == len(table) - session.remarks.repeats:
             frame = frame.set_axis(table.index[frame["row"] - 1] if session.remarks.repeats else table.index)
         result.frame = frame
     else:
-        _write(mapped(as_csv, answered), out)
+        _write(mapped(as_csv, answered_blocks()), out)
     if not result.rows and not session.remarks.repeats:
-        raise DataError(f"{'the DataFrame' if isinstance(table, pd.DataFrame) else table} has no rows of readings.")
+        raise DataError(f"{source_name(table)} has no rows of readings.")
     result.scores, result.notes = board.scores(), list(session.remarks)
     return result
 
@@ -224,7 +232,10 @@ def _write(parts: Iterator[tuple[str, list[str], Any]], out: Path) -> None:
         file.write(",".join(first[1]).encode() + b"\n")
         for source, header, text in chain([first], parts):
             if header != first[1]:
-                raise DataError(f"{source} lacks a time or a client column that the other files have, or the reverse.")
+                raise DataError(
+                    f"{source} and the files before it do not all have the time and the client's column. "
+                    "Score them separately."
+                )
             file.write(text)
 
 
@@ -269,7 +280,7 @@ class Stream:
 
     def predict_many(self, rows: Sequence[Row] | pd.DataFrame) -> pd.DataFrame:
         """Do the same for many rows, which is far quicker. One that cannot be read is left out, with a warning."""
-        records = rows.to_dict("records") if isinstance(rows, pd.DataFrame) else rows
+        records = self._records_of(rows) if isinstance(rows, pd.DataFrame) else rows
         numbers, self._rows = range(self._rows + 1, self._rows + 1 + len(records)), self._rows + len(records)
         tables = list(self._answers(self._reader.read(records, numbers), str))
         self._save_if_due()
@@ -292,6 +303,13 @@ class Stream:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def _records_of(self, frame: pd.DataFrame) -> Sequence[Row]:
+        """As in `predict`, a `DatetimeIndex` gives the time."""
+        time_columns = self._session.model.blueprint.table.clock.columns
+        if len(time_columns) == 1 and isinstance(frame.index, pd.DatetimeIndex):
+            frame = with_index_as_time(frame.rename_axis(time_columns[0]))
+        return list(frame.to_dict("records"))
+
     def _answers(self, found: Iterable[Dataset | tuple[int, str]], text: Callable[[Any], Any]) -> Iterator[Any]:
         """If this is interrupted, the state stays as it was last saved, since it may be half changed."""
         session, remarks, unsaved, self._unsaved = self._session, self._session.remarks, self._unsaved, False
@@ -302,10 +320,11 @@ class Stream:
             late, devices, notes = remarks.late, len(remarks.new_devices), len(remarks.notes)
             judged, unsaved = session.judge(block, as_they_came=True), True
             if remarks.late > late:
-                LOG.warning("Up to row %s, %s rows came late.", block.rows[-1], remarks.late)
+                LOG.warning("Up to row %s, %s came late.", block.rows[-1], counted(remarks.late, "row"))
             for remark in (*list(remarks.notes)[notes:], *remarks.about_devices(list(remarks.new_devices)[devices:])):
                 LOG.warning("%s", remark)
             if judged:
+                remarks.count_statuses(judged[1].status)
                 yield answers(session.model, *judged, text, in_folder=False)
         self._unsaved = unsaved
 

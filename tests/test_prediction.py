@@ -108,6 +108,16 @@ def test_each_prediction_names_its_row_time_and_client(run, tmp_path):
     assert (got["time"].tolist(), set(got["client"])) == (frame["time"][:5].tolist(), {"pump-01"})
 
 
+def test_a_folder_below_the_home_folder_and_a_zip_name_each_rows_file(run, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / "logs").mkdir()
+    sensors(20).to_csv(tmp_path / "logs/one.csv", index=False)
+    sensors(20).to_csv(tmp_path / "LOGS.ZIP", index=False, compression={"method": "zip", "archive_name": "one.csv"})
+    results = run()
+    assert set(predict(results, "~/logs").frame["file"]) == {"one.csv"}
+    assert set(predict(results, tmp_path / "LOGS.ZIP").frame["file"]) == {"LOGS.ZIP/one.csv"}
+
+
 WITH_STATE = {
     "personal": {"window": 12, "personal": "finetune"},
     "detector": {"unsupervised": True, "rounds": 1},

@@ -12,12 +12,13 @@ from itertools import pairwise
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import COMMAND, FLEET, ROOT, environment, isolated, small_fleet
+from helpers import COMMAND, FLEET, ROOT, environment, isolated, sensors, small_fleet
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from flwr_iot import Config, DataError, SettingsError, predict
 from flwr_iot.datasets.arrivals import REMEMBERED
+from flwr_iot.datasets.lines import batches
 from flwr_iot.prediction import Stream
 from flwr_iot.simulation import Run
 
@@ -84,12 +85,31 @@ def test_one_row_at_a_time(trained):
         stream.predict(RECORDS[240] | {"flow": "wet"})
 
 
+def test_a_stream_takes_its_time_from_a_datetime_index_as_predict_does(trained):
+    indexed = LOG.set_index("time").rename_axis(None)
+    assert_same(Stream(trained()).predict_many(indexed), predict(trained(), indexed).frame)
+
+
+def test_a_row_may_number_its_cells_where_the_table_had_no_header(run, tmp_path):
+    cells = sensors()[["heat", "load", "watts"]].set_axis([1, 2, 3], axis=1)
+    cells.to_csv(tmp_path / "bare.csv", header=False, index=False)
+    results = run(data=tmp_path / "bare.csv", target="3", features=None)
+    assert_same(Stream(results).predict_many(cells), predict(results, tmp_path / "bare.csv").frame)
+
+
 def test_without_state_a_row_that_could_not_have_alarmed_is_warming_up(trained):
     faulty = LOG[LOG["device"] == "pump-02"][70:73]
     assert set(predict(trained(), LOG).frame["prediction"][faulty.index]) == {"1"}
     alone = predict(trained(), faulty.assign(current=faulty["current"].mean() - 9))
     assert set(alone.frame["status"]) == {"warming-up"}
     assert any("--state" in note for note in alone.notes)
+
+
+def test_lines_stay_whole_across_reads_and_the_last_line_needs_no_end(tmp_path):
+    lines = [b"%d" % number * 20 for number in range(3000)]
+    (tmp_path / "lines").write_bytes(b"\n".join(lines))
+    with (tmp_path / "lines").open("rb") as file:
+        assert [line for batch in batches(file.fileno(), 1) for line in batch] == lines
 
 
 def test_a_late_row_is_answered_and_remarked_on_and_changes_no_other(trained, tmp_path):
@@ -131,7 +151,7 @@ def test_a_state_is_one_models_and_one_processs_and_replaces_no_other_file(train
         with pytest.raises(SettingsError, match="in use"):
             predict(trained(), LOG, state=state)
     notes.write_text("mine")
-    for kind, path, message in [("personal", state, "another model"), ("detector", notes, "no state of predict")]:
+    for kind, path, message in [("personal", state, "another model"), ("detector", notes, "not a state file")]:
         with pytest.raises(SettingsError, match=message):
             predict(trained(kind), LOG, state=path)
     with pytest.raises(SettingsError, match="other than predictions"):

@@ -38,7 +38,9 @@ class FileRules:
         if width == len(names) - 1 and self.optional:
             names = [name for name in names if name_key(name) != name_key(self.optional)]
         if not min(used, width) <= len(names) <= width:
-            raise DataError(f"{source} has no header and {width} columns, but --columns names {len(names)}.")
+            raise DataError(
+                f"{source} has no header and {width} columns, but --columns names {len(names)}. Name them all."
+            )
         return names + [""] * (width - len(names))
 
     def check_size(self, rows: int, columns: int, source: str) -> None:
@@ -87,7 +89,8 @@ def sample(columns: Sequence[Any], size: int) -> list[str]:
     """Return about `size` `plain` cells from all through the parts of a column, without the missing ones."""
     cells, columns = [], columns[:: 1 + len(columns) // size]
     for column in columns:
-        if not all(some := _spread(column, share := size // len(columns))):  # the filled cells may be few
+        share = size // len(columns)
+        if not all(some := _spread(column, share)):  # the filled cells may be few
             some = _spread(column.filter(pc.not_equal(column.cast(pa.string()), "")), share)
         cells += some
     spellings = {cell: plain(cell) for cell in set(cells)}

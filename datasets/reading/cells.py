@@ -50,7 +50,8 @@ def without_serial(names: Collection[str]) -> dict[str, str]:
     if len(serials) != 1:
         return {name: name for name in names}
     tag = re.compile(rf"[(\[][^()\[\]]*{serials[0]}[^()\[\]]*[)\]]|[_.:#/ -]*{serials[0]}(?!\d)")
-    return {name: tag.sub("", name).strip("_.:#/- ") or name if serials[0] in name else name for name in names}
+    stripped = {name: tag.sub("", name).strip("_.:#/- ") for name in names if serials[0] in name}
+    return {name: stripped.get(name) or name for name in names}
 
 
 def match_names(wanted: Iterable[str], present: Iterable[str]) -> dict[str, str]:

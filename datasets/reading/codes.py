@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from ..errors import DataError
+from ..errors import DataError, counted, listed
 from .cells import word
 
 Values = NDArray[np.float64]
@@ -26,7 +26,7 @@ def given_codes(missing: tuple[str, ...] | None) -> tuple[tuple[float, ...] | No
     """Split --missing into numbers, or None if they are to be found, and words."""
     codes = [word(str(code)) for code in missing or ()]
     if "none" in codes and len(codes) > 1:
-        raise DataError("--missing takes either codes or none.")
+        raise DataError("--missing none says that there are no codes, so it cannot be listed with others.")
     numbers = pd.to_numeric(np.array(codes, object), errors="coerce").astype(float)
     words = tuple(code for code, number in zip(codes, numbers, strict=True) if np.isnan(number) and code != "none")
     return None if missing is None else tuple(numbers[np.isfinite(numbers)].tolist()), words
@@ -104,7 +104,7 @@ def codes_note(counts: Mapping[str, Mapping[float, int]], given: bool) -> list[s
     notes = []
     for code in sorted({code for column in counts.values() for code in column}):
         cells = {name: column[code] for name, column in counts.items() if code in column}
-        names = ", ".join(map(repr, list(cells)[:8])) + (", …" if len(cells) > 8 else "")
-        why = "" if given else " It is repeated, and far from the readings. --missing none keeps it."
-        notes.append(f"{code:.10g} is taken for a missing reading in {sum(cells.values()):,} cells of {names}.{why}")
+        where = f"{counted(sum(cells.values()), 'cell')} of {listed(list(cells), 8)}"
+        why = "" if given else " It is repeated, and far from the readings. If it is a reading, pass --missing none."
+        notes.append(f"{code:.10g} is taken for a missing reading in {where}.{why}")
     return notes

@@ -38,7 +38,8 @@ class Dialect:
 
 
 def find_dialect(lines: Sequence[str], source: str, rules: FileRules) -> Dialect:
-    if next((line for line in lines if line.strip() and line[0] != "%"), "").lstrip().lower().startswith("@relation"):
+    first_statement = next((line for line in lines if line.strip() and line[0] != "%"), "")
+    if first_statement.lstrip().lower().startswith("@relation"):
         return _arff(lines, source)
     comments = list(takewhile(lambda line: is_comment(line) or not line.strip(), lines))
     for line in comments:
@@ -103,7 +104,9 @@ def _arff(lines: Sequence[str], source: str) -> Dialect:
     skip = next((number for number, line in enumerate(lines, 1) if line.strip().lower() == "@data"), 0)
     names = [next(filter(None, found.groups()), "") for line in lines[:skip] if (found := _ATTRIBUTE.match(line))]
     rows = "".join(line for line in lines[skip:] if line[0] != "%").lstrip()
-    if not names or rows.startswith("{"):
-        raise DataError(f"{source} is {'sparse ARFF' if names else 'ARFF with no @data'}, which cannot be read.")
+    if not names:
+        raise DataError(f"{source} is ARFF with no @data below its attributes, so it holds no table.")
+    if rows.startswith("{"):
+        raise DataError(f"{source} is sparse ARFF, which cannot be read. Save it as dense ARFF or as CSV.")
     quote = '"' if rows.count('"') > rows.count("'") else "'"
     return Dialect(column_names(names, source), skip, "," if "," in rows else " ", quote, ("?", " ?"), "%")

@@ -40,7 +40,8 @@ class _Seen:
         rows, found = np.flatnonzero(~pd.Series(codes.astype(np.int64) << 32 | devices.codes).duplicated()), []
         for row in rows:
             if value := level(distinct[codes[row]].as_py(), MISSING_NUMBERS):
-                found += [row] * (self.by_device.get(devices[row]) != value)
+                if self.by_device.get(devices[row]) != value:
+                    found.append(row)
                 if self.by_device.setdefault(devices[row], value) != value:
                     self.by_device = None
                     break

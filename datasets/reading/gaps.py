@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from ..errors import DataError
+from ..errors import DataError, counted
 from .codes import codes_note
 from .columns import Column
 from .options import Reading
@@ -49,9 +49,10 @@ class Gaps:
         """Refuse a row that names no client, unless it has no target either."""
         if data.owners is None or not (ownerless := data.owners.codes < 0).any():
             return data
-        if (needed := ownerless & ~np.isnan(data.y) if data.target else ownerless).any():
+        needed = ownerless & ~np.isnan(data.y) if data.target else ownerless
+        if needed.any():
             place = table.place(int(needed.argmax()), data.schema.reading.client_column or "")
-            raise DataError(f"{place}: the row names no client.")
+            raise DataError(f"{place}: the row names no client. Fill the cell in, or remove the row.")
         self.ownerless += int(ownerless.sum())
         return data.take(~ownerless)
 
@@ -59,13 +60,13 @@ class Gaps:
         notes = codes_note(self.coded, given=self.reading.missing is not None)
         if self.unlabelled:
             notes.append(
-                f"{self.unlabelled:,} rows with no target are neither learnt from nor scored, the first at "
-                f"{self.first_unlabelled}."
+                f"The target is missing in {counted(self.unlabelled, 'row')}, the first at {self.first_unlabelled}. "
+                "Such rows are neither learnt from nor scored."
             )
         for name, missing in (+self.missing).items():
-            notes.append(f"{name!r} is missing in {missing:,} rows, which are kept and marked as such.")
+            notes.append(f"{name!r} is missing in {counted(missing, 'row')}. Rows with a missing reading are kept.")
         if self.ownerless:
-            notes.append(f"Left out {self.ownerless:,} rows with neither a client nor a target.")
+            notes.append(f"Left out {counted(self.ownerless, 'row')} with neither a client nor a target.")
         return notes
 
 

@@ -57,12 +57,13 @@ def find_header(head: Sequence[Row], source: str, rules: FileRules) -> tuple[int
     above = head[top - 1] if top - 1 in wide else []
     if _is_header(head[top], above, [head[index] for index in wide if index > top], rules):
         if rules.columns and not match_names(rules.columns, head[top]):
-            return top + 1, head[top], [f"{source} has a header, so its own names are used."]
+            return top + 1, head[top], [f"{source} has a header, so its own names are used in place of --columns."]
         if len(stack := _header_rows(head, top, fitting)) > 1:
             index, names = _stacked_names([head[index] for index in stack])
             return stack[index] + 1, names, []
         doubt = (
-            f"{source}: row {top + 1} is taken for the header, though it holds numbers. If it is none, pass --columns."
+            f"{source}: row {top + 1} is taken for the header, though it holds numbers. If it is a row of readings, "
+            "name the columns with --columns."
         )
         return top + 1, head[top], [doubt] if 2 * sum(map(_is_reading, head[top])) >= filled[top] else []
     start = min(

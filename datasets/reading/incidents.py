@@ -62,12 +62,13 @@ class Incidents:
         if (blank := np.isnan(start.moments)).any():
             raise DataError(f"{table.place(int(blank.argmax()), start.clock.columns[0])}: the incident has no start.")
         if not np.array_equal(start.moments, other.moments):
-            raise DataError(f"{table.name}: the dates could have their day or their month first. Write year-month-day.")
-        if (
-            start.dated != time.dated
-            or (start.wall_clock and time.zoned is not None)
-            or (time.wall_clock and start.zoned is not None)
-        ):
+            raise DataError(
+                f"{table.name}: the dates could have their day or their month first. Write them as year-month-day."
+            )
+        only_one_has_a_zone = (start.wall_clock and time.zoned is not None) or (
+            time.wall_clock and start.zoned is not None
+        )
+        if start.dated != time.dated or only_one_has_a_zone:
             raise DataError(
                 f"{table.name} must give its times as the readings do: as dates or numbers, with a zone or without."
             )
@@ -87,10 +88,12 @@ class Incidents:
         others = [name for name in table.columns if not any(name in clock for clock in self.clocks)]
         holding = [name for name in others if known & set(table.words(name, client_key)[0].categories)]
         named = [own for name in (self.client_column, *_DEVICE_NAMES) if name and (own := table.lookup(name))]
-        if not (column := next((name for name in (*named, *holding) if name in holding or not holding), None)):
+        candidates = [name for name in named if name in holding] + holding if holding else named
+        if not candidates:
             if len(clients) > 1:
-                raise DataError(f"No column of {table.name} names the incidents' devices. Call it 'device'.")
+                raise DataError(f"No column of {table.name} names the incidents' devices. Add one called 'device'.")
             return None
+        column = candidates[0]
         words = table.words(column, client_key)[0]
         if words.isna().any():
             raise DataError(f"{table.place(int(words.isna().argmax()), column)}: the incident names no device.")
@@ -136,7 +139,10 @@ class Incidents:
         rows = self.table.rows()[~self.matched]
         shown = ", ".join(map(str, rows[:_MOST_NAMED])) + ", …" * (len(rows) > _MOST_NAMED)
         which = "" if reading.test_data is None else " of --data"
-        return [f"No reading{which} lies within {counted(len(rows), 'incident')} of {self.table.name}: row {shown}."]
+        return [
+            f"No reading{which} lies within {counted(len(rows), 'incident')} of {self.table.name}: row {shown}. "
+            "Check the device and the times there."
+        ]
 
 
 def incidents_of(reading: Reading) -> Incidents | None:

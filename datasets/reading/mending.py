@@ -14,7 +14,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from ..errors import DataError, counted
-from ..streams import changes
+from ..streams import Indices, changes
 from .codes import Values
 from .dates import HOUR
 from .moments import FEWEST_ROWS_TO_JUDGE, Time
@@ -24,7 +24,6 @@ if TYPE_CHECKING:
     from ..dataset import Dataset
 
 Item = TypeVar("Item")
-Indices = NDArray[np.intp]
 
 _ROWS_IN_CACHE = 1 << 15
 _GROUPS = 16
@@ -154,7 +153,10 @@ class _Shelf:
             pickle.dump(item, self.file, protocol=5)
             self.file.flush()
         except OSError as error:
-            raise DataError(f"The table's rows do not fit in {tempfile.gettempdir()}: {error}. Set TMPDIR.") from None
+            raise DataError(
+                f"The table's rows do not fit in {tempfile.gettempdir()}: {error}. "
+                "Set TMPDIR to a folder with more room."
+            ) from None
         return partial(self._get, start)
 
     def _get(self, start: int) -> Any:

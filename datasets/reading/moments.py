@@ -69,7 +69,7 @@ class Time:
     def note(self) -> str:
         if self.moments is None:
             why = f"The time cannot be used ({self.fault.rstrip('.')})" if self.fault else "No column gives the time"
-            return f"{why}, so the order of the rows stands in for it."
+            return f"{why}, so the order of the rows is used instead."
         *first, last = map(repr, self.clock.columns)
         order = f", {self.clock.order}" if self.clock.order else ""
         return f"Time is taken from {', '.join(first)}{' and ' if first else ''}{last}{order}."
@@ -218,8 +218,8 @@ def read_time(table: Table, clock: TimeColumns, *, settled: bool = False) -> Tim
         if not is_spelt and table.is_numeric(name):
             if len(clock.columns) > 1:
                 raise DataError(
-                    f"{table.name}, column {name!r}: numbers join other time columns only if they are named "
-                    f"{', '.join(_PART_RANGES)}."
+                    f"{table.name}, column {name!r}: a column of numbers can be part of the time only if it is named "
+                    f"one of {', '.join(_PART_RANGES)}. Rename it, or leave it out of --time-column."
                 )
             unit = _epoch_unit(numbers := table.numbers(name), settled)
             days = not unit and (days if settled else _counts_days(name, numbers))
@@ -230,7 +230,8 @@ def read_time(table: Table, clock: TimeColumns, *, settled: bool = False) -> Tim
             seconds = dates.clock_seconds(distinct)[codes]
         else:
             seconds, order = _read_dates(table, name, clock.order)
-        total = total + _checked(table, name, seconds) if parts or name != rest[0] else _checked(table, name, seconds)
+        seconds = _checked(table, name, seconds)
+        total = total + seconds if parts or name != rest[0] else seconds
     if not settled and 2 * (blank := np.isnan(total)).sum() > table.size:
         raise DataError(f"{table.place(int(blank.argmax()), clock.columns[0])}: the time is missing, as in most rows.")
     zoned = _zoned_text(table, rest)
@@ -264,13 +265,11 @@ def _part_seconds(table: Table, parts: dict[str, str]) -> Values:
     for part, name in parts.items():
         numbers, (low, high) = table.numbers(name), _PART_RANGES[part]
         counts_on = part == next(each for each in _PART_RANGES if each in parts) and part != "year"  # as day 40 may
-        values[part] = _checked(
-            table, name, np.where(counts_on | (low <= numbers) & (numbers <= high), numbers, np.nan)
-        )
+        in_range = (low <= numbers) & (numbers <= high)
+        values[part] = _checked(table, name, np.where(counts_on | in_range, numbers, np.nan))
     year = np.asarray(values.get("year", 1972))  # a leap year
-    months = (
-        12 * (np.where(year < 100, year + np.where(year < 69, 2000, 1900), year) - 1970) + values.get("month", 1) - 1
-    )
+    century = np.where(year < 69, 2000, np.where(year < 100, 1900, 0))  # for a year of two digits
+    months = 12 * (century + year - 1970) + values.get("month", 1) - 1
     first = months.astype("M8[M]").astype("M8[s]").astype(np.float64) + 0 * months  # NaN stays NaN
     days = first + dates.DAY * (values.get("day", 1) - 1) if parts.keys() & DATE_PARTS else np.zeros(())
     return np.asarray(days + sum(values.get(part, 0) * seconds for part, seconds in CLOCK_PARTS.items()))

@@ -109,5 +109,5 @@ def fault(cell: str, written: Notation) -> str:
         others = f"is in {written.unit}" if written.unit else "names no unit"
         return f"is in {number.unit}, but the rest of the column {others}. Convert it to one unit."
     if number and decimal not in number.marks:
-        return f"is no number with the decimal mark {decimal!r}. Write the column one way, or set --decimal."
-    return "is not a number. Mend it, name it with --missing if it means no reading, or --exclude the column."
+        return f"is not a number with the decimal mark {decimal!r}. Write the column one way, or set --decimal."
+    return "is not a number. Correct it, name it with --missing if it means no reading, or --exclude the column."

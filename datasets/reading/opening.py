@@ -38,14 +38,14 @@ class Opening:
             raise DataError(f"{table.name} has no rows of readings.")
         return table
 
-    def in_blocks(self, cells: int = 0) -> Iterator[Table]:
-        """Yield tables of a block each, or of at least so many cells.
+    def in_blocks(self, cells: int = 0, first_cells: int = 0) -> Iterator[Table]:
+        """Yield tables of a block each, or of at least so many `cells`. The first also has at least `first_cells`.
 
         A long table is held whole, since a row's cells may lie far apart.
         """
         unlimited, notes = replace(self, rules=replace(self.rules, limited=False)), []
         held: Table | None = None  # so that the last can take the closing notes
-        for blocks in _batches(self._blocks(unlimited.rules), cells):
+        for blocks in _batches(self._blocks(unlimited.rules), cells, first_cells):
             table = unlimited.table(blocks)
             if not cells:
                 table.name = blocks[-1].source
@@ -96,12 +96,12 @@ class Opening:
         return self.table(widened(table, reading.pivot, time, owners, table.lookup(target) or target, list(kept)))
 
 
-def _batches(blocks: Iterable[Block], cells: int) -> Iterator[list[Block]]:
-    batch, size = [], 0
+def _batches(blocks: Iterable[Block], cells: int, first_cells: int) -> Iterator[list[Block]]:
+    batch, size, wanted = [], 0, max(cells, first_cells)
     for block in blocks:
         batch.append(block)
-        if (size := size + len(block.rows) * block.cells.num_columns) > cells:
+        if (size := size + len(block.rows) * block.cells.num_columns) > wanted:
             yield batch
-            batch, size = [], 0
+            batch, size, wanted = [], 0, cells
     if batch:
         yield batch

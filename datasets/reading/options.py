@@ -48,18 +48,18 @@ class Reading:
             raise DataError("--pivot takes two columns: the one that names the quantity, and the one that holds it.")
         if self.decimal not in (None, ".", ","):
             raise DataError(f"--decimal takes a point or a comma, not {self.decimal!r}.")
-        if (
-            sum(map(bool, (self.client_column, self.client_per_file, self.client_per_folder, self.client_per_column)))
-            > 1
-        ):
+        ways_to_name_clients = self.client_column, self.client_per_file, self.client_per_folder, self.client_per_column
+        if sum(map(bool, ways_to_name_clients)) > 1:
             raise DataError(
                 "Choose one of --client-column, --client-per-file, --client-per-folder and --client-per-column."
             )
         if self.pivot and self.client_per_column:
-            raise DataError(f"In a long table, name the devices' column instead: --client-column {self.pivot[0]}.")
-        if self.incidents is not None and (
-            self.label_from_file or (self.target or LABEL_COLUMN).lower() != LABEL_COLUMN
-        ):
+            raise DataError(
+                "--client-per-column cannot go with --pivot. If each row is one device's reading, use "
+                f"--client-column {self.pivot[0]} in place of both."
+            )
+        has_other_target = self.label_from_file or (self.target or LABEL_COLUMN).lower() != LABEL_COLUMN
+        if self.incidents is not None and has_other_target:
             raise DataError("--incidents gives the target, so leave --target and --label-from-file out.")
         if self.incidents is not None and (self.kind not in (None, "binary") or self.normal or self.anomaly):
             raise DataError("--incidents tells which rows are anomalies, so leave --kind, --normal and --anomaly out.")

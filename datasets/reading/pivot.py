@@ -36,7 +36,7 @@ def widened(
     places += [] if owners is None else [owners.codes]
     group, spelt = _groups([*keys.values(), *places], table.size), table.coded(value)[0]
     first, origin = _origins(table, group, quantity, len(keys))
-    remarks = []
+    notes = list(table.notes)
     if len(twice := np.flatnonzero(spelt != spelt[origin[group, quantity]])):
         apart = [codes for column, codes in keys.items() if column not in time.clock.columns]
         turn = _turns(group, quantity, _groups([quantity, *apart, *places], table.size))
@@ -47,23 +47,22 @@ def widened(
                 "--pivot needs a time, or another column that tells them apart."
             )
         first, origin = _origins(table, _groups([group, turn], table.size), quantity, len(keys))
-        remarks.append("A quantity has several values at one time, so the quantities are paired in the file's order.")
-    notes = (
-        table.notes
-        + remarks
-        + [
-            f"{column!r} describes the quantity rather than the row, so --pivot left it out."
-            for column in others
-            if column not in keys
-        ]
-    )
+        notes.append("A quantity has several values at one time, so the quantities are paired in the file's order.")
+    notes += [
+        f"{column!r} describes the quantity rather than the row, so --pivot left it out."
+        for column in others
+        if column not in keys
+    ]
     if time.moments is not None and len(names) > 1 and np.mean((origin >= 0).sum(axis=1) > 1) < 0.5:
         apart = [codes for column, codes in keys.items() if column not in (*time.clock.columns, target)]
-        order = np.argsort(_passed(time, _groups([*apart, *places], table.size))[first], kind="stable")
+        device = _groups([*apart, *places], table.size)
+        order = np.argsort(_passed(time, device)[first], kind="stable")
         first, origin = first[order], origin[order]
         held = [name_key(each) != name_key(target) for each in names]
-        origin[:, held] = _carried(origin[:, held], _groups([*apart, *places], table.size)[first])
-        notes.append("The quantities are logged at different times, so each but the target holds until its next row.")
+        origin[:, held] = _carried(origin[:, held], device[first])
+        notes.append(
+            "The quantities are logged at different times, so each but the target keeps its value until its next row."
+        )
     header = column_names([*keys, *names], table.name)
     pointed = frozenset(header[len(keys) :] if table.has_true_fractions(value) else ())
     columns = [table.cells(column).combine_chunks() for column in keys]

@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain
 from typing import Any
 
@@ -12,7 +12,7 @@ from ..errors import MOST_COLUMNS, DataError, refuse_above
 from .blocks import Block
 from .typed import frame_block, frame_of
 
-Record = dict[str, Any]
+Record = Mapping[str, Any]
 
 _RECORDS_AT_ONCE, _KEYS_AT_ONCE = 1 << 15, 1 << 19
 
@@ -74,14 +74,14 @@ def _array(text: str, source: str) -> list[Record]:
     except (ValueError, RecursionError) as error:
         raise DataError(f"{source} cannot be read as JSON: {error}") from None
     if len(arrays) != 1:
-        raise DataError(f"{source} holds {len(arrays)} arrays of objects, and a table is one such array.")
+        raise DataError(f"{source} holds {len(arrays)} arrays of objects, but a table must be exactly one such array.")
     return arrays[0]
 
 
 def _batches(records: Iterable[tuple[int, Record]]) -> Iterator[dict[int, Record]]:
     batch, keys = {}, 0
     for number, record in records:
-        batch[number] = _flattened(record)
+        batch[number] = flattened(record)
         if (keys := keys + len(record)) >= _KEYS_AT_ONCE or len(batch) >= _RECORDS_AT_ONCE:
             yield batch
             batch, keys = {}, 0
@@ -89,7 +89,10 @@ def _batches(records: Iterable[tuple[int, Record]]) -> Iterator[dict[int, Record
         yield batch
 
 
-def _flattened(record: Record) -> Record:
-    for key in [key for key, value in record.items() if isinstance(value, dict)]:
-        record |= {f"{key}.{inner}": value for inner, value in _flattened(record.pop(key)).items()}
-    return record
+def flattened(record: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Give each key of a nested object a column, such as `air.heat`, after the others."""
+    nested = {key: value for key, value in record.items() if isinstance(value, dict)}
+    if not nested:
+        return record
+    flat = {key: value for key, value in record.items() if key not in nested}
+    return flat | {f"{key}.{name}": cell for key, inner in nested.items() for name, cell in flattened(inner).items()}

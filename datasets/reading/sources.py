@@ -60,6 +60,14 @@ def source_name(source: Source) -> str:
     return DATA_FRAME if isinstance(source, pd.DataFrame) else str(source)
 
 
+def has_several_files(source: Source) -> bool:
+    """Tell whether a source is a folder or a zip."""
+    if isinstance(source, pd.DataFrame):
+        return False
+    path = Path(source).expanduser()
+    return path.is_dir() or path.suffix.lower() == ".zip"
+
+
 def folder_of(source: "str | Path") -> Path:
     """Return the folder that the names of a source's files start from."""
     path = Path(source).expanduser().absolute()
@@ -125,9 +133,8 @@ def _all_files(path: Path) -> dict[str, Opener]:
 
     files: dict[str, Opener] = {}
     paths = [file for file in path.rglob("*") if file.is_file()] if path.is_dir() else [path]
-    for name, file in sorted(
-        (file.relative_to(path if file != path else path.parent).as_posix(), file) for file in paths
-    ):
+    root = path if path.is_dir() else path.parent
+    for name, file in sorted((file.relative_to(root).as_posix(), file) for file in paths):
         if file.suffix.lower() == ".zip" and (file == path or not _HIDDEN.search(name)):
             with _refusing_damage(name):
                 members = sorted(archive(file).infolist(), key=lambda member: member.filename)
@@ -156,7 +163,7 @@ def _tables(path: Path) -> tuple[dict[str, Opener], list[str]]:
     if not tables:
         raise DataError(f"{path} holds no table: no file in it ends in {', '.join(chain(READERS, *_MAYBE_TABLES))}.")
     reasons = {name: "is in a working folder" if _WORKING_FOLDER.search(name) else "is not a table" for name in shown}
-    return tables, [f"{name} {reason}, and was passed over." for name, reason in reasons.items() if name not in tables]
+    return tables, [f"{name} {reason}, so it was skipped." for name, reason in reasons.items() if name not in tables]
 
 
 def _with_column(block: Block, name: str, cell: str | None, replacing: bool) -> Block:
@@ -164,7 +171,7 @@ def _with_column(block: Block, name: str, cell: str | None, replacing: bool) -> 
     if own and not replacing:
         return block
     cells = block.cells.drop_columns([own]) if own else block.cells
-    notes = [f"The files' names stand in for their own column {own!r}."] if own else []
+    notes = [f"--label-from-file replaces the column {own!r} with the files' names."] if own else []
     column = pa.repeat(pa.scalar(cell, pa.string()), len(block.rows))
     return replace(block, cells=cells.append_column(name, column), notes=block.notes + notes)
 

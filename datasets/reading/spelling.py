@@ -96,7 +96,9 @@ class Spelling:
             self._unit_origins[name] = f"{block.source} has"
         elif not same_unit(known, unit):
             origin = self._unit_origins.get(name, "the model was trained on")
-            raise DataError(f"{block.source}, column {own!r}, is in {unit}, but {origin} {known}. Convert it.")
+            raise DataError(
+                f"{block.source}, column {own!r}, is in {unit}, but {origin} {known}. Convert it to {known}."
+            )
         return unit
 
     def _doubtful_mark(self, block: Block, own: str, numbers: Sequence[Number], known: Notation) -> str | None:
@@ -109,11 +111,15 @@ class Spelling:
             self._file_marks[block.source] = _file_mark(block)
         usual = self._file_marks[block.source]
         expected = known.decimal or next(("," for each in self.known.values() if each.decimal == ","), None)
-        if usual and (known.decimal != mark if usual != mark else mark == "." or not _may_be_thousands(numbers)):
-            return usual
-        if not usual and (expected == mark or known.grouped):
+        if usual == mark:  # the file's other columns make it a decimal mark
+            if mark == "." or not _may_be_thousands(numbers):
+                return usual
+        elif usual:  # they make it a mark of thousands, unless this column is known to write its decimals so
+            if known.decimal != mark:
+                return usual
+        elif expected == mark or known.grouped:
             return expected
-        if not usual and not expected and mark == "." and not _may_be_thousands(numbers):
+        elif not expected and mark == "." and not _may_be_thousands(numbers):
             return mark
         raise DataError(
             f"{block.source}, column {own!r}: the {'comma' if mark == ',' else 'point'} in {cell!r} could mark "

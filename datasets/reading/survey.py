@@ -32,7 +32,7 @@ def opened(source: Source, reading: Reading) -> Opening:
         known_table(reading.task)
     if reading.label_from_file:
         if isinstance(source, pd.DataFrame):
-            raise DataError("--label-from-file needs files, given as --data.")
+            raise DataError("--label-from-file takes the labels from the files' names, so it cannot read a DataFrame.")
         reading = replace(reading, target=reading.target or LABEL_COLUMN)
     labels = FileLabels(reading.target or "") if reading.label_from_file else None
     spelt = filter(None, (reading.target, reading.client_column, *reading.pivot))

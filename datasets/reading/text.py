@@ -10,7 +10,6 @@ from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
 
-import chardet
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -27,6 +26,7 @@ from .records import read_json
 from .spelling import numbers_among, proven_mark
 
 _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be", "cp1252")
+_PLAIN_TEXT = bytes(range(32, 127)) + b"\t\n\r"
 _SAMPLE_BYTES = 1 << 18
 _BLOCK_BYTES = 1 << 22
 _LONGEST_CELL = 1 << 17
@@ -36,10 +36,7 @@ _WHOLE = re.compile(r"0|-?[1-9][0-9]{0,14}")
 
 def read_text(opener: Opener, source: str, rules: FileRules) -> Iterator[Block]:
     sample, length = _scan(opener, source, rules)
-    found = chardet.detect(sample, max_bytes=len(sample) + 1, include_encodings=_ENCODINGS)["encoding"]
-    if found is None:
-        raise DataError(f"{source} is not text in an encoding that can be recognised. Save it as UTF-8.")
-    encoding = codecs.lookup(found).name.replace("utf-8-sig", "utf-8")
+    encoding = _encoding_of(sample, source)
     with opener() as file, io.TextIOWrapper(file, encoding.replace("utf-8", "utf-8-sig")) as text:
         lines = iter(lambda: text.readline(_BLOCK_BYTES), "")
         head = _head(lines)
@@ -55,10 +52,20 @@ def read_text(opener: Opener, source: str, rules: FileRules) -> Iterator[Block]:
         stream = (
             file if encoding == "utf-8" else pa.transcoding_input_stream(pa.PythonFile(file, "r"), encoding, "utf-8")
         )
-        parsed = mapped(
-            parser.parse, _pieces(stream, dialect.skip, 4 * sum(map(len, head[: dialect.skip + _FIRST_ROWS])))
-        )
+        head_bytes = 4 * sum(map(len, head[: dialect.skip + _FIRST_ROWS]))  # a character takes four at most
+        parsed = mapped(parser.parse, _pieces(stream, dialect.skip, head_bytes))
         yield from mapped(lambda numbered: tidy(*numbered), parser.numbered(parsed))
+
+
+def _encoding_of(sample: bytes, source: str) -> str:
+    if not sample.translate(None, delete=_PLAIN_TEXT):  # most files, which then need not load chardet
+        return "utf-8"
+    import chardet
+
+    found = chardet.detect(sample, max_bytes=len(sample) + 1, include_encodings=_ENCODINGS)["encoding"]
+    if found is None:
+        raise DataError(f"{source} is not text in an encoding that can be recognised. Save it as UTF-8.")
+    return codecs.lookup(found).name.replace("utf-8-sig", "utf-8")
 
 
 def _scan(opener: Opener, source: str, rules: FileRules) -> tuple[bytes, int]:

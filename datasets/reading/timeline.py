@@ -2,7 +2,9 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import date, datetime, timedelta
+from functools import cache
+from itertools import pairwise
 from typing import Any
 from zoneinfo import ZoneInfo
 
@@ -15,15 +17,18 @@ from .codes import Values
 from .dates import DAY, HOUR
 
 REPEATED = "Left out {rows} with the time and readings of an earlier row, the first at {place}."
-NO_TIME = "The time is blank or unset in {rows}, the first at {place}. Such a row keeps its place in an ordered log."
+NO_TIME = (
+    "The time is blank or unset in {rows}, the first at {place}. If the log is in order, such a row keeps its place."
+)
 HALF_DAYS = "The time is on a 12-hour clock with no AM or PM, so the file's order tells morning from afternoon."
 SUMMER_TIME = (
-    "Summer time begins or ends at {place}. The steps are counted as they passed, and a repeated hour follows the "
-    "first in the file's order."
+    "Summer time begins or ends at {place}. The clock's jump is taken out, and a repeated hour follows the first in "
+    "the file's order."
 )
-SET_BACK = "The clock was set back at {place}. The file's order stands."
+SET_BACK = "The clock was set back at {place}, so the rows keep the file's order."
 
 _YEAR = 365 * DAY
+_LATEST = 200 * _YEAR  # for which the calendar is asked about summer time
 # One for each wall-clock time at which clocks are commonly changed.
 _ZONES = (
     "Europe/London", "Europe/Berlin", "Europe/Helsinki", "America/New_York", "America/Santiago", "Asia/Jerusalem",
@@ -129,7 +134,7 @@ def _with_afternoons(times: Values) -> tuple[Values, Mask]:
 
 def _clocks_change(earlier: float, later: float, by: float) -> bool:
     """Tell whether some place moves its clocks `by` seconds between two of its wall-clock times."""
-    if not 0 < earlier < 200 * _YEAR:
+    if not 0 < earlier < _LATEST:
         return False
     first, last = (datetime(1970, 1, 1) + timedelta(seconds=time) for time in (earlier, later))
     for zone in map(ZoneInfo, _ZONES):
@@ -138,6 +143,26 @@ def _clocks_change(earlier: float, later: float, by: float) -> bool:
         if before is not None and after is not None and (after - before).total_seconds() == by:
             return True
     return False
+
+
+@cache
+def _days_of_change(year: int) -> list[int]:
+    """Return the days of a year, counted from 1970, after whose start some place changes its clocks."""
+    first, end = ((date(each, 1, 1) - date(1970, 1, 1)).days for each in (year, year + 1))
+    midnights = [datetime(1970, 1, 1) + timedelta(day) for day in range(first, end + 1)]
+    zones = list(map(ZoneInfo, _ZONES))
+    offsets = [[zone.utcoffset(midnight) for zone in zones] for midnight in midnights]
+    return [day for day, (before, after) in enumerate(pairwise(offsets), first) if before != after]
+
+
+def _near_a_change(times: Values, steps: NDArray[np.intp]) -> NDArray[np.intp]:
+    """Return those of the `steps` that are worth the time of `_clocks_change`. A log with gaps has many others."""
+    if not len(steps):
+        return steps
+    ends = np.sort([times[steps], times[steps + 1]], axis=0).clip(0, _LATEST) // DAY + [[-1], [1]]
+    first, last = (1970 + int(day // 365.2425) for day in (ends.min(), ends.max()))
+    days = [day for year in range(first - 1, last + 2) for day in _days_of_change(year)]
+    return steps[np.searchsorted(days, ends[0]) < np.searchsorted(days, ends[1], "right")]
 
 
 def _in_order_of_passing(times: Values, is_ordered: bool) -> tuple[NDArray[np.intp], Mask]:
@@ -168,7 +193,8 @@ def _without_summer_time(times: Values) -> tuple[Values, Mask]:
     later: dict[tuple[float, int], Mask] = {}
     for by in (HOUR, -HOUR):
         is_off = is_steady & moving & (np.abs(steps - by - usual) < HOUR / 2)
-        for index in np.flatnonzero(is_off | ((steps < 0) & are_few & (by < 0))):
+        suspects = np.flatnonzero(is_off | ((steps < 0) & are_few & (by < 0)))
+        for index in _near_a_change(ordered, suspects):
             if _clocks_change(ordered[index], ordered[index + 1], by):
                 after = later.setdefault((ordered[index] // DAY, by), ordered > ordered[index])
                 end = min(backward[backward > index], default=len(steps))

@@ -89,13 +89,19 @@ def frame_block(frame: pd.DataFrame, source: str, rows: NDArray[np.int64]) -> Bl
     return Block(source, pa.RecordBatch.from_arrays(list(map(_from_pandas, columns)), names), rows, pointed=pointed)
 
 
+def with_index_as_time(frame: pd.DataFrame) -> pd.DataFrame:
+    """Make a column of a `DatetimeIndex`, unless the frame has one of that name."""
+    name = str(frame.index.name or "timestamp")
+    if not isinstance(frame.index, pd.DatetimeIndex) or name.lower() in (str(each).lower() for each in frame):
+        return frame
+    return frame.assign(**{name: frame.index})
+
+
 def read_frame(frame: pd.DataFrame, rules: FileRules) -> Iterator[Block]:
     rules.check_size(len(frame), width := len(frame.columns), DATA_FRAME)
     if rules.columns and list(frame.columns) == list(range(width)):  # read with no header
         frame = frame.set_axis(rules.names(width, width, DATA_FRAME), axis=1)
-    if isinstance(frame.index, pd.DatetimeIndex):
-        name = str(frame.index.name or "timestamp")
-        frame = frame if name.lower() in (str(each).lower() for each in frame) else frame.assign(**{name: frame.index})
+    frame = with_index_as_time(frame)
     for top in range(0, len(frame), at_once := _rows_at_once(frame.shape[1])):
         part = frame.iloc[top : top + at_once]
         yield frame_block(part, DATA_FRAME, np.arange(top + 1, top + len(part) + 1))
@@ -119,7 +125,7 @@ def read_parquet(opener: Opener, source: str, rules: FileRules) -> Iterator[Bloc
 def read_sqlite(opener: Opener, source: str, rules: FileRules, table: str | None = None) -> Iterator[Block]:
     with opener() as file:
         if not isinstance(file, io.BufferedReader):
-            raise DataError(f"{source} is a database, which cannot be read while it is packed. Unpack it.")
+            raise DataError(f"{source} is a database, which cannot be read while it is packed. Unpack it first.")
         path = Path(file.name)
     with closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True, check_same_thread=False)) as database:
         listed = database.execute("SELECT name, type FROM sqlite_master WHERE name NOT LIKE 'sqlite!_%' ESCAPE '!'")

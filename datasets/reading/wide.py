@@ -29,13 +29,17 @@ def narrowed(table: Table, reading: Reading, is_device: dict[str, bool]) -> Iter
     if not devices:
         raise DataError(f"--client-per-column finds no column of numbers in {table.name}.")
     if taken := {table.lookup(DEVICE_COLUMN), table.lookup(VALUE_COLUMN)} & shared.keys():
-        raise DataError(f"--client-per-column makes a column {taken.pop()!r}, but {table.name} has one already.")
+        raise DataError(
+            f"--client-per-column makes a column {taken.pop()!r}, but {table.name} has one already. Rename it."
+        )
     values = np.column_stack([table.numbers(name) for name in devices])
     units = {name: unit for name in devices if (unit := table.spelling.known[name].unit)}
     first, unit = next(iter(units.items()), ("", ""))
     if other := next((name for name in units if not same_unit(unit, units[name])), None):
-        raise DataError(f"{table.name}: {first!r} is in {unit}, but {other!r} in {units[other]}. --exclude one.")
-    top, notes = 0, table.notes + [_NOTE] * (not table.expected)
+        raise DataError(
+            f"{table.name}: {first!r} is in {unit}, but {other!r} in {units[other]}. Convert or --exclude one."
+        )
+    top, notes = 0, list(table.notes) if table.expected else [*table.notes, _NOTE]
     for block in table.blocks:
         row, device = np.nonzero(~np.isnan(values[top : top + len(block.rows)]))
         cells = {name: column.slice(top, len(block.rows)).combine_chunks().take(row) for name, column in shared.items()}

@@ -4,12 +4,16 @@ All three count the rows above the threshold among a row and the `of_last - 1` b
 whole state, oldest first, and are zero in a fresh stream.
 """
 
+from typing import TYPE_CHECKING
+
 from ..models.c_source import CForm
-from ..models.onnx_nodes import Graph, State
 from ..tasks.alarms import Debounce
 
+if TYPE_CHECKING:
+    from ..models.onnx_nodes import Graph, State
 
-def onnx_debounced(graph: Graph, state: State, above: str, rule: Debounce) -> str:
+
+def onnx_debounced(graph: "Graph", state: "State", above: str, rule: Debounce) -> str:
     at_least, of_last = rule
     if of_last == 1:
         return above

@@ -1,6 +1,7 @@
 """Writes a model as one C99 header, and says what it needs of a microcontroller."""
 
 import hashlib
+import math
 import re
 from pathlib import Path
 from typing import Any
@@ -45,7 +46,7 @@ def render(model: Model, name: str) -> tuple[bytes, list[str]]:
     family = model.family.c_form(model.weights, sources_of(blueprint))
     require(
         all(not np.isnan(array).any() for array in model.weights.values()),
-        "Some of the model's weights are not numbers, so it cannot be exported.",
+        "Some of the model's weights are not numbers, so it cannot be exported. Train it again with a lower --lr.",
     )
     tables, words = tables_of(model), words_of(model)
     body = rendered(
@@ -89,7 +90,8 @@ def _needs(model: Model, body: str, tables: list[CArray], word_tables: int, fami
     flash = code + _WORD_TABLE_BYTES * word_tables + sum(table.size for table in tables) + family.flash
     memory = 2 * CELL_BYTES * MEMORY * len(blueprint.encoder.standard) * bool(blueprint.history)
     counters = CELL_BYTES * ((COUNTERS + 1) * len(blueprint.encoder.numbers) + CARRIED * len(blueprint.totals))
-    state = (4 + blueprint.calendar) * CELL_BYTES + memory + counters + -(-(of_last - 1) // CELL_BYTES) * CELL_BYTES
+    flags = CELL_BYTES * math.ceil((of_last - 1) / CELL_BYTES)  # a byte each, and padding
+    state = (4 + blueprint.calendar) * CELL_BYTES + memory + counters + flags
     floats = len(blueprint.table.columns) + blueprint.widths[0] + blueprint.widths[-1]
     stack = _FRAME_BYTES + CELL_BYTES * floats + family.stack
     if ahead := blueprint.lags:

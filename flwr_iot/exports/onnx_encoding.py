@@ -118,7 +118,9 @@ def within(graph: Graph, deviations: str, limit: float) -> str:
 
 def _words(known: str, missing: Iterable[str]) -> Iterable[str]:
     """A stored model may list `3.0` beside `3`, and then no cell is the former."""
-    return missing if not known else [known] if level(known) == word(known) else []
+    if not known:
+        return missing
+    return [known] if level(known) == word(known) else []
 
 
 def _is_any(graph: Graph, cells: str, words: Iterable[str]) -> str:

@@ -44,7 +44,10 @@ def render(model: Model, name: str) -> tuple[bytes, list[str]]:
     graph.output("status", statuses, STRING)
     whole = graph.model(_PRODUCER)
     facts = {"threshold": model.threshold} if blueprint.task.raises_alarms else {}
-    facts |= {"step": blueprint.lags.step} if blueprint.lags else {"reach": reach} if (reach := reach_of(model)) else {}
+    if blueprint.lags:
+        facts["step"] = blueprint.lags.step
+    elif reach := reach_of(model):
+        facts["reach"] = reach
     facts |= {"pause": history.pause} if history else {}
     onnx.helper.set_model_props(whole, {key: str(value) for key, value in facts.items()})
     return whole.SerializeToString(), []

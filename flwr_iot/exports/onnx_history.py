@@ -1,4 +1,4 @@
-"""The ONNX nodes that look back along a device's rows: running means, raw windows and debouncing."""
+"""The ONNX nodes that look back along a device's rows: running means and raw windows."""
 
 from itertools import pairwise
 

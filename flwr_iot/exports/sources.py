@@ -37,7 +37,7 @@ def target_units(blueprint: Blueprint) -> Units:
 
 def reach_of(model: Model) -> float:
     """Return how far a regression's interval reaches to either side, in the target's units, or 0 if it has none."""
-    return float(model.threshold * target_units(model.blueprint).spread) * model.blueprint.task.has_units
+    return float(model.threshold * target_units(model.blueprint).spread) if model.blueprint.task.has_units else 0.0
 
 
 def cycle_of(blueprint: Blueprint) -> Cycle | None:

@@ -15,7 +15,6 @@ from ..store.folder import refuse_unwritable, write_files
 from ..store.layout import EXPORT_FILES
 from ..store.model_files import DESCRIPTION_FILE, PERSONAL_FILE, WEIGHTS_FILE, HoldsModel, model_files, model_in
 from ..store.results import Results
-from . import c_header, onnx_graph
 
 _SEAL = "flwr-iot export "
 
@@ -34,7 +33,16 @@ class _Form:
         return self.footnote(_SEAL + digest.hexdigest())
 
 
-_FORMS = {".onnx": _Form(onnx_graph.render, onnx_graph.footnote), ".h": _Form(c_header.render, c_header.footnote)}
+def _form_of(path: Path) -> _Form:
+    """Only the form that is asked for is imported, since onnx takes half a second to load."""
+    if path.suffix.lower() == ".onnx":
+        from . import onnx_graph
+
+        return _Form(onnx_graph.render, onnx_graph.footnote)
+    require(path.suffix.lower() == ".h", f"{path} ends in neither .onnx nor .h. Use .onnx for ONNX, or .h for C.")
+    from . import c_header
+
+    return _Form(c_header.render, c_header.footnote)
 
 
 def export(
@@ -61,8 +69,7 @@ def export(
         raise SettingsError("This model has no folder, so name the file to write.")
     path = Path(out or Path(folder or "", EXPORT_FILES[0]))
     require(not path.is_dir(), f"{path} is a folder. --out names a file.")
-    if (form := _FORMS.get(path.suffix.lower())) is None:
-        raise SettingsError(f"{path} ends in neither .onnx nor .h, which choose between ONNX and a C header.")
+    form = _form_of(path)
     model, known, _, calibrated = in_service(trained, client, calibrate, false_alarm_rate, decimal=None)
     if client is not None:
         known = known or [*_client_names(folder), *model.blueprint.table.clients]
@@ -79,19 +86,28 @@ def export(
     own = [part for part, kept in (("weights", model.personal), ("scale", model.scales)) if kept]
     if own and client is None:
         tell(
-            f"This is the model of a new device, with the fleet's {' and '.join(own)}. --client writes a device's own."
+            f"This is the model for a new device, with the fleet's {' and '.join(own)}. "
+            "To export a known device's own, pass --client."
         )
     if model.blueprint.calendar and not model.blueprint.lags:
-        tell("This model needs each row's time: as the input time, or through model_clock and model_weekday.")
+        tell(
+            "This model needs each row's time. "
+            "Pass the input 'time' in ONNX, or call model_clock and model_weekday in C."
+        )
     elif has_cycle(model.scale_of(client or FLEET)):
-        tell("This device has a daily cycle, so it sees more if each row has its time: the input time, or model_clock.")
+        tell(
+            "This device has a daily cycle, so the model detects more if it knows each row's time. "
+            "Pass the input 'time' in ONNX, or call model_clock in C."
+        )
     for remark in remarks:
         tell(remark)
     return path
 
 
 def _folder_of(run: str | Path | HoldsModel) -> Path | None:
-    return Path(run) if isinstance(run, str | Path) else Path(run.folder) if isinstance(run, Results) else None
+    if isinstance(run, str | Path):
+        return Path(run)
+    return Path(run.folder) if isinstance(run, Results) else None
 
 
 def _client_names(folder: Path | None) -> list[str]:
@@ -115,14 +131,20 @@ def _refuse_to_lose(path: Path, folder: Path | None, form: _Form, identity: byte
         return
     earlier, length = path.read_bytes() if path.is_file() else b"", len(form.seal(b"", b""))
     content, seal = earlier[:-length], earlier[-length:]
-    from_format_1 = (
-        folder is not None
-        and _SEAL.encode() not in seal
-        and onnx_graph.names_us_as_producer(earlier)
-        and path.resolve() == folder.resolve() / EXPORT_FILES[0]
-        and json.loads((folder / DESCRIPTION_FILE).read_bytes())["format"] == 1
-    )
+    from_format_1 = folder is not None and _SEAL.encode() not in seal and _is_export_of_format_1(path, folder)
     require(
         from_format_1 or seal == form.seal(content, identity),
         f"{path} exists, and is not an unchanged export of this model. Remove it, or name another --out.",
+    )
+
+
+def _is_export_of_format_1(path: Path, folder: Path) -> bool:
+    """Those had no seal."""
+    from .onnx_graph import names_us_as_producer
+
+    return (
+        path.is_file()
+        and path.resolve() == folder.resolve() / EXPORT_FILES[0]
+        and names_us_as_producer(path.read_bytes())
+        and json.loads((folder / DESCRIPTION_FILE).read_bytes())["format"] == 1
     )

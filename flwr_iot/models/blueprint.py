@@ -16,7 +16,7 @@ from ..datasets.history import History
 from ..datasets.lags import Lags
 from ..datasets.scaling import Scale, stacked, usual_offsets, without_cycles
 from ..datasets.seasons import CALENDAR_INPUTS, calendar
-from ..datasets.streams import Streams, run_starts
+from ..datasets.streams import Indices, Streams, run_starts
 from ..datasets.target import Target
 from ..datasets.timetable import Timetable, fresh_memory, steps_at
 from ..datasets.windows import Windows, behind
@@ -58,7 +58,9 @@ class Inputs:
 def beside(*parts: Any) -> Any:
     """Join the blocks of columns that there are, if any."""
     given = [part for part in parts if part is not None]
-    return np.hstack(given) if len(given) > 1 else given[0] if given else None
+    if len(given) > 1:
+        return np.hstack(given)
+    return given[0] if given else None
 
 
 class Blueprint(BaseModel):
@@ -195,10 +197,9 @@ class Blueprint(BaseModel):
         self, values: Values, streams: Streams, scales: Values | None, memories: Values | None, seconds: Values | None
     ) -> Inputs:
         """Do as `inputs` does, for what `Encoder.compact` gave."""
-        dates = calendar(seconds) if self.calendar and seconds is not None else None
         if self.lags:
-            past, units, memories = self._for_a_forecast(self.lags, values, streams, memories, seconds)
-            return Inputs(values, past, self.encoder.expand(values, beside(past, dates)), units, memories, dates)
+            return self.forecast_inputs(values, streams, memories, seconds, np.arange(len(values)))
+        dates = calendar(seconds) if self.calendar and seconds is not None else None
         values, order = self.scaled(values, streams.device, scales, seconds), streams.order
         units = Units(self.centre, self.spread)
         if scales is not None:
@@ -221,19 +222,25 @@ class Blueprint(BaseModel):
         """Of a forecast's target among the encoder's features."""
         return [feature.name for feature in self.encoder.features].index(self.target.name if self.target else "")
 
-    def _for_a_forecast(
-        self, lags: Lags, values: Values, streams: Streams, memories: Values | None, moments: Values | None
-    ) -> tuple[NDArray[np.float32], Units, Values]:
-        moments = None if moments is None else moments[streams.order]
-        readings, steps = values[streams.order, self.target_place], steps_at(moments, lags.step)
+    def forecast_inputs(
+        self, values: Values, streams: Streams, memories: Values | None, moments: Values | None, rows: Indices
+    ) -> Inputs:
+        """Return the inputs of the forecasts that start from `rows`. The other rows are only their past."""
+        lags = self.lags
+        assert lags is not None
+        steps = steps_at(None if moments is None else moments[streams.order], lags.step)
+        readings = values[streams.order, self.target_place]
         table = Timetable.of(readings, steps, streams.starts, lags.window, memories=memories)
         rules = list(lags.plain_rules.values())
         parts = [
             (each.inputs, each.last[:, None] + each.mixed, each.spread, each.rules[..., rules] - each.mixed[..., None])
-            for each in lags.outlooks(table, streams.position)
+            for each in lags.outlooks(table, streams.position[rows])
         ]
         past, centre, spread, plain = map(np.concatenate, zip(*parts, strict=True))
-        return past, Units(centre, spread, np.arange(len(values)), lags.lowest, plain), table.memories
+        units = Units(centre, spread, np.arange(len(rows)), lags.lowest, plain)
+        values = values[rows]
+        dates = calendar(moments[rows]) if self.calendar and moments is not None else None
+        return Inputs(values, past, self.encoder.expand(values, beside(past, dates)), units, table.memories, dates)
 
     def _in_windows(self, values: Values, streams: Streams, units: Units, window: int, tails: Values | None) -> Inputs:
         rows, starts, position = values[streams.order], streams.starts, streams.position

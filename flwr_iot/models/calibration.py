@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from ..datasets.dataset import NO_CLIENT, Dataset, Source, load_like
+from ..datasets.errors import counted
 from ..datasets.scaling import scale_of
 from ..datasets.statistics import FEWEST_ROWS
 from ..datasets.streams import Streams, devices_of
@@ -44,7 +45,8 @@ def in_service(
         normal = owned_by(client, _rows_of(client, normal))
         model, names = calibrated(model, normal)
         known += names
-        if len(names) == 1 and (names[0] == NO_CLIENT or not (client or model.blueprint.table.reading.owner_column)):
+        is_named = client or model.blueprint.table.reading.owner_column
+        if len(names) == 1 and (names[0] == NO_CLIENT or not is_named):
             own, stand_in = model.of(names[0]), names[0] or "--calibrate"
             model = replace(model, blueprint=own.blueprint, habits=model.habits | own.habits)
     return InService(model, list(dict.fromkeys(known)), stand_in, names)
@@ -75,8 +77,8 @@ def calibrated(model: Model, normal: Dataset) -> tuple[Model, list[str]]:
     for rows in streams.by_device(np.arange(len(device))):
         name = names[device[rows[0]]]
         if len(rows) < FEWEST_ROWS:
-            whose = f" of {name!r}" * bool(name)
-            raise DataError(f"--calibrate has {len(rows)} rows{whose}, and needs at least {FEWEST_ROWS}.")
+            whose = f" of {name!r}" if name else ""
+            raise DataError(f"--calibrate has {counted(len(rows), 'row')}{whose}, and needs at least {FEWEST_ROWS}.")
         habits[name] = Habits.of(values[rows][:, list(encoder.numbers)], streams.usual_step(normal.moments, rows))
         if blueprint.fleet_scale is not None:
             numbers = np.column_stack([values[rows][:, list(encoder.standard)], target[rows]])
@@ -85,9 +87,8 @@ def calibrated(model: Model, normal: Dataset) -> tuple[Model, list[str]]:
             )
     # A threshold belongs to the scale that it was chosen under.
     thresholds = {name: own for name, own in model.thresholds.items() if name not in scales}
-    return replace(model, scales=model.scales | scales, habits=model.habits | habits, thresholds=thresholds), list(
-        habits
-    )
+    model = replace(model, scales=model.scales | scales, habits=model.habits | habits, thresholds=thresholds)
+    return model, list(habits)
 
 
 def at_false_alarm_rate(model: Model, rate: float) -> Model:

@@ -8,20 +8,24 @@ import pyarrow as pa
 
 from ..datasets.dataset import Dataset
 from ..datasets.lags import Lags
-from ..datasets.streams import Streams, devices_of
+from ..datasets.streams import Indices, Streams, devices_of
 from .monitor import Judged
 
 
-def from_last_rows(blocks: Iterable[tuple[Dataset, Judged]], by_file: bool) -> Iterator[tuple[Dataset, Judged]]:
-    """Go through all blocks, and then yield the last row of each device."""
+def last_rows(block: Dataset, by_file: bool) -> Indices:
+    """Return the latest row of each device."""
+    streams = Streams.of(devices_of(block, by_file)[0], block.moments)
+    return streams.order[np.append(streams.starts[1:], True)]
+
+
+def latest_of_each(blocks: Iterable[tuple[Dataset, Judged]], by_file: bool) -> Iterator[tuple[Dataset, Judged]]:
+    """Go through all blocks of `last_rows`, and then yield each device's from the last block that has one."""
     kept, latest_block = [], dict[str, int]()
     for number, (block, judged) in enumerate(blocks):
         device, names = devices_of(block, by_file)
-        streams = Streams.of(device, block.moments)
-        rows = streams.order[np.append(streams.starts[1:], True)]
-        owners = [names[each] for each in device[rows].tolist()]
+        owners = [names[each] for each in device.tolist()]
         latest_block |= dict.fromkeys(owners, number)
-        kept.append((owners, block.take(rows), judged.take(rows)))
+        kept.append((owners, block, judged))
     for number, (owners, block, judged) in enumerate(kept):
         if (final := np.array([latest_block[owner] == number for owner in owners])).any():
             yield block.take(final), judged.take(final)

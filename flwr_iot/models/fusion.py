@@ -124,7 +124,7 @@ static inline void model_outputs(const float *row, const float *x, float *output
     float most = -INFINITY, total = 0.0f, own[MODEL_OUTPUTS];
     for (int j = 0; j < MODEL_OUTPUTS; j++) outputs[j] = 0.0f;
     for (int32_t local = 0; local < {{ priors | length }}; local++) {
-        /* Weights count from the greatest so reaches, so that none overflows. */
+        /* Weights are taken relative to the greatest so far, so that none overflows. */
         const float weight = model_log_weight(local, row), ratio = expf(-fabsf(weight - most));
         const float kept = weight > most ? ratio : 1.0f, share = weight > most ? 1.0f : ratio;
         model_member(local, x, own);

@@ -84,7 +84,8 @@ class Model:
         history = self.blueprint.history
         if self.blueprint.lags:
             return self.blueprint.lags.warm_up
-        return bool(self.blueprint.totals) + (history.quickest_span + self.debounce[0] - 1 if history else 0)
+        without_a_step = 1 if self.blueprint.totals else 0  # a running total's first row
+        return without_a_step + (history.quickest_span + self.debounce[0] - 1 if history else 0)
 
     def of(self, device: str) -> "Model":
         """Return the model as one device has it: all that is its own stands in place of the fleet's."""

@@ -77,7 +77,7 @@ class Module(Trainable):
         first, second = (onnx.load_from_string(file.getvalue()).graph for file in files)
         require(
             (first.node, first.initializer) == (second.node, second.initializer),
-            f"torch cannot export {self.factory}: what it records on some rows does not hold for others. "
+            f"torch cannot export {self.factory}: the module takes another path when its input changes. "
             "Use x.shape[0] for len(x), and torch.where for an `if` on a tensor.",
         )
         return bytes(files[0].getvalue())

@@ -60,10 +60,13 @@ class Monitor:
         self.places: dict[str, int] = {}
         self.carried = self._fresh[:0]
 
-    def judge(self, block: Dataset, order: Indices | None = None, late: Mask | None = None) -> Judged:
+    def judge(
+        self, block: Dataset, order: Indices | None = None, late: Mask | None = None, origins: Indices | None = None
+    ) -> Judged:
         """Take each device's rows in time order, or else in the `order` given.
 
-        Rows that are `late` form a stream beside their device's own, and leave that as it was.
+        Rows that are `late` form a stream beside their device's own, and leave that as it was. A forecaster that is
+        given `origins` answers for those rows alone, and only remembers the others.
         """
         model, blueprint = self.model, self.model.blueprint
         device, names = _present(*devices_of(block, blueprint.by_file))
@@ -76,10 +79,8 @@ class Monitor:
             streams = Streams(track, order[by_track.order], by_track.starts)
         firsts = np.flatnonzero(streams.starts)
         lasts = np.append(firsts[1:], len(device)) - 1
-        keys = [
-            names[each % len(names)] + _LATE * (each >= len(names)) for each in track[streams.order[firsts]].tolist()
-        ]
-        places = self._places_of(keys)
+        track_names = [*names, *(name + _LATE for name in names)]
+        places = self._places_of([track_names[each] for each in track[streams.order[firsts]].tolist()])
         before = self.carried[places]
 
         ordered_moments = np.full(len(device), np.nan) if moments is None else moments[streams.order]
@@ -95,13 +96,17 @@ class Monitor:
         values, scales = blueprint.encoder.compact(block.features), blueprint.scales_for(names, model.scales)
         if metered := blueprint.totals:
             values[:, metered] = totals.steps_of(values[:, metered], streams, records["totals"])
-        inputs = blueprint.inputs_of(values, streams, scales, records["memory"], blueprint.clock_of(block))
+        if origins is None:
+            inputs = blueprint.inputs_of(values, streams, scales, records["memory"], blueprint.clock_of(block))
+        else:
+            inputs = blueprint.forecast_inputs(values, streams, records["memory"], block.moments, origins)
         if blueprint.history or blueprint.lags:
             records["memory"] = inputs.memories
-        groups = self._by_predictor(device, names)
+        answered = slice(None) if origins is None else origins
+        groups = self._by_predictor(*_present(device[answered], names))
         scores = _gathered({name: model.scores(inputs, rows, name) for name, rows in groups.items()}, groups)
-        predicted = self._decided(scores, streams, names, records)
-        status = self._status(values, streams, names, records)
+        predicted = self._decided(scores, streams, names, records) if origins is None else scores
+        status = self._status(values, streams, names, records)[answered]
         blamed = self._blamed(inputs, predicted, groups) if self.task.raises_alarms else None
 
         after = records[np.searchsorted(starts, lasts, side="right") - 1]

@@ -8,17 +8,14 @@ import pandas as pd
 
 from ..datasets.dataset import NO_CLIENT, Dataset
 from ..datasets.encode import Categories
+from ..datasets.errors import counted, listed
 from ..datasets.scaling import has_cycle
 from ..datasets.streams import devices_of
 from .health import OK, WARMING_UP
 from .model import Model
 
-_MOST_NOTES, _NAMED, _MOST_STATUSES = 20, 5, 1000
+_MOST_NOTES, _MOST_STATUSES = 20, 1000
 _OFTEN = 0.1
-
-
-def _listed(names: list[str]) -> str:
-    return ", ".join(map(repr, names[:_NAMED])) + (f" and {len(names) - _NAMED:,} more" if len(names) > _NAMED else "")
 
 
 class Remarks:
@@ -35,14 +32,11 @@ class Remarks:
     def note(self, *notes: str) -> None:
         self.notes |= dict.fromkeys(notes[: _MOST_NOTES - len(self.notes)])
 
-    def add(self, block: Dataset, status: pd.Categorical) -> None:
+    def add(self, block: Dataset) -> None:
         self.note(*block.notes)
         if self._follows_the_day and not block.dated:
             self.note("The rows have no dates, so a reading that is only odd for its time of day raises no alarm.")
         self.new_labels.update(block.new_labels)
-        for word, count in zip(status.categories, np.bincount(status.codes).tolist(), strict=False):
-            if word in self.statuses or len(self.statuses) < _MOST_STATUSES:
-                self.statuses[word] += count
         if self.known_devices:
             device, names = devices_of(block, self.model.blueprint.by_file)
             present = (names[each] for each in pd.unique(device))
@@ -53,6 +47,11 @@ class Remarks:
                 self.words[feature.name] += len(words)
                 self.new_words[feature.name] += int(np.sum(feature.codes(words) < 0))
 
+    def count_statuses(self, status: pd.Categorical) -> None:
+        for word, count in zip(status.categories, np.bincount(status.codes).tolist(), strict=False):
+            if count and (word in self.statuses or len(self.statuses) < _MOST_STATUSES):
+                self.statuses[word] += count
+
     def __iter__(self) -> Iterator[str]:
         yield from self.notes
         yield from self.about_rows()
@@ -60,35 +59,38 @@ class Remarks:
 
     def about_rows(self) -> Iterator[str]:
         if self.new_labels:
-            shown = ", ".join(map(repr, list(self.new_labels)[:_NAMED]))
-            yield f"The model knows no label {shown}: those {self.new_labels.total():,} rows count as wrong."
+            yield (
+                f"The model knows no label {listed(list(self.new_labels))}, so it is scored as wrong on "
+                f"{counted(self.new_labels.total(), 'row')}."
+            )
         for name, count in (+self.new_words).items():
-            share = "Every word" if count == self.words[name] else f"In {count:,} rows, the word"
-            yield f"{share} of {name!r} is new to the model, and sets no input."
+            share = "Every word" if count == self.words[name] else f"In {counted(count, 'row')}, the word"
+            yield f"{share} of {name!r} is new to the model, and is ignored."
         if self.repeats:
-            yield f"Left out {self.repeats:,} rows that were sent before, or that lie among rows scored long ago."
+            yield f"Left out {counted(self.repeats, 'row')} that came before, or from a time that was scored long ago."
         if self.late:
-            yield f"{self.late:,} rows came late, so they were scored apart from their devices' history."
+            yield f"{counted(self.late, 'row')} came late. A late row is scored without its device's history."
         yield from self._about_status()
 
     def _about_status(self) -> Iterator[str]:
-        faults = [(word, count) for word, count in self.statuses.most_common() if word not in (OK, WARMING_UP)]
+        faults = {word: count for word, count in self.statuses.most_common() if word not in (OK, WARMING_UP)}
         if faults:
             yield (
-                f"{sum(count for _, count in faults):,} rows have a sensor that is dead, stuck or out of range. "
-                f"The column status names it, and its commonest fault is {faults[0][0]!r}."
+                f"A sensor is dead, stuck or out of range in {counted(sum(faults.values()), 'row')}. "
+                f"See the column 'status', where the commonest fault is {next(iter(faults))!r}."
             )
         if (young := self.statuses[WARMING_UP]) > _OFTEN * self.statuses.total():
-            advice = " If the rows arrive in pieces, pass --state FILE with each." * (not self.has_state)
-            yield f"{young:,} rows are warming up: too few of their device's rows came before them to judge by.{advice}"
+            advice = "" if self.has_state else " If the rows arrive in pieces, pass --state FILE with each."
+            yield f"The model is still warming up in {counted(young, 'row')}, for lack of earlier rows.{advice}"
 
     def about_devices(self, new: list[str]) -> Iterator[str]:
         what = "scale" if self.model.scales else "weights"
         if self.stand_in is not None:
-            yield from [f"{self.stand_in} calibrates {_listed(new)}."] * (len(new) > 1)
+            if len(new) > 1:
+                yield f"The same rows, those of {self.stand_in}, calibrate each of {listed(new)}."
             return
         if NO_CLIENT in new:
             yield f"Rows that name no device get the fleet's {what}. Say whose they are with --client."
         if names := [name for name in new if name != NO_CLIENT]:
-            advice = " Pass a stretch of their normal rows as --calibrate." * bool(self.model.scales)
-            yield f"The run never trained on {_listed(names)}, so they get the fleet's {what}.{advice}"
+            advice = " Pass a stretch of their normal rows as --calibrate." if self.model.scales else ""
+            yield f"The run never trained on {listed(names)}, so they get the fleet's {what}.{advice}"

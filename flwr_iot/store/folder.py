@@ -37,7 +37,7 @@ def csv_bytes(rows: Iterable[Sequence[Any]]) -> bytes:
 def replacing(path: Path) -> Iterator[io.BufferedWriter]:
     """Write a file that takes the place of `path` only once it is whole and on the disk."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name[:100]}.{secrets.token_hex(6)}.partial")  # one of its own for each writer
+    partial = path.with_name(f"{_partial_stem(path)}.{secrets.token_hex(6)}.partial")  # one of its own for each writer
     try:
         with partial.open("xb") as file:
             yield file
@@ -46,6 +46,15 @@ def replacing(path: Path) -> Iterator[io.BufferedWriter]:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def _partial_stem(path: Path) -> str:
+    return f".{path.name[:100]}"
+
+
+def partial_files_of(path: Path) -> list[Path]:
+    """Return the files that `replacing` has begun for `path`, and not finished."""
+    return [each for each in path.parent.glob(".*.partial") if each.name.rsplit(".", 2)[0] == _partial_stem(path)]
 
 
 def refuse_unwritable(path: Path) -> None:
@@ -78,7 +87,9 @@ def new_folder(label: str) -> Path:
             folder.mkdir(parents=True)
         except FileExistsError:
             if not folder.is_dir():
-                raise SettingsError("runs is a file, so name a folder with --out.") from None
+                raise SettingsError(
+                    "Cannot make the folder runs, since a file has that name. Name a folder with --out."
+                ) from None
         except OSError as error:
             raise SettingsError(f"Cannot make the folder {folder}: {error.strerror}. Name one with --out.") from None
         else:
@@ -94,7 +105,7 @@ def owned(folder: Path) -> Iterator[None]:
         folder.mkdir(parents=True, exist_ok=True)
         lock.acquire()
     except Timeout:
-        raise SettingsError(f"{folder} is in use by another run.") from None
+        raise SettingsError(f"{folder} is in use by another run. Wait for it to end, or name another --out.") from None
     except OSError as error:
         raise SettingsError(f"Cannot write to {folder}: {error.strerror}.") from None
     try:

@@ -1,6 +1,5 @@
 """What a run of format 1 needs in order to carry on: its features, its split and its checkpoint."""
 
-import hashlib
 import json
 import zlib
 from contextlib import suppress
@@ -10,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from ..clients import Outcome
 from ..datasets.dataset import Dataset
@@ -61,24 +59,17 @@ def split(request: SplitRequest, method: str) -> Split:
 
 def fingerprints(data: Dataset, timed: bool) -> set[str]:
     """Return those that this table may have had. Times were kept in the table's own unit, and `3.0` was a word."""
-    assert data.target is not None
     times: list[Any] = [None]
     if timed:
         in_seconds = [] if data.moments is None else [np.rint(data.moments * unit) for unit in (1e3, 1e6, 1e9)]
         times = [np.arange(len(data.y)), data.moments, *in_seconds]
-    found, respelt = set(), data.features.copy()
+    respelt = data.features.copy()
     for name, column in respelt.select_dtypes("category").items():
         respelt[name] = column.cat.rename_categories(lambda word: word + ".0" * word.lstrip("-").isdecimal())
-    for moments, hashes in product(times, (data.row_hashes, replace(data, features=respelt).row_hashes)):
-        digest = hashlib.sha256(repr((sorted(map(name_key, data.features)), data.target.kind)).encode())
-        y = data.y.astype(np.int64) if data.target.classes else data.y
-        for part in (hashes, y, None if data.owners is None else data.owners.codes, moments):
-            if part is not None:
-                digest.update(np.ascontiguousarray(part).data)
-        for column in data.sort_keys.values():
-            digest.update(pd.util.hash_array(np.asarray(column)).data)
-        found.add(digest.hexdigest())
-    return found
+    return {
+        replace(data, features=features, moments=moments).fingerprint()
+        for moments, features in product(times, (data.features, respelt))
+    }
 
 
 def as_format_2(saved: Checkpoint, logs: dict[str, CsvLog], averages: bool, prefix: str) -> Checkpoint:

@@ -60,6 +60,10 @@ def _table_of_format_2(folder: Path, config: Config) -> tuple[Config, Dataset]:
     return config, load(config.data, reading_of(config))
 
 
+def _with_test_data(data: Dataset, config: Config) -> Dataset:
+    return data if config.test_data is None else joined(data, load_like(data.schema, config.test_data))
+
+
 def _request(config: Config, data: Dataset, own_rows: int) -> tuple[SplitRequest, Any]:
     device, given = devices_of(data, files_are_devices(data))[0], np.arange(len(data.y)) >= own_rows
     streams, held = replace(Streams.of(2 * device.astype(np.int64) + given, data.moments), device=device), given
@@ -98,8 +102,7 @@ def _parts(folder: Path, config: Config, saved: Checkpoint) -> tuple[Config, Par
         split, rows = Split(*(labelled[part] for part in vars(split).values())), len(whole.y)
     else:
         config, own = _table_of_format_2(folder, config)
-        data = own
-        data = data if config.test_data is None else joined(data, load_like(data.schema, config.test_data))
+        data = _with_test_data(own, config)
         request, held = _request(config, data, len(own.y))
         split, prints, rows = _split_of_format_2(request, config.split), {data.fingerprint()}, len(data.y)
         split = replace(split, holdout=held) if len(held) else split
@@ -130,8 +133,7 @@ def with_encoding(folder: Path, config: Config, saved: Checkpoint, origin: str) 
     """The first step for a deployment, whose server then always had a table, and whose devices split theirs by time."""
     if saved.format == FORMAT:
         return saved
-    data = load(config.data, reading_of(config))
-    data = data if config.test_data is None else joined(data, load_like(data.schema, config.test_data))
+    data = _with_test_data(load(config.data, reading_of(config)), config)
     if saved.values["data"] != data.fingerprint():
         raise data_has_changed(folder)
     choices = saved.values["choices"] | stored_blueprint(folder)

@@ -36,7 +36,9 @@ class Results:
         try:
             summary: dict[str, Any] = json.loads(path.read_bytes())
         except (OSError, ValueError) as error:
-            raise SettingsError(f"{self.folder} holds no finished run: {error}") from None
+            raise SettingsError(
+                f"{self.folder} holds no finished run: its {SUMMARY_FILE} cannot be read ({error})."
+            ) from None
         version = check_format(summary.get("format"), path)
         return {key: None for since, keys in _NEW_KEYS.items() if version < since for key in keys} | summary
 

@@ -14,7 +14,7 @@ from ..datasets.arrivals import Arrived
 from ..errors import SettingsError, require
 from ..models.monitor import Monitor
 from .checkpoint import Checkpoint
-from .folder import refuse_unwritable
+from .folder import partial_files_of, refuse_unwritable
 
 
 @contextmanager
@@ -25,11 +25,12 @@ def held(path: Path) -> Iterator[None]:
     try:
         lock = FileLock(path.with_name(f".{path.name}.lock"), timeout=0, thread_local=False).acquire()
     except Timeout:
-        raise SettingsError(f"{path} is in use by another predict.") from None
+        raise SettingsError(
+            f"{path} is in use by another predict. Wait for it to end, or name another --state."
+        ) from None
     with lock:
-        for left_by_a_kill in path.parent.iterdir():
-            if left_by_a_kill.name.rsplit(".", 2)[::2] == [f".{path.name}", "partial"]:
-                left_by_a_kill.unlink()
+        for left_by_a_kill in partial_files_of(path):
+            left_by_a_kill.unlink()
         yield
 
 
@@ -50,9 +51,8 @@ def save_state(path: Path, monitor: Monitor, arrived: dict[str, Arrived]) -> Non
         "moments": np.array([moment for each in devices for moment in each.recent.values()], float),
     }
     groups = {"carried": {name: carried[name] for name in carried.dtype.names or ()}, "arrived": arrivals}
-    Checkpoint(groups, {"model": _meaning(monitor), "carried": list(monitor.places), "arrived": list(arrived)}).save(
-        path
-    )
+    values = {"model": _meaning(monitor), "carried": list(monitor.places), "arrived": list(arrived)}
+    Checkpoint(groups, values).save(path)
 
 
 def load_state(path: Path, monitor: Monitor) -> dict[str, Arrived]:
@@ -63,7 +63,7 @@ def load_state(path: Path, monitor: Monitor) -> dict[str, Arrived]:
         saved = Checkpoint.load(path)
     except SettingsError:
         saved = Checkpoint({}, {})
-    require("carried" in saved.groups, f"{path} is no state of predict, or is damaged. Name another --state.")
+    require("carried" in saved.groups, f"{path} is not a state file of predict, or is damaged. Name another --state.")
     require(
         saved.values["model"] == _meaning(monitor),
         f"{path} is the state of another model. Name a new --state, and send it the devices' latest rows first.",
@@ -73,9 +73,8 @@ def load_state(path: Path, monitor: Monitor) -> dict[str, Arrived]:
     for name, array in saved.groups["carried"].items():
         monitor.carried[name] = array
     stored, arrived, top = saved.groups["arrived"], {}, 0
-    for name, (first, latest), count in zip(
-        saved.values["arrived"], stored["spans"].tolist(), stored["counts"], strict=True
-    ):
+    devices = zip(saved.values["arrived"], stored["spans"].tolist(), stored["counts"], strict=True)
+    for name, (first, latest), count in devices:
         fingerprints, moments = (stored[part][top : top + count].tolist() for part in ("fingerprints", "moments"))
         arrived[name], top = Arrived(first, latest, dict(zip(fingerprints, moments, strict=True))), top + count
     return arrived

@@ -22,7 +22,7 @@ def test_coarse_readings_are_no_copies():
     level = rng.normal(size=4000)
     fine = pd.DataFrame({"a": 4 * level, "b": 3 * level + rng.normal(size=4000), "y": (level > 1).astype(int)})
     settings = {"target": "y", "split": "random", "clients": 2}
-    assert "also stand" not in findings(data=fine.round(), **settings)
+    assert "repeat a training row" not in findings(data=fine.round(), **settings)
     assert "--split grouped" in findings(data=pd.concat([fine[:1000]] * 4), **settings)
 
 

@@ -74,7 +74,7 @@ def test_seasons_help_and_both_exports_follow_them(tmp_path, kind, output, seaso
     assert results.holdout["f1"] > 0.9 if kind == "usual" else results.holdout["mae"] < 0.4
     stream = table[table["device"] == "d1"]
     wanted, seconds = predict(results, stream).frame[output], (stream["time"] - pd.Timestamp(0)).dt.total_seconds()
-    with pytest.raises(DataError, match="goes by the time"):
+    with pytest.raises(DataError, match="needs each row's time"):
         predict(results, stream.drop(columns="time"))
 
     feed = {"flow": stream["flow"].to_numpy(), "time": seconds.to_numpy()}

@@ -129,7 +129,7 @@ def test_a_state_carries_a_forecast_from_call_to_call(trained, tmp_path):
         latest = predict(trained, table[top : top + 900], state=tmp_path / "state").frame
     columns = ["client", "step", "time", "prediction", "low", "high"]
     pd.testing.assert_frame_equal(latest[columns], predict(trained, table).frame[columns], rtol=1e-5)
-    with pytest.raises(DataError, match="goes by the time"):
+    with pytest.raises(DataError, match="needs each row's time"):
         predict(trained, table.drop(columns="time"))
 
 

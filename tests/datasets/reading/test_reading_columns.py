@@ -35,7 +35,7 @@ def test_missing_cells_and_missing_targets_are_kept_and_counted(tmp_path):
     data = read(saved(tmp_path, CLEAN.to_csv(index=False) + "n/a,#DIV/0!,,on,ok\n\n1,inf,eco,on,\n"), target="state")
     assert data.features.iloc[-2:].isna().sum(axis=1).tolist() == [3, 1]
     assert (np.isnan(data.y).nonzero()[0].tolist(), data.rows[-2:].tolist()) == ([151], [152, 154])
-    assert "1 rows with no target" in data.notes[0]
+    assert "The target is missing in 1 row," in data.notes[0]
     assert "table.csv, column 'state', row 154" in data.notes[0]
 
 
@@ -115,7 +115,7 @@ def test_like_labels_stay_apart_all_through_a_long_file(tmp_path, monkeypatch):
 
 def test_a_label_met_once_is_named():
     data = read(CLEAN.assign(state=CLEAN["state"].mask(ROWS == 9, "okk")), target="state")
-    assert data.notes == ["The label 'okk' is met only once, at the DataFrame, column 'state', row 10."]
+    assert data.notes == ["The label 'okk' occurs only once, at the DataFrame, column 'state', row 10. Is it a typo?"]
 
 
 def test_one_normal_label_against_all_others():
@@ -127,7 +127,7 @@ def test_one_normal_label_against_all_others():
     for flags, message in [
         ({"labels_optional": True}, "--normal LABEL"),
         ({"normal": "clam"}, "Did you mean 'calm'"),
-        ({"normal": "calm", "kind": "multiclass"}, "--normal names a class of two"),
+        ({"normal": "calm", "kind": "multiclass"}, "--normal is for a target with two classes"),
     ]:
         with pytest.raises(DataError, match=message):
             read(frame, target="state", **flags)

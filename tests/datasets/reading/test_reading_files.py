@@ -250,7 +250,7 @@ def test_partitions_are_columns_and_working_folders_are_no_data(tmp_path):
     assert sorted(zip(data.row_hashes, data.y, strict=True)) == sorted(
         zip(expected.row_hashes, expected.y, strict=True)
     )
-    assert data.notes == ["_temporary/0/part-0.parquet is in a working folder, and was passed over."]
+    assert data.notes == ["_temporary/0/part-0.parquet is in a working folder, so it was skipped."]
     (part,) = blocks_like(data.schema, next(tmp_path.glob("mode=eco/state=ok/*")))
     assert (set(part.features["mode"]), set(part.y)) == ({"eco"}, {0})
 

@@ -38,6 +38,7 @@ BY_SITE = Reading(target="state", client_column="site")
 def small_blocks(monkeypatch):
     monkeypatch.setattr(text, "_BLOCK_BYTES", 40_000)
     monkeypatch.setattr(in_parts, "_CELLS_AT_ONCE", 8000)
+    monkeypatch.setattr(in_parts, "_BLOCKS_HELD_WHOLE", 1)
     monkeypatch.setattr(excerpt, "LEADING_ROWS", 300)
     monkeypatch.setattr(excerpt, "_MOST_SPELLINGS", 50)
 
@@ -53,6 +54,14 @@ def assert_as_whole(source, reading):
     assert (table.rows, table.has_anomalies) == (len(whole.y), (whole.y == 1).any())
     assert table.client_rows.tolist() == whole.owners.value_counts().tolist()
     return whole
+
+
+def test_a_table_of_a_few_blocks_is_read_whole(tmp_path, monkeypatch):
+    path = saved(tmp_path, FLEET.to_csv(index=False))
+    for held, is_whole in ((2, False), (7, True)):
+        monkeypatch.setattr(in_parts, "_BLOCKS_HELD_WHOLE", held)
+        parts = list(in_parts.load_in_blocks(path, BY_SITE).blocks())
+        assert (len(parts) == 1, reduce(joined, parts).fingerprint()) == (is_whole, load(path, BY_SITE).fingerprint())
 
 
 @pytest.mark.parametrize("csv", [{}, {"sep": ";", "decimal": ","}])

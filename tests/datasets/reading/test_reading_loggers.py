@@ -154,7 +154,10 @@ WITHIN = {"ash": [2, 3, 4], "birch": list(range(24, 48)), "air": [58, 59]}
 def test_incidents_become_the_label(tmp_path):
     data = read(METERS, client_per_column=True, incidents=INCIDENTS)
     assert {name: (data.rows[(data.owners == name) & (data.y == 1)] - 1).tolist() for name in WITHIN} == WITHIN
-    assert (data.target.name, data.notes[-1]) == ("label", "No reading lies within 1 incident of the DataFrame: row 4.")
+    assert (data.target.name, data.notes[-1]) == (
+        "label",
+        "No reading lies within 1 incident of the DataFrame: row 4. Check the device and the times there.",
+    )
     schema = Schema.model_validate_json(data.schema.model_dump_json())
     assert np.isnan(load_like(schema, METERS).y).all()
     assert load_like(schema, METERS, incidents=INCIDENTS).y.tolist() == data.y.tolist()

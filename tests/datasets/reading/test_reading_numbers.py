@@ -111,7 +111,7 @@ def test_two_units_are_refused_by_name(one, other, in_cells, tmp_path):
         ("1.5 kW", 1, "is in kW, but the rest of the column is in W"),
         ("1.5 kW", 100, "is in kW, but the rest of the column is in W"),
         ("1.5e40 W", 1, r"1\.5e\+40 is too large"),
-        ("1,5 W", 1, "no number with the decimal mark '.'"),
+        ("1,5 W", 1, "not a number with the decimal mark '.'"),
         ("v1.5", 1, "is not a number"),
     ],
 )
@@ -141,7 +141,7 @@ def test_a_repeated_far_off_code_is_missing(readings, codes):
     data = read(coded(readings, *codes * 3), target="y")
     np.testing.assert_equal(values(data), [*readings, *[np.nan] * 3 * len(codes)])
     assert list(data.schema.columns[0].missing) == codes
-    assert "--missing none keeps it" in data.notes[0]
+    assert "pass --missing none" in data.notes[0]
 
 
 @pytest.mark.parametrize(

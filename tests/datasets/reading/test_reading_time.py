@@ -136,4 +136,4 @@ def test_quantities_logged_at_their_own_times_hold_until_they_change():
     data = read(frame, target="power", pivot=("entity_id", "state"))
     np.testing.assert_equal(data.features["hall"].tolist(), [20, 20, 22, 22, np.nan, np.nan])
     np.testing.assert_equal(data.y, [np.nan, 1.5, np.nan, 4.5, np.nan, 7.5])
-    assert "holds until its next row" in data.notes[0]
+    assert "keeps its value until its next row" in data.notes[0]

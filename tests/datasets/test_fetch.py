@@ -1,4 +1,4 @@
-"""The homes' files become one table."""
+"""What `fetch` does without a network."""
 
 import pytest
 
@@ -22,3 +22,10 @@ def test_the_homes_are_joined_and_checked(tmp_path, monkeypatch):
         "2016-08-01 00:00:00,h01,3.0,10,22,60",
         "2016-07-31 23:00:00,h02,1.0,0,20,80",
     ]
+
+
+@pytest.mark.parametrize(("name", "said"), [("meters", "fetch homes"), ("fleet", "synthetic"), ("modbus", "TON_IoT")])
+def test_a_known_table_with_no_download_says_where_its_real_data_is(tmp_path, name, said):
+    text = fetch.fetch(name, tmp_path)
+    assert said in text
+    assert ("TON_IoT" in text) == (name == "modbus")
