@@ -159,10 +159,11 @@ def _near_a_change(times: Values, steps: NDArray[np.intp]) -> NDArray[np.intp]:
     """Return those of the `steps` that are worth the time of `_clocks_change`. A log with gaps has many others."""
     if not len(steps):
         return steps
+    # A day on either side counts too, since some places change their clocks at midnight.
     ends = np.sort([times[steps], times[steps + 1]], axis=0).clip(0, _LATEST) // DAY + [[-1], [1]]
     first, last = (1970 + int(day // 365.2425) for day in (ends.min(), ends.max()))
     days = [day for year in range(first - 1, last + 2) for day in _days_of_change(year)]
-    return steps[np.searchsorted(days, ends[0]) < np.searchsorted(days, ends[1], "right")]
+    return np.asarray(steps[np.searchsorted(days, ends[0]) < np.searchsorted(days, ends[1], "right")])
 
 
 def _in_order_of_passing(times: Values, is_ordered: bool) -> tuple[NDArray[np.intp], Mask]:

@@ -15,7 +15,7 @@ from .monitor import Judged
 def last_rows(block: Dataset, by_file: bool) -> Indices:
     """Return the latest row of each device."""
     streams = Streams.of(devices_of(block, by_file)[0], block.moments)
-    return streams.order[np.append(streams.starts[1:], True)]
+    return np.asarray(streams.order[np.append(streams.starts[1:], True)])
 
 
 def latest_of_each(blocks: Iterable[tuple[Dataset, Judged]], by_file: bool) -> Iterator[tuple[Dataset, Judged]]:

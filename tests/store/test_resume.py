@@ -240,7 +240,7 @@ def test_an_unfinished_run_of_format_1_finds_its_features_again(stored):
     ("engine", "number"),
     [("ray", signal.SIGINT), ("ray", signal.SIGTERM), ("ray", signal.SIGKILL), ("flower", signal.SIGKILL)],
 )
-def test_a_killed_run_leaves_nothing_and_resumes(run, table, tmp_path, engine, number):
+def test_a_killed_run_leaves_nothing_and_resumes(run, table, tmp_path, monkeypatch, engine, number):
     settings = {"rounds": 40, "mods": ("plugs:slow", "plugs:counting")}
     command = [
         *COMMAND,
@@ -269,4 +269,6 @@ def test_a_killed_run_leaves_nothing_and_resumes(run, table, tmp_path, engine, n
     alive = psutil.wait_procs(family, timeout=4 if number == signal.SIGKILL else 0)[1]
     assert not [process for process in alive if process.status() != psutil.STATUS_ZOMBIE]
     assert not Path(folder).exists()
+    # Only the run that is killed needs to be slow.
+    monkeypatch.setattr("plugs.slow", lambda message, context, call_next: call_next(message, context))
     assert_same_run(resume(tmp_path / "killed", engine="local"), run(**settings))
