@@ -349,9 +349,8 @@ class SchemaReader:
     def _other_time(self, table: Table) -> Time:
         """Look for the time under another name."""
         others = [name for name in table.columns if name not in table.expected]
-        stamps = timestamps(table, [column.name for column in self.schema.columns]) or [
-            name for name in others if may_be_epoch(table, name)
-        ]
+        stamps = timestamps(table, [column.name for column in self.schema.columns])
+        stamps = stamps or [name for name in others if may_be_epoch(table, name)]
         time = find_time(table, stamps, self.clock.order)
         time = time if time.dated or time.fault else Time()
         table.notes.append(f"{table.name} has no column {', '.join(map(repr, self.clock.columns))}. {time.note}")

@@ -89,6 +89,16 @@ def timestamps(table: Table, others: Collection[str | None]) -> list[str]:
     ]
 
 
+def _never_features(
+    table: Table, known: KnownTable | None, excluded: list[str], roles: dict[str, str]
+) -> dict[str, str]:
+    """Return the columns that give the label away, that --exclude names or that have a role, each with its reason."""
+    like_ton_iot = "label" in table and "type" in table and any(name in table for name in STAMPS)
+    giveaways = (*(known.giveaways if known else ()), *(GIVEAWAYS if like_ton_iot else ()))
+    own_giveaways = filter(None, map(table.lookup, giveaways))
+    return dict.fromkeys(own_giveaways, _GIVEAWAY) | dict.fromkeys(excluded, "named in --exclude") | roles
+
+
 def read_features(
     table: Table,
     reading: Reading,
@@ -101,16 +111,13 @@ def read_features(
 
     Columns with `roles` are never features, and `unfit` ones only when named.
     """
-    like_ton_iot = "label" in table and "type" in table and any(name in table for name in STAMPS)
-    giveaways = (*(known.giveaways if known else ()), *(GIVEAWAYS if like_ton_iot else ()))
-    left_out = dict.fromkeys(filter(None, map(table.lookup, giveaways)), _GIVEAWAY)
-    excluded = dict.fromkeys(map(table.find, reading.exclude), "named in --exclude")
-    left_out |= excluded | roles
+    excluded = list(map(table.find, reading.exclude))
+    left_out = _never_features(table, known, excluded, roles)
     spelt, reasons = {}, {}
     if reading.features:
         names = [name for name in map(table.find, reading.features) if name not in excluded]
         for name in names:
-            if (reason := left_out.pop(name, CLIENT)) != CLIENT:
+            if (reason := left_out.pop(name, CLIENT)) != CLIENT:  # the client's column may be a feature too
                 raise DataError(f"{name!r} cannot be a feature: it {'' if reason == _GIVEAWAY else 'is '}{reason}.")
         numeric = {name: table.is_numeric(name) for name in names}
         reasons = {name: "not among --features" for name in table.columns if name not in numeric}
@@ -121,12 +128,11 @@ def read_features(
         reasons |= {name: unfit[name] for name in reasons.keys() & unfit.keys()}
     else:
         reasons = unfit | {name: why for name in table.columns if (why := _unfit_name(name, reading))}
-        numeric = {
-            name: table.is_numeric(name) for name in table.columns if name not in left_out and name not in reasons
-        }
-        reasons |= {
-            name: "an identifier or free text" for name in numeric if not numeric[name] and _never_repeats(table, name)
-        }
+        candidates = [name for name in table.columns if name not in left_out and name not in reasons]
+        numeric = {name: table.is_numeric(name) for name in candidates}
+        free_text = [name for name in candidates if not numeric[name] and _never_repeats(table, name)]
+        reasons |= dict.fromkeys(free_text, "an identifier or free text")
+
     values = {
         name: table.numbers(name) if is_number else table.words(name)[0]
         for name, is_number in numeric.items()
@@ -175,7 +181,8 @@ def refuse_featureless(table: Table, features: Features) -> None:
 def time_columns(table: Table, stamps: Iterable[str], time: Time) -> dict[str, str]:
     """Return the columns that only tell when a row was logged. Parts that cycle, as the hour does, tell more."""
     parts = part_columns(table, DATE_PARTS)
-    parts = parts if len(parts) == len(DATE_PARTS) else tuple(name for name in parts if name in time.clock.columns)
+    if len(parts) < len(DATE_PARTS):
+        parts = tuple(name for name in parts if name in time.clock.columns)
     if time.moments is not None and time.dated and np.nanmax(time.moments) - np.nanmin(time.moments) >= 2 * 365 * DAY:
         parts = tuple(name for name in parts if name_key(name) != "month")
     return dict.fromkeys(parts, "part of the date") | dict.fromkeys(stamps, TIMESTAMP)
@@ -240,7 +247,8 @@ def _is_total(name: str, values: Values, origins: RowOrigins) -> bool:
     rows = rows[~np.isnan(values[rows])]
     steps = np.diff(values[rows])[np.diff(origins.devices[rows]) == 0]
     rises, falls = np.sum(steps > 0), np.sum(steps < 0)
-    return bool(rises >= _FEWEST_RISES * max(falls, 1) and falls <= len(rows) - len(steps))
+    devices = len(rows) - len(steps)
+    return bool(rises >= _FEWEST_RISES * max(falls, 1) and falls <= devices)
 
 
 def _counts_rows(name: str, values: Values, devices: NDArray[Any]) -> bool:
@@ -252,8 +260,7 @@ def _counts_rows(name: str, values: Values, devices: NDArray[Any]) -> bool:
         for step in (1, -1):
             if np.mean(steps == step) > 0.9:
                 restarts, length = steps * step < 0, np.nanmax(values) - np.nanmin(values) + 1
-                cycles = (
-                    restarts if name_key(name) in _CYCLE_NAMES else restarts & same_device & (length in _CYCLE_LENGTHS)
-                )
-                return not cycles.any()
+                if name_key(name) in _CYCLE_NAMES:
+                    return not restarts.any()
+                return not (length in _CYCLE_LENGTHS and (restarts & same_device).any())
     return False

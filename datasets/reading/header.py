@@ -191,32 +191,35 @@ def tidy(block: Block, first: bool, last: bool) -> Block:
         leave_out(hashed[pc.match_substring_regex(opening.take(hashed), _ANNOTATION).to_pylist()], "is a comment")
     kept = np.flatnonzero(keep) if first or last else np.arange(0)
     if first and len(kept) > 2:
-        rows = [cells(index) for index in kept[: _MOST_HEADINGS + 2]]
-        top = next((number for number, row in enumerate(rows) if any(map(_is_reading, row))), 1)
-        headings = [
-            number
-            for number in range(top)
-            if _is_heading(rows[number], rows[top : top + 2]) or set(rows[number]) == {"", "-"}
-        ]
+        headings, units = _further_headings([cells(index) for index in kept[: _MOST_HEADINGS + 2]])
         leave_out(kept[headings], "is part of the header")
         if headings:
-            units = max((rows[number] for number in headings), key=_holds_units)
-            named = zip(block.cells.schema.names, (cell.strip("[]() ") for cell in units), strict=True)
+            named = zip(block.cells.schema.names, units, strict=True)
             block.units = {name: unit for name, unit in named if _is_text(unit) and as_number(f"1 {unit}")}
-    # With one column beside it, a word alone may be a row whose other cell is missing.
-    if len(alone) and keep.any() and block.cells.num_columns > (1 if _is_reading(cells(int(keep.argmax()))[0]) else 2):
-        leave_out(
-            alone[[_is_text(cell or "") for cell in opening.take(alone).cast(pa.string()).to_pylist()]],
-            "holds only a note",
-        )
+    if len(alone) and keep.any():
+        # With one column beside it, a word alone may be a row whose other cell is missing.
+        opens_with_readings = _is_reading(cells(int(keep.argmax()))[0])
+        if block.cells.num_columns > (1 if opens_with_readings else 2):
+            lone_cells = opening.take(alone).cast(pa.string()).to_pylist()
+            leave_out(alone[[_is_text(cell or "") for cell in lone_cells]], "holds only a note")
     for index in kept[-2:] if last else ():
-        alike = pc.sum(pc.equal(opening, opening[index])).as_py() or 0
-        if _TOTAL.fullmatch(word(next(filter(None, cells(index)), ""))) and (alike <= 2 or not cells(index)[0]):
+        row = cells(index)
+        alike = pc.sum(pc.equal(opening, opening[index])).as_py() or 0  # `total` may be a device's name
+        if _TOTAL.fullmatch(word(next(filter(None, row), ""))) and (alike <= 2 or not row[0]):
             leave_out([index], "holds totals")
     closing = kept[keep[kept]][-1:]
     if last and keep.sum() > _FEWEST_SUMMED and _is_bare_total(block, keep, cells(closing[0]), first):
         leave_out(closing, "holds totals")
     return block.keep(keep)
+
+
+def _further_headings(rows: Sequence[Row]) -> tuple[list[int], list[str]]:
+    """Return which of the first rows still belong to the header, and the cells of the one most like a row of units."""
+    top = next((number for number, row in enumerate(rows) if any(map(_is_reading, row))), 1)
+    readings = rows[top : top + 2]
+    headings = [number for number, row in enumerate(rows[:top]) if _is_heading(row, readings) or set(row) == {"", "-"}]
+    units: Row = max((rows[number] for number in headings), key=_holds_units, default=())
+    return headings, [cell.strip("[]() ") for cell in units]
 
 
 def _is_bare_total(block: Block, keep: NDArray[np.bool_], row: Row, is_whole: bool) -> bool:
@@ -231,9 +234,9 @@ def _is_bare_total(block: Block, keep: NDArray[np.bool_], row: Row, is_whole: bo
             values = parse(column, Notation(decimal=proven_mark(numbers), unit=unit or None))[0][keep]
             total, above = abs(values[-1]), abs(np.nansum(values[:-1]))
             largest = np.nanmax(np.abs(values[:-1]), initial=0)
-            # Of a long file, only the last rows are at hand.
-            is_sum = (
-                abs(total - above) <= _ROUNDING * above if is_whole else total > max(above, _FEWEST_SUMMED * largest)
-            )
+            if is_whole:
+                is_sum = abs(total - above) <= _ROUNDING * above
+            else:  # of a long file, only the last rows are at hand
+                is_sum = total > max(above, _FEWEST_SUMMED * largest)
             sums.append(is_sum and total > largest > 0)
     return bool(sums) and (all(sums) if row[0] else 2 * sum(sums) >= len(sums))

@@ -287,11 +287,8 @@ def _read_dates(table: Table, name: str, expected: str | None) -> tuple[Values, 
     if fewest.all():
         return next(iter(whole.values()))[codes], None
     # Read the wrong way, the days of a log become months or years.
-    order = (
-        expected
-        if expected in whole
-        else min(whole, key=lambda order: np.nanmax(whole[order]) - np.nanmin(whole[order]))
-    )
+    spans = {order: np.nanmax(seconds) - np.nanmin(seconds) for order, seconds in whole.items()}
+    order = expected if expected in whole else min(spans, key=spans.__getitem__)
     if order not in (expected, dates.YEAR_FIRST) and {dates.DAY_FIRST, dates.MONTH_FIRST} <= whole.keys():
         one, other = whole[dates.DAY_FIRST], whole[dates.MONTH_FIRST]
         if (np.argsort(one, kind="stable") != np.argsort(other, kind="stable")).any():

@@ -98,9 +98,6 @@ def survey(table: Table, opening: Opening) -> ColumnRoles:
 
 
 def target_is_in_test_data(table: Table, reading: Reading) -> bool:
-    return (
-        reading.labels_optional
-        and reading.test_data is not None
-        and bool(reading.target)
-        and not table.lookup(reading.target or "")
-    )
+    if not reading.labels_optional or reading.test_data is None or not reading.target:
+        return False
+    return reading.target not in table

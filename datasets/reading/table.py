@@ -164,7 +164,8 @@ class Table:
         # kW among W is a slip to be named, but 1a, 2b and 3c are words.
         is_quantity = distinct > _FEW_NUMBERS
         odd = 0 if is_quantity and len(units) <= _FEW_UNITS else units.total() - max(units.values(), default=0)
-        return len(cells) - len(numbers) + odd <= (len(numbers) - odd) * (1 if is_quantity else 0.05)
+        readings = len(numbers) - odd
+        return len(cells) - readings <= readings * (1 if is_quantity else 0.05)
 
     def numbers(self, name: str) -> Values:
         """Read a column as numbers, with NaN for an empty or infinite one. Booleans are 0 and 1."""
@@ -222,11 +223,10 @@ class Table:
         codes, distinct = self.coded(name)
         spellings = distinct.to_pylist()
         normal = list(map(spell, spellings))
-        alike = len(set(normal)) < len(normal)
-        rarest_first = (
-            np.argsort(-self._counts(name, codes, spellings), kind="stable")[::-1] if alike else range(len(normal))
-        )
-        commonest = {normal[index]: spellings[index].strip() for index in rarest_first}
+        rarest_first = np.arange(len(normal))
+        if len(set(normal)) < len(normal):  # some word has several spellings
+            rarest_first = np.argsort(-self._counts(name, codes, spellings), kind="stable")[::-1]
+        commonest = {normal[index]: spellings[index].strip() for index in rarest_first.tolist()}
         levels = pd.Index(sorted(commonest.keys() - {""}), dtype=object)
         places = levels.get_indexer(normal).astype(np.min_scalar_type(-1 - len(levels)))
         return pd.Categorical.from_codes(places[codes], levels, validate=False), commonest

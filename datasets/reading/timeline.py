@@ -109,7 +109,9 @@ def _repeats(times: Values, hashes: NDArray[np.uint64], download: NDArray[Any], 
         return same
     agreeing, shared = (np.bincount(download, each) for each in (same, is_in_earlier(times)))
     varies = np.bincount(download, ~changes(download) & changes(hashes)) > 0
-    return np.asarray(same & (varies & (shared - agreeing <= (agreeing > 1)))[download])
+    may_differ = agreeing > 1  # in one of the rows at the same time
+    overlaps = varies & (shared - agreeing <= may_differ)
+    return np.asarray(same & overlaps[download])
 
 
 def _usual_step(times: Values) -> float:

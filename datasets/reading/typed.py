@@ -72,9 +72,8 @@ def _from_pandas(column: pd.Series) -> Any:
 def frame_of(rows: Sequence[Any], names: list[str]) -> pd.DataFrame:
     """Make a frame of tuples or dicts. A long whole number keeps its digits, even in a column with gaps."""
     frame = pd.DataFrame(rows, columns=names)
-    if long := [
-        name for name, column in frame.items() if column.dtype == float and column.abs().max() >= _EXACT_FLOATS
-    ]:
+    long = [name for name, column in frame.items() if column.dtype == float and column.abs().max() >= _EXACT_FLOATS]
+    if long:
         frame[long] = pd.DataFrame(rows, columns=names, dtype=object)[long]
     return frame
 

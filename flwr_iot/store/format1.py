@@ -14,9 +14,8 @@ from ..clients import Outcome
 from ..datasets.dataset import Dataset
 from ..datasets.reading.cells import name_key
 from ..datasets.split import SPLITS, Split, SplitRequest, by_group
-from ..errors import SettingsError
 from .checkpoint import Checkpoint
-from .logs import CsvLog, mark_of
+from .logs import CsvLog, log_was_changed, mark_of
 from .model_files import DESCRIPTION_FILE
 
 _DATE_PARTS = ("year", "month", "day", "hour", "minute", "second")
@@ -78,7 +77,7 @@ def as_format_2(saved: Checkpoint, logs: dict[str, CsvLog], averages: bool, pref
     for name, (size, checksum) in saved.values["logs"].items():
         content = logs[name].content()[:size]
         if (len(content), zlib.crc32(content)) != (size, checksum):
-            raise SettingsError(f"{logs[name].path} was changed or damaged after the checkpoint was written.")
+            raise log_was_changed(logs[name].path)
         marks[name] = mark_of(content)
 
     def renamed(key: str) -> str:

@@ -27,6 +27,10 @@ def mark_of(content: bytes) -> Mark:
     return [len(rows), zlib.crc32(rows)]
 
 
+def log_was_changed(path: Path) -> SettingsError:
+    return SettingsError(f"{path} was changed or damaged after the checkpoint was written, so the run cannot go on.")
+
+
 class CsvLog:
     def __init__(self, path: Path) -> None:
         self.path, self.columns, self._mark = path, list[str](), [0, 0]
@@ -58,7 +62,7 @@ class CsvLog:
     def check(self, mark: Mark) -> None:
         self._mark = mark
         if [len(rows := self._rows()), zlib.crc32(rows)] != mark:
-            raise SettingsError(f"{self.path} was changed or damaged after the checkpoint was written.")
+            raise log_was_changed(self.path)
 
     def cut_back(self, mark: Mark) -> None:
         self._mark = mark

@@ -99,7 +99,10 @@ def _parts(folder: Path, config: Config, saved: Checkpoint) -> tuple[Config, Par
         data = replace(data, owners=None if data.owners is None else data.owners.remove_unused_categories())
         prints = {data.fingerprint(), *format1.fingerprints(data, timed=config.split == "time")}
         split = format1.split(_request(config, data, len(data.y))[0], config.split)
-        split, rows = Split(*(labelled[part] for part in vars(split).values())), len(whole.y)
+        split = Split(
+            labelled[split.train], labelled[split.validation], labelled[split.holdout], labelled[split.restarts]
+        )
+        rows = len(whole.y)
     else:
         config, own = _table_of_format_2(folder, config)
         data = _with_test_data(own, config)

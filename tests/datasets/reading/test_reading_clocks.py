@@ -6,7 +6,7 @@ import pytest
 from reading_support import read, saved
 
 from flwr_iot.datasets.dataset import blocks_like, load_like
-from flwr_iot.datasets.reading import text
+from flwr_iot.datasets.reading import text, timeline
 
 ZONES = ("Europe/Berlin", "Europe/Lisbon", "Europe/Athens", "America/Chicago", "Australia/Adelaide")
 FORMS = (
@@ -155,3 +155,14 @@ def test_a_long_tables_values_at_one_time_are_paired_in_order(when):
     frame = log(time=when)
     data = read(frame.melt("time"), target="y", pivot=("variable", "value"))
     assert data.fingerprint() == read(frame, target="y").fingerprint()
+
+
+@pytest.mark.parametrize(("step", "by"), [(2, 1), (0, -1), (25, 1), (23, -1)])
+def test_the_quick_look_at_the_calendar_passes_over_no_change_of_clocks(step, by):
+    starts = pd.Timestamp("2023-12-30").timestamp() + 3600 * np.arange(370 * 24)
+    times, steps = np.column_stack([starts, starts + 3600 * step]).ravel(), 2 * np.arange(len(starts))
+    changes = {each for each in steps if timeline._clocks_change(times[each], times[each + 1], 3600 * by)}
+    near = set(timeline._near_a_change(times, steps))
+    assert changes
+    assert changes <= near
+    assert len(near) < len(steps) / 5
