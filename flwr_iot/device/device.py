@@ -7,11 +7,13 @@ import numpy as np
 from flwr.common import Scalar
 from numpy.typing import NDArray
 
+from ..algorithms.finetune import SECOND, STRETCHES, own_network
 from ..clients import RebalancingClient
 from ..clients.local_round import LocalRound
 from ..clients.training import Arrays, Trained, Trainer, TrainRequest
+from ..models.module import Module
 from ..models.predictor import Predictor
-from ..seeds import seed_globals
+from ..seeds import generator, seed_globals
 from ..strategies import Algorithm, Payload, Served, Update
 from ..strategies.client_state import Versions, state_that_counts, with_state
 from ..strategies.updates import Weights
@@ -80,15 +82,30 @@ class Device(RebalancingClient):
         self._versions, arrays = with_state(self._versions, state, config), update.arrays
         return list(arrays.values()), update.rows, {**update.metrics, NAMES: "\n".join(arrays)}
 
+    def own_network(self, run: Run | None = None) -> Weights | None:
+        """Return a network of this device's rows alone, unless its training diverged."""
+        federation, fitted = self.federation, self.encoded.fitted_alone
+        has_true_labels = self.client_id not in federation.faults.afflicted["flip_labels"]
+        if (key := ("network", self.client_id, self.seed, federation.local, has_true_labels)) not in fitted:
+            like = federation.family.initial_weights(generator(self.seed, "weights"))
+            self.names, local = list(like), self.for_round(_AFTER_THE_ROUNDS)
+            local.run = run or local.run
+            trained = own_network(local, like)
+            fitted[key] = None if trained is like else trained
+        network: Weights | None = fitted[key]
+        return network
+
     def personalise(self, weights: Served, state: Weights, final: bool, run: Run | None = None) -> Predictor | None:
         """Return the model that this device makes of the `final` one, or of a round's, unless it keeps that."""
+        family, chooses = self.federation.family, final and self.federation.method.personal == "auto"
+        if chooses and len(self.validation) >= STRETCHES and not isinstance(family, Module):
+            state = state | {SECOND + name: array for name, array in (self.own_network(run) or {}).items()}
         self._seed_users_code(_AFTER_THE_ROUNDS)
         self.names, local = list(weights), self.for_round(_AFTER_THE_ROUNDS)
         local.run = run or local.run
         own = (self.algorithm.client_model if final else self.algorithm.current_model)(weights, state, local)
-        family = self.federation.family
         model = None if own is None else Predictor.personal(family, own, weights)
-        if not final or self.federation.method.personal != "auto":
+        if not chooses:
             return model
         so_far = model or Predictor.personal(family, weights, weights)
         return better_detector(self.federation, self.encoded, self.client_id, so_far) or model

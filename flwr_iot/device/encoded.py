@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -35,6 +36,11 @@ class Encoded:
     scales: dict[int, NDArray[np.float64]]
     habits: dict[int, NDArray[np.float64]] = field(default_factory=dict)
     """Each log's, as `Habits.flat` gives them."""
+
+    @cached_property
+    def fitted_alone(self) -> dict[Any, Any]:
+        """The models that devices have made of their own rows. Every arm of a comparison asks for the same ones."""
+        return {}
 
     @property
     def readings(self) -> NDArray[np.float64] | None:

@@ -30,6 +30,13 @@ class _Quick(Covariance):
 
 
 def own_detector(federation: Federation, rows: Encoded, client: int) -> Predictor | None:
+    if (key := ("detector", client)) not in rows.fitted_alone:
+        rows.fitted_alone[key] = _fitted(federation, rows, client)
+    detector: Predictor | None = rows.fitted_alone[key]
+    return detector
+
+
+def _fitted(federation: Federation, rows: Encoded, client: int) -> Predictor | None:
     """Labels only say which rows are normal, and where to alarm. Rows too wide, or too few normal ones, give none."""
     shape, task, train = federation.shape, federation.task, rows.clients[client].train[-_MOST_ROWS:]
     if rows.x.ndim != 2 or shape.used > _MOST_INPUTS:

@@ -73,6 +73,11 @@ def _parts(log: Log, split: Split) -> tuple[Indices, Indices]:
     return np.setdiff1d(split.train, np.concatenate(thirds)), np.concatenate(thirds)
 
 
+def _scaling(blueprint: Blueprint) -> tuple[bool, bool]:
+    """The blueprints of one question that agree on this give a device the same scale."""
+    return blueprint.fleet_scale is None, blueprint.follows_the_day
+
+
 class _Probe(Question[Sums]):
     answered_by = Sums
     blueprints: list[Blueprint]
@@ -98,11 +103,13 @@ class _Probe(Question[Sums]):
             for part, every in ((trains, self.every), (judges, self.every_judged))
         ]
         rows = rows[kept]
-        features, y = log.data.features.iloc[rows], log.data.y[rows]
+        features, y = {name: column.values[rows] for name, column in log.data.features.items()}, log.data.y[rows]
         dates = seconds_of(log.data)
         seconds = np.zeros(len(rows)) if dates is None else dates[rows]
+        scalings = {_scaling(blueprint): blueprint for blueprint in self.blueprints}
+        scales = {kind: own_scale(log, each, log.learnt_from(self.rule, split)) for kind, each in scalings.items()}
         for blueprint in self.blueprints:
-            scale = own_scale(log, blueprint, log.learnt_from(self.rule, split))
+            scale = scales[_scaling(blueprint)]
             streams = Streams(0 * rows, np.arange(len(rows)), streams_by(log, blueprint, split).breaks(rows))
             inputs = blueprint.inputs(features, streams, None if scale is None else scale[None], seconds=seconds)
             wanted = y[:, None] == np.arange(task.classes) if task.classes else task.targets(inputs.x, y, inputs.units)

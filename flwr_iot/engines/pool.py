@@ -4,6 +4,8 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, Protocol
 
+from .memory import give_back_memory
+
 FEW_WORKERS = 4
 """Up to this many, the server exchanges values with each directly. For more, Ray's object store is quicker."""
 
@@ -38,6 +40,9 @@ class Pool(Protocol):
 
     def forget(self, resident: Any) -> None:
         """Let the workers free what `resident` made."""
+
+    def give_back_memory(self) -> None:
+        """Have the workers and this process hand what they have freed back to the system."""
 
     def call(self, worker: int, function: Callable[..., Any], *arguments: Any) -> Future:
         """Start a call. It is made again if its worker dies, so it must change nothing."""
@@ -84,6 +89,8 @@ class LocalPool:
 
     def forget(self, resident: Any) -> None:
         pass
+
+    give_back_memory = staticmethod(give_back_memory)
 
     def call(self, worker: int, function: Callable[..., Any], *arguments: Any) -> Future:
         return _Later(function, arguments, self._lock)

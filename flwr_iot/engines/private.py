@@ -163,3 +163,22 @@ def session_folder() -> str:
 
     node: Any = global_worker.node
     return str(node.get_session_dir_path())
+
+
+def post_note(board: str, text: str) -> None:
+    """Put a text into the cluster's key-value store, where posting it again changes nothing."""
+    from ray.experimental.internal_kv import _internal_kv_put
+
+    _internal_kv_put(board + text, b"")
+
+
+def posted_notes(board: str) -> list[str]:
+    from ray.experimental.internal_kv import _internal_kv_list
+
+    return [key.decode().removeprefix(board) for key in _internal_kv_list(board)]
+
+
+def clear_notes(board: str) -> None:
+    from ray.experimental.internal_kv import _internal_kv_del
+
+    _internal_kv_del(board, del_by_prefix=True)

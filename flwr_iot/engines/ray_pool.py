@@ -19,6 +19,7 @@ from ..errors import LOG, DataError, RunFailedError, SettingsError
 from .memory import give_back_memory
 from .pool import FEW_WORKERS, Future, Pool
 from .ray_start import gpu_share, ray_session, usable_workers
+from .relay import Poster, warnings_relayed
 
 _RESTARTS_A_CALL = 5
 _INLINE_BYTES = 95_000  # Ray sends an argument of up to 100 kB within a call, up to 10 MB in all
@@ -34,7 +35,8 @@ class _Resident:
 
 
 class _Worker:
-    def __init__(self, modules: Sequence[str], objects: dict[str, bytes]) -> None:
+    def __init__(self, modules: Sequence[str], objects: dict[str, bytes], board: str) -> None:
+        LOG.addHandler(Poster(board))
         plugins.with_objects(objects)
         self._residents: dict[int, Any] = {}
         gc.set_threshold(_YOUNG_OBJECTS)
@@ -51,7 +53,7 @@ class _Worker:
         if argument.key not in self._residents:
             make, arguments = self._value(argument.recipe)
             self._residents[argument.key] = make(*map(self._value, arguments))
-            give_back_memory()
+            give_back_memory(collect=True)
         return self._residents[argument.key]
 
     def keep(self, *chunks: bytes) -> Any:
@@ -59,7 +61,7 @@ class _Worker:
 
     def forget(self, resident: Any) -> None:
         self._residents.pop((pickle.loads(resident) if isinstance(resident, bytes) else resident).key, None)
-        give_back_memory()
+        give_back_memory(collect=True)
 
     def call(self, function: bytes, *arguments: Any) -> Any:
         return self._value(function)(*map(self._value, arguments))
@@ -93,12 +95,13 @@ class RayPool:
 
     results = staticmethod(_values)
 
-    def __init__(self, workers: int, gpus: float, modules: Sequence[str], own_ray: bool) -> None:
+    def __init__(self, workers: int, gpus: float, modules: Sequence[str], own_ray: bool, board: str) -> None:
         worker: Any = ray.remote(_Worker)
         options = worker.options(
             num_cpus=1, num_gpus=gpus, max_restarts=-1, max_task_retries=_RESTARTS_A_CALL, enable_task_events=False
         )
-        self.workers, self.actors = workers, [options.remote(modules, plugins.objects()) for _ in range(workers)]
+        self.workers = workers
+        self.actors = [options.remote(modules, plugins.objects(), board) for _ in range(workers)]
         self._for_two = [actor.call.options(num_returns=2) for actor in self.actors]
         self._keys, self._own_ray, self._pickled = itertools.count(), own_ray, lru_cache(dumps)
         self.has_every_core = own_ray and workers >= usable_workers()
@@ -133,16 +136,17 @@ class RayPool:
         return dumps(value) if self._own_ray and self.workers <= FEW_WORKERS else self.put(value)
 
     def resident(self, make: Callable[..., Any], *arguments: Any) -> Any:
-        key, recipe = (
-            next(self._keys),
-            ray.put((make, [each.reference if isinstance(each, _RayFuture) else each for each in arguments])),
-        )
+        key, recipe = next(self._keys), ray.put((make, list(map(_reference, arguments))))
         # A pickled reference keeps its object until Ray ends, which a user's own Ray may never do.
         return dumps(_Resident(key, dumps(recipe))) if self._own_ray else _Resident(key, recipe)
 
     def forget(self, resident: Any) -> None:
         for actor in self.actors:
             actor.forget.remote(resident)
+
+    def give_back_memory(self) -> None:
+        _values([self.call(worker, give_back_memory, True) for worker in range(self.workers)])
+        give_back_memory()
 
     def call(self, worker: int, function: Callable[..., Any], *arguments: Any) -> _RayFuture:
         return _RayFuture(self.actors[worker].call.remote(self._pickled(function), *map(_for_ray, arguments)))
@@ -156,16 +160,19 @@ class RayPool:
         return waiting[ray.wait(list(waiting), fetch_local=False)[0][0]]
 
 
-def _for_ray(argument: Any) -> Any:
-    if isinstance(argument, tuple):  # a small record, which Ray's own serialiser would take longer over
-        return dumps(argument)
+def _reference(argument: Any) -> Any:
     return argument.reference if isinstance(argument, _RayFuture) else argument
+
+
+def _for_ray(argument: Any) -> Any:
+    """A tuple is a small record, which Ray's own serialiser would take longer over."""
+    return dumps(argument) if isinstance(argument, tuple) else _reference(argument)
 
 
 @contextmanager
 def ray_pool(workers: int, most: int, address: str, needs_gpu: bool, modules: Sequence[str] = ()) -> Iterator[Pool]:
-    with ray_session(workers, most, address, needs_gpu) as (count, own):
-        pool = RayPool(count, gpu_share(count, needs_gpu), modules, own)
+    with ray_session(workers, most, address, needs_gpu) as (count, own), warnings_relayed() as board:
+        pool = RayPool(count, gpu_share(count, needs_gpu), modules, own, board)
         try:
             yield pool
         finally:

@@ -77,6 +77,7 @@ def private_ray(cpus: int, folder: Path, agents: bool = True) -> Iterator[None]:
         "RAY_AUTH_MODE": "token",
         "RAY_AUTH_TOKEN": secrets.token_hex(32),
         "RAY_enable_metrics_collection": "0",
+        "RAY_worker_niceness": "0",  # by default, any other program would take their cores
     }
     if cpus <= FEW_WORKERS:
         guards["RAY_max_direct_call_object_size"] = str(_DIRECT_BYTES)

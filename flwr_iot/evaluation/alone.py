@@ -199,7 +199,3 @@ class Alone:
         personal = {client: own for client, pick in picks.items() if (own := rivals[pick].predictor)}
         thresholds = {client: rivals[pick].threshold for client, pick in picks.items() if task.raises_alarms}
         return replace(fleets, personal=personal, thresholds=thresholds, debounce=lineup.debounce)
-
-    def second_models(self) -> list[Future]:
-        """For each worker, where its devices' own networks lie."""
-        return [self.pool.call(worker, trials.second_models, *own) for worker, own in enumerate(self.pieces)]

@@ -13,6 +13,8 @@ from ..server.couriers import Cohorts
 from ..server.fleet import Fleet
 from ..server.loop import Server
 
+_PATIENCE_ROUNDS, _PATIENCE_STEPS = 8, 50_000
+
 
 def own_rows(rows: Encoded, every: int = 1, trains: bool = True) -> Encoded:
     """Return one in `every` of the rows that clients train and validate on, without any that they got by exchange."""
@@ -33,7 +35,12 @@ def _train(federation: Federation, rows: Encoded, borrowed: Encoded | None = Non
 
 
 def pooled(federation: Federation, rows: Encoded) -> Models:
-    return _train(replace(federation, method=replace(federation.method, personal="none")), rows.as_one_client())
+    """One client with everyone's rows gets far in a round. So it stops after many fruitless rounds and steps."""
+    rows, schedule, training = rows.as_one_client(), federation.schedule, federation.local.training
+    if schedule.keep_best and not schedule.patience:
+        steps = training.epochs * (1 + len(rows.trained[0]) // training.batch_size)
+        schedule = replace(schedule, patience=max(_PATIENCE_ROUNDS, _PATIENCE_STEPS // steps))
+    return _train(replace(federation, schedule=schedule, method=replace(federation.method, personal="none")), rows)
 
 
 def alone(federation: Federation, rows: Encoded, clients: list[int], borrowed: Encoded) -> dict[int, Models | str]:

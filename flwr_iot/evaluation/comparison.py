@@ -7,8 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from ..device.scoring import Models
-from ..engines.memory import give_back_memory
-from ..engines.pool import Job, Pool, as_completed
+from ..engines.pool import Job, as_completed
 from ..server.couriers import Cohorts, simulated_devices
 from ..server.loop import Server
 from ..server.setup import Setup
@@ -20,7 +19,6 @@ from . import arms
 from .alone import ALONE, Alone
 from .answers import Answers, Exam, Scored, metrics_of
 from .forecasts import exam_for
-from .rivals import has_second_model
 
 OnPiece = Callable[[int, int], None]
 """Gets the pieces that have ended, and all pieces."""
@@ -46,13 +44,11 @@ def _federated(setup: Setup, again: int) -> Models:
         return server.finish(devices)
 
 
-def _after_pooling(setup: Setup, pooled: Models, alone: Alone | None) -> Models:
+def _after_pooling(setup: Setup, pooled: Models) -> Models:
     """Each device makes its own model of the result, as if federated."""
     server = Server(setup.federation.in_one_place(setup.federation.active))
     server.state.final, server.state.threshold = pooled.shared.weights, pooled.threshold
     devices = Cohorts(server, setup.fleet)
-    if alone and has_second_model(setup.federation):
-        devices.kept = alone.second_models()
     models = server.finish(devices)
     devices.close()
     return models
@@ -68,11 +64,6 @@ def kept_alone(setup: Setup, fleets: Models) -> Models:
     alone = Alone(setup, "validation", only_ours=True)
     alone.train()
     return alone.kept(fleets)
-
-
-def _free_memory(pool: Pool) -> None:
-    pool.results([pool.call(worker, give_back_memory) for worker in range(pool.workers)])
-    give_back_memory()
 
 
 def _scored_alone(alone: Alone) -> dict[str, Scored]:
@@ -97,7 +88,7 @@ class Comparison:
         wanted = [arm for arm in wanted if f"{fold}-{arm}" not in self.done]
         for arm in (arm for arm in wanted if arm.startswith("federated")):
             self._keep(fold, {arm: exam.scored(_federated(setup, int(arm.partition("+")[2] or 0)))})
-        _free_memory(setup.fleet.pool)
+        setup.fleet.pool.give_back_memory()
         alone, pooled = Alone(setup, exam.part) if ALONE in wanted else None, None
         jobs = ([_pooled_job(setup)] if "pooled" in wanted else []) + (alone.jobs() if alone else [])
         for count, (key, future) in enumerate(as_completed(setup.fleet.pool, jobs), 1):
@@ -106,11 +97,11 @@ class Comparison:
             else:
                 pooled = future.result()
             on_piece(fold * len(jobs) + count, self._turns * len(jobs))
-        _free_memory(setup.fleet.pool)
+        setup.fleet.pool.give_back_memory()
         if pooled:
-            self._keep(fold, {"pooled": exam.scored(_after_pooling(setup, pooled, alone))})
+            self._keep(fold, {"pooled": exam.scored(_after_pooling(setup, pooled))})
         if alone:
-            _free_memory(setup.fleet.pool)
+            setup.fleet.pool.give_back_memory()
             self._keep(fold, _scored_alone(alone))
 
     def run(self, wanted: list[str], on_piece: OnPiece = lambda done, total: None) -> dict[str, Answers]:

@@ -101,10 +101,13 @@ class Stretches:
         rows = np.bincount(whole)[whole]
         pieces = np.clip(rows * step // self.length, 1, -(-_FEWEST_STRETCHES // (whole[-1] + 1)))
         cuts = wholes | changes((np.arange(len(rows)) - first) * pieces // rows)
-        while True:
-            yield self._turned(wholes)[self._turned(cuts)]
+        yield from map(np.take, self._turns(wholes), self._turns(cuts))
 
-    def _turned(self, starts: NDArray[np.bool_]) -> NDArray[np.intp]:
-        piece, first = np.cumsum(starts) - 1, run_starts(starts)
-        rows = np.bincount(piece)
-        return np.asarray(first + (np.arange(len(piece)) + self.rng.integers(rows)[piece]) % rows[piece])
+    def _turns(self, starts: NDArray[np.bool_]) -> Iterator[NDArray[np.intp]]:
+        """Yield orders in which each piece is turned by a random number of rows."""
+        firsts = np.flatnonzero(starts)
+        sizes = np.diff(firsts, append=len(starts))
+        places, rows, ends = np.arange(len(starts)), np.repeat(sizes, sizes), np.repeat(firsts + sizes, sizes)
+        while True:
+            turned = places + np.repeat((self.rng.integers(sizes) + firsts) % sizes, sizes)
+            yield np.where(turned < ends, turned, turned - rows)

@@ -2,13 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..algorithms.finetune import own_network
 from ..algorithms.linear_fit import as_network, can_hold, fit_linear
 from ..clients.training import dense
 from ..datasets.streams import Indices, changes
@@ -31,7 +30,7 @@ OURS = (NETWORK, "linear", "label_free_detector")
 
 _MOST_CELLS, _MOST_TREE_CELLS, _MOST_TREE_ROWS = 4_000_000, 1_000_000, 30_000
 _ROWS_A_TREE, _ROWS_A_LEAF = 120, 250
-_INCIDENTS_TO_TUNE, _JITTER = 4, 1e-5
+_INCIDENTS_TO_TUNE = 4
 
 Scores = Callable[[Encoded, Indices], NDArray[Any]]
 
@@ -154,51 +153,22 @@ def _linear(bench: Bench) -> Rival | None:
     return bench.with_threshold(rival)
 
 
-def _tree_outputs(trees: Any, classes: int, x: NDArray[Any]) -> NDArray[Any]:
-    with one_thread():
-        if classes <= 2:
-            return np.asarray(trees.decision_function(x) if classes else trees.predict(x))[:, None]
-        chances = np.zeros((len(x), classes))
-        chances[:, trees.classes_] = trees.predict_proba(x)
-    return np.asarray(np.log(chances + 1e-30))
-
-
-@cache
-def _thread_pools() -> Any:
-    import sklearn.ensemble  # noqa: F401  (only the pools of loaded libraries are found)
-    from threadpoolctl import ThreadpoolController
-
-    return ThreadpoolController()
-
-
-def one_thread() -> Any:
-    return _thread_pools().limit(limits=1)  # each worker has one core
-
-
 def _boosted_trees(bench: Bench) -> Rival | None:
-    """A short log cannot feed scikit-learn's hundred trees of 31 leaves, and fewer, bolder ones do as well on it."""
-    from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
+    """A short log cannot feed the usual hundred trees of 31 leaves, and fewer, bolder ones do as well on it."""
+    from .trees import Boosting, fit_trees
 
     train, classes = bench.train(min(_MOST_TREE_ROWS, _MOST_TREE_CELLS // bench.rows.x.shape[-1])), bench.task.classes
     if not np.ptp(targets := bench.rows.targets[train]):
         return None
     # Each step grows a tree for every class.
     steps = int(np.clip(len(train) // _ROWS_A_TREE // max(1, classes // 4), 25, 100))
-    settings = {
-        "max_iter": steps, "learning_rate": min(0.25, 10 / steps), "early_stopping": False, "random_state": 0,
-        "max_leaf_nodes": int(np.clip(len(train) // _ROWS_A_LEAF, 8, 31)), "l2_regularization": 1.0 * bool(classes),
-        "min_samples_leaf": int(np.clip(len(train) // 20, 1, 20)), "max_bins": int(np.clip(len(train) // 50, 32, 255)),
-    }  # fmt: skip
-    trees = (
-        HistGradientBoostingClassifier(**settings)
-        if classes
-        else HistGradientBoostingRegressor("absolute_error", **settings)
-    )
-    # Where most targets are the lowest one, as a solar panel's are, the absolute error's gradients would all be equal.
-    jittered = targets + _JITTER * generator(0, "weights").standard_normal(len(targets))
-    with one_thread():
-        trees.fit(flat(bench.rows, train), targets.astype(int) if classes else jittered)
-    return bench.with_threshold(Rival(partial(_by_outputs, bench.task, partial(_tree_outputs, trees, classes))))
+    boosting = Boosting(
+        steps, rate=min(0.25, 10 / steps), leaves=int(np.clip(len(train) // _ROWS_A_LEAF, 8, 31)),
+        rows_a_leaf=int(np.clip(len(train) // 20, 1, 20)), bins=int(np.clip(len(train) // 50, 32, 255)),
+        ridge=1.0 * bool(classes),
+    )  # fmt: skip
+    trees = fit_trees(flat(bench.rows, train), targets, classes, boosting)
+    return bench.with_threshold(Rival(partial(_by_outputs, bench.task, trees.outputs)))
 
 
 def _any_weights(bench: Bench) -> Any:
@@ -213,9 +183,7 @@ def has_second_model(federation: Federation) -> bool:
 
 
 def _second_model(bench: Bench) -> Rival | None:
-    device, like = bench.cohort.device(bench.client), _any_weights(bench)
-    device.names = list(like)
-    if (weights := own_network(device.for_round(0), like)) is like:
+    if (weights := bench.cohort.device(bench.client).own_network()) is None:
         return None
     return bench.with_threshold(bench.ours(Predictor(bench.cohort.federation.family, weights)))
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..algorithms.finetune import SECOND, STRETCHES
+from ..algorithms.finetune import STRETCHES
 from ..datasets.streams import Indices, changes
 from ..device.cohort import Cohort
 from ..device.encoded import Encoded
@@ -14,11 +14,10 @@ from ..device.federation import Federation
 from ..device.scoring import Models, Scorer
 from ..models.blueprint import Blueprint
 from ..models.predictor import Predictor
-from ..strategies.client_state import Versions
 from ..tasks import Task
 from ..tasks.alarms import NO_DEBOUNCE, Debounce
 from .answers import Scored, scored_by, sums_by_client
-from .rivals import NETWORK, Bench, Rival, Ways, constant, flat
+from .rivals import Bench, Rival, Ways, constant, flat
 
 _PROFILED_ROWS = 500
 
@@ -84,16 +83,6 @@ def picked(trained: Trained, picks: set[Pick]) -> dict[Pick, Rival]:
 
 def unkeepable(trained: Trained) -> list[Pick]:
     return [pick for pick, rival in trained.rivals.items() if rival.predictor is None]
-
-
-def second_models(*pieces: Trained) -> dict[int, Versions]:
-    """Return the networks as clients' states, so that fine-tuning need not train them again."""
-    networks = {client: r.predictor for p in pieces for (client, name), r in p.rivals.items() if name == NETWORK}
-    return {
-        client: {0: {SECOND + key: array for key, array in network.weights.items()}}
-        for client, network in networks.items()
-        if network
-    }
 
 
 def profiles(rows: Encoded) -> dict[int, NDArray[np.float64]]:

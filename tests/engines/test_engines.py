@@ -1,5 +1,6 @@
 import asyncio
 import json
+import logging
 import re
 import shutil
 import subprocess
@@ -164,6 +165,22 @@ def test_the_grid_returns_what_arrives_in_time(messages):
         while not (pulled := ours.pull_messages(ids)):
             time.sleep(0.01)
         assert ([reply.metadata.reply_to_message_id for reply in pulled], ours.pull_messages(ids)) == (ids, [])
+
+
+def test_a_workers_warning_shows_while_it_works_and_once_for_all_workers(caplog, tmp_path):
+    def work(flag):
+        logging.getLogger("flwr_iot.clients").warning("Compiling, %s.", "slowly")
+        while not flag.exists():
+            time.sleep(0.05)
+
+    with open_pool("ray", 2, 2) as pool:
+        calls, deadline = [pool.call(worker, work, tmp_path / "seen") for worker in range(2)], time.monotonic() + 120
+        while not caplog.messages and time.monotonic() < deadline:
+            time.sleep(0.05)
+        meanwhile = list(caplog.messages)
+        (tmp_path / "seen").touch()
+        pool.results(calls)
+    assert meanwhile == caplog.messages == ["Compiling, slowly."]
 
 
 def test_workers_keep_to_the_cores_and_memory_allowed(monkeypatch):

@@ -6,11 +6,14 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import small_fleet
+from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from sklearn.linear_model import LogisticRegression, QuantileRegressor
 
 import flwr_iot
 from flwr_iot.algorithms.linear_fit import as_network, fit_linear
+from flwr_iot.device import device as device_module
 from flwr_iot.evaluation.answers import Answers, measured_apart
+from flwr_iot.evaluation.trees import Boosting, fit_trees
 from flwr_iot.evaluation.verdict import Tested as Kind
 from flwr_iot.evaluation.verdict import judge
 from flwr_iot.models.network import Network
@@ -42,6 +45,44 @@ def test_the_linear_model_is_scikit_learns_and_a_network_can_hold_it(classes):
         else QuantileRegressor(alpha=0).fit(x, y).predict(x)
     )
     assert np.abs(outputs.squeeze() - theirs).mean() < 0.05
+
+
+@pytest.mark.parametrize("classes", [0, 2, 4])
+def test_the_boosted_trees_are_scikit_learns(classes):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(4000, 6)).astype(np.float32)
+    x[:, 3], x[:, 4], x[:, 5] = rng.random(4000) > 0.01, rng.integers(5, size=4000), 7
+    y = np.sin(2 * x[:, 0]) + x[:, 1] * x[:, 2] - 3 * x[:, 3] + x[:, 4] + rng.normal(0, 0.2, 4000)
+    y = np.searchsorted(np.quantile(y, np.arange(1, classes) / classes), y) if classes else y
+    ridge = float(classes > 0)
+    ours = fit_trees(x[:3200], y[:3200], classes, Boosting(15, 0.25, 12, 20, 64, ridge)).outputs(x[3200:]).squeeze()
+    settings = {"max_iter": 15, "learning_rate": 0.25, "max_leaf_nodes": 12, "max_bins": 64, "l2_regularization": ridge}
+    if classes:
+        theirs = HistGradientBoostingClassifier(**settings).fit(x[:3200], y[:3200]).decision_function(x[3200:])
+        ours, theirs = (each - each.mean(axis=1, keepdims=True) if classes > 2 else each for each in (ours, theirs))
+    else:
+        theirs = HistGradientBoostingRegressor("absolute_error", **settings).fit(x[:3200], y[:3200]).predict(x[3200:])
+    np.testing.assert_allclose(ours, theirs, atol=1e-4)
+
+
+def test_boosted_trees_learn_a_target_that_is_mostly_its_lowest():
+    x = np.random.default_rng(0).normal(size=(2000, 2)).astype(np.float32)
+    y = np.maximum(x[:, 0] - 0.5, 0)
+    errors = fit_trees(x, y, 0, Boosting(25, 0.25, 8, 20, 64, 0.0)).outputs(x)[:, 0] - y
+    assert np.abs(errors).mean() < 0.1 * y.mean()
+
+
+def test_a_device_trains_its_own_network_once_for_all_arms(run, monkeypatch):
+    trained, train = [], device_module.own_network
+
+    def noted(local, like):
+        trained.append((local.client.seed, local.id))
+        return train(local, like)
+
+    monkeypatch.setattr(device_module, "own_network", noted)
+    summary = run(DEVICES, data=devices(lambda frame: frame["a"] + frame["b"]), split="time").summary
+    assert summary["comparison"].keys() == {"federated", "alone", "pooled"}
+    assert sorted(client for seed, client in trained if seed == 0) == [0, 1, 2, 3]
 
 
 @pytest.mark.parametrize("personal", ["none", "scale"])
