@@ -11,6 +11,7 @@ test: .venv/installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/python -m compileall -q flwr_iot flwr_iot/strategies flwr_iot/clients flwr_iot/datasets
 	$(BIN)/pytest -q -n 3 --dist worksteal
 
 installs: .venv/installed
