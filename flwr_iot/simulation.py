@@ -9,12 +9,13 @@ from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
+from .device.cohort import load_kernels
 from .device.scoring import Models
 from .engines import open_pool
 from .engines.memory import give_back_memory
 from .engines.pool import Pool
 from .engines.private import flower_session
-from .errors import LOG, SettingsError
+from .errors import SettingsError
 from .evaluation.assessment import Assessment, Beside
 from .evaluation.comparison import Comparison, OnPiece, exam_of, kept_alone, pooled_share
 from .evaluation.sample import audit_of
@@ -54,14 +55,6 @@ def resume(folder: str | Path, on_round: OnRound | None = None, **changes: Any) 
         return run.finish(on_round)
 
 
-def load_kernels() -> None:
-    from .clients.trainers.fused import compile_kernels
-
-    compile_kernels(
-        lambda: LOG.warning("Compiling the trainer for this processor. That happens once, and takes a moment.")
-    )
-
-
 def _preload_reports() -> None:
     from . import reports
 
@@ -73,7 +66,8 @@ class Run(AbstractContextManager["Run"]):
 
     def __init__(self, config: Config, table: FleetTable | None = None, resumes: Path | None = None) -> None:
         with ExitStack() as stack:
-            self._background = stack.enter_context(ThreadPoolExecutor(1))
+            self._workers = stack.enter_context(ExitStack())
+            self._background = stack.enter_context(ThreadPoolExecutor(1))  # ends first: it may be closing the workers
             saved, choices, arrays = None, None, {}
             if resumes:
                 stack.enter_context(owned(resumes))
@@ -85,7 +79,10 @@ class Run(AbstractContextManager["Run"]):
                     table = replace(read(config), parts=arrays["parts"]) if arrays else None
                 choices = saved.values["choices"] if saved else {}
             changed = partial(migration.data_has_changed, resumes or Path())
-            self.setup = setup = prepare(config, table, partial(self._open_pool, stack, config), choices, changed)
+            self.setup = setup = prepare(config, table, self._open_pool, choices, changed)
+            # Where the workers hold all rows, this process never runs the network.
+            scores_here = bool(setup.servers or setup.fleet.whole) and not config.model
+            self._loading = self._background.submit(load_kernels if scores_here else bool)
             with flower_session(quiet=True):
                 self.server = Server(setup.federation, setup.servers)
             resolved = setup.settings.config
@@ -103,11 +100,12 @@ class Run(AbstractContextManager["Run"]):
     def __exit__(self, *_error: object) -> None:
         self._held.close()
 
-    def _open_pool(self, stack: ExitStack, config: Config, running: Running, most: int) -> Pool:
-        # The compiled code loads while Ray starts. Workers that need it wait for this process to compile it.
-        self._loading = self._background.submit(bool if config.model else load_kernels)
+    def _open_pool(self, running: Running, most: int) -> Pool:
+        if running.engine == "ray":  # its start is mostly waiting
+            self._background.submit(_preload_reports)
         gpu, modules = running.device != "cpu", [Setup.__module__]
-        return stack.enter_context(open_pool(running.engine, running.workers, most, running.ray_address, gpu, modules))
+        pool = open_pool(running.engine, running.workers, most, running.ray_address, gpu, modules)
+        return self._workers.enter_context(pool)
 
     @classmethod
     def new(cls, config: Config) -> "Run":
@@ -218,5 +216,5 @@ class Run(AbstractContextManager["Run"]):
             from .reports.run import run_report
 
             give_back_memory()
-            files |= run_report(summary, results, assessment)
+            files |= run_report(summary, results, assessment, partial(self._background.submit, self._workers.close))
         write_results(self.folder, files, summary)

@@ -11,7 +11,7 @@ from ..algorithms import FedProx
 from ..clients import REBALANCERS
 from ..clients.in_step import in_step
 from ..clients.training import Trained, TrainRequest
-from ..errors import RunFailedError
+from ..errors import LOG, RunFailedError
 from ..models.module import Module
 from ..models.predictor import Predictor
 from ..strategies import Served
@@ -28,6 +28,14 @@ from .reception import Collected, Cost, Reception
 from .scoring import Models, Scorer
 
 ClientStates = Mapping[int, Versions]
+
+
+def load_kernels() -> None:
+    from ..clients.trainers.fused import compile_kernels
+
+    compile_kernels(
+        lambda: LOG.warning("Compiling the trainer for this processor. That happens once, and takes a moment.")
+    )
 
 
 class Counted(NamedTuple):
@@ -73,9 +81,7 @@ class Cohort:
     def warm_up(self) -> None:
         """Load the libraries now, so that round 1 is timed like any other."""
         if not isinstance(self.federation.family, Module):
-            from ..clients.trainers.fused import compile_kernels
-
-            compile_kernels()
+            load_kernels()
         if (method := REBALANCERS[self.federation.local.rebalance]) and method.make:
             method.make()
 

@@ -1,5 +1,6 @@
 """The report of one run."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 from ..evaluation.assessment import Assessment
@@ -51,17 +52,24 @@ def _timelines(assessment: Assessment, devices: Devices, episodes: Episodes | No
     return Section("Timelines", lines=[line], timelines=drawn)
 
 
-def run_report(summary: Summary, results: Results, assessment: Assessment | None = None) -> dict[str, bytes]:
-    """Return the page and its files. With no `assessment`, all that needs test rows is left out."""
+def run_report(
+    summary: Summary, results: Results, assessment: Assessment | None = None, release: Callable[[], object] = tuple
+) -> dict[str, bytes]:
+    """Return the page and its files. With no `assessment`, all that needs test rows is left out.
+
+    `release` is called as soon as the devices' logs have been read, so that workers can end while figures are drawn.
+    """
     config, synthetic = results.config, bool(summary.get("synthetic"))
     gallery, devices = Gallery(synthetic), Devices(summary)
     in_order = assessment if assessment and assessment.planned.division.in_order else None
     episodes = Episodes.of(in_order) if in_order and summary.get("alarms") else None
+    over_time = _timelines(in_order, devices, episodes) if in_order and not summary.get("forecast") else None
+    release()
     sections = [_answer(summary), _devices(gallery, devices, episodes)]
     if summary.get("forecast"):
         sections.append(forecast_section(gallery, summary, assessment))
-    elif in_order:
-        sections.append(_timelines(in_order, devices, episodes))
+    elif over_time is not None:
+        sections.append(over_time)
     sections.append(
         Section(
             "Alarms",

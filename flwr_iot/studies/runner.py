@@ -94,7 +94,7 @@ def _perform_all(
 ) -> Generator[tuple[Trial, dict[str, bytes] | str], None, None]:
     if not trials:
         return
-    from ..simulation import load_kernels
+    from ..device.cohort import load_kernels
 
     load_kernels()
     gpu = any(trial.config.device == "cuda" for trial in trials)
