@@ -6,6 +6,7 @@ The exit status is 1 if a target is missed. Run it on an idle Linux machine.
 """
 
 import argparse
+import os
 import statistics
 import sys
 import tempfile
@@ -140,7 +141,9 @@ def features(_paper: dict, folder: Path) -> None:
         cases = {
             "plain": plain, "history": plain | {"window": 108}, "personal": pumps | {"compare": False},
             "comparison": pumps, "covariance": pumps | {"unsupervised": True},
-            "forecast": pumps | {"unsupervised": True, "detector": "forecast"},
+            "forecast detector": pumps | {"unsupervised": True, "detector": "forecast"},
+            "forecast": pumps | {"target": "current", "exclude": "label", "horizon": 24},
+            "fedbuff": plain | {"strategy": "fedbuff"},
             "autoencoder": pumps | {"unsupervised": True, "autoencoder": True, "compare": False},
             "privacy": pumps | {"compare": False, "epsilon": 8}, "topk": pumps | {"compare": False, "compress": "topk"},
         }  # fmt: skip
@@ -221,6 +224,28 @@ def shapes(_paper: dict, folder: Path) -> None:
         if large:
             judge(f"Large products, {hidden}, against JAX", ratios[-1], "×", least=1 / 1.1)
     judge_median("Other shapes against JAX", ratios, least=3)
+
+
+def forecaster(_paper: dict, _folder: Path) -> None:
+    settings = {"task": "meters", "horizon": 24, "rounds": 3 * ROUNDS, "compare": False, "personal": "none"}
+    judge("The forecaster against JAX", ratio("compiled_jax", settings, show("flwr-iot", ours(settings))), "×", least=3)
+
+
+def commands(_paper: dict, folder: Path) -> None:
+    """Times the whole default command, in turn with that of the checkout that RELEASE names, if it names one."""
+    scripts = [RUN_SIM]
+    if release := os.environ.get("RELEASE"):
+        scripts.append([Path(release, ".venv/bin/python"), Path(release, "run_sim.py")])
+    for devices in (20, 100):
+        words = flags(synthetic_fleet(folder, devices))
+        turns = [
+            [watch([*script, *words, "--out", tempfile.mkdtemp(dir=folder)], every=600).wall for script in scripts]
+            for _ in range(5)
+        ]
+        now, *before = np.median(turns, axis=0)
+        print(f"  {devices} devices: {now:.1f} s", flush=True)
+        for seconds in before:
+            judge(f"{devices} devices against the release's {seconds:.1f} s", now / seconds, "×", most=1 / 3)
 
 
 def start(paper: dict, folder: Path) -> None:
@@ -338,8 +363,8 @@ def tables(paper: dict, folder: Path) -> None:
 SUITES = {
     suite.__name__: suite
     for suite in (
-        modbus, recipe, networks, methods, server, torch_trainer, shapes, start, scale, limits, features, tables, cores,
-        gpu,
+        modbus, recipe, networks, methods, server, torch_trainer, shapes, forecaster, commands, start, scale, limits,
+        features, tables, cores, gpu,
     )
 }  # fmt: skip
 

@@ -33,6 +33,8 @@ def trainer() -> Callable:
         "adam": optax.adam(settings.lr, eps=1e-7),
         "sgd": optax.sgd(settings.lr),
     }[settings.optimizer]
+    if decay := vars(settings).get("weight_decay"):
+        optimizer = optax.chain(optax.add_decayed_weights(decay), optimizer)
     if settings.clip_norm:
         optimizer = optax.chain(optax.clip_by_global_norm(settings.clip_norm), optimizer)
     loss_of = {
@@ -46,9 +48,8 @@ def trainer() -> Callable:
 
     def local_training(weights: list, x: jax.Array, y: jax.Array, schedule: jax.Array, steps: int) -> list:
         def step(number: int, state: tuple) -> tuple:
-            change, moments = optimizer.update(
-                jax.grad(loss)(state[0], x[schedule[number]], y[schedule[number]]), state[1]
-            )
+            gradient = jax.grad(loss)(state[0], x[schedule[number]], y[schedule[number]])
+            change, moments = optimizer.update(gradient, state[1], state[0])
             return optax.apply_updates(state[0], change), moments
 
         weights = [array.T for array in weights]

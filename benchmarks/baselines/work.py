@@ -28,7 +28,8 @@ def export(config: object, folder: Path) -> None:
     cohort, test = Cohort(ours, rows), rows.part("validation")[0]
     for place, client in enumerate(ours.active):
         drawn = cohort.device(client).rebalancer.draw(np.random.default_rng(client))
-        np.savez(folder / f"{place}.npz", dense(drawn.x[drawn.rows]), drawn.y[drawn.rows, None].astype(np.float32))
+        targets = np.nan_to_num(drawn.y[drawn.rows]).reshape(len(drawn.rows), -1)  # a forecast's last ones are unknown
+        np.savez(folder / f"{place}.npz", dense(drawn.x[drawn.rows]), targets.astype(np.float32))
     np.savez(folder / "test.npz", dense(rows.x[test]), rows.y[test], *rows.units.at(test))
     np.savez(folder / "start.npz", *ours.family.initial_weights(generator(ours.seed, "weights")).values())
     more = {
@@ -66,7 +67,7 @@ class Scoreboard:
         if settings().loss == "binary":
             self.score = 2 * np.sum((x[:, 0] > 0) & (y == 1)) / (np.sum(x > 0) + y.sum())
         else:
-            self.score = np.abs(x[:, 0] * spread + centre - y).mean()
+            self.score = np.nanmean(np.abs(x.reshape(y.shape) * spread + centre - y))
         self.ends.append(time.perf_counter())
 
     def report(self) -> None:
