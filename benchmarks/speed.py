@@ -25,6 +25,7 @@ from flwr_iot.datasets.encode import fit_encoder
 from flwr_iot.datasets.known import KNOWN_TABLES
 from flwr_iot.datasets.statistics import describe
 from flwr_iot.datasets.synthetic_fleet import fleet
+from flwr_iot.datasets.synthetic_meters import meters
 
 ROUNDS = 11  # the first few share the cores with the loading of the report's libraries
 missed: list[str] = []
@@ -226,9 +227,15 @@ def shapes(_paper: dict, folder: Path) -> None:
     judge_median("Other shapes against JAX", ratios, least=3)
 
 
-def forecaster(_paper: dict, _folder: Path) -> None:
-    settings = {"task": "meters", "horizon": 24, "rounds": 3 * ROUNDS, "compare": False, "personal": "none"}
-    judge("The forecaster against JAX", ratio("compiled_jax", settings, show("flwr-iot", ours(settings))), "×", least=3)
+def forecaster(_paper: dict, folder: Path) -> None:
+    for devices, days in ((12, 70), (20, 365)):
+        meters(np.random.default_rng(0), devices, days).to_csv(folder / "meters.csv", index=False)
+        settings = {
+            "data": str(folder / "meters.csv"), "target": "load", "client_column": "meter", "horizon": 24,
+            "rounds": 3 * ROUNDS, "compare": False, "personal": "none",
+        }  # fmt: skip
+        mine = show(f"{devices} meters, {days} days", ours(settings))
+        judge("The forecaster against JAX", ratio("compiled_jax", settings, mine), "×", least=3)
 
 
 def commands(_paper: dict, folder: Path) -> None:
