@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from .blurring import row_weights, without_spikes
 from .split import GAP_SHARE, TEST, TRAIN, UNUSED, VALIDATION, WIDEST_GAP_SHARE, Periods, Request, period_of
-from .statistics import FEWEST_ROWS, in_fives
+from .wild import FEWEST_ROWS
 
 MOST_BINS, MOST_STREAMS, MOST_SERIES = 400, 64, 4
 _FEWEST_BINS = 12
@@ -67,12 +68,14 @@ def binned_means(request: Request, edges: tuple[float, ...]) -> NDArray[np.float
     streams = request.streams.by_device(request.rows)[:MOST_STREAMS]
     means = np.full((len(streams), MOST_SERIES if request.y is None else 1, bins), np.nan)
     for stream, rows in enumerate(streams):
-        rows = rows[: int((1 - request.validation - request.holdout) * len(rows))]
+        rows = rows[: max(1, int((1 - request.validation - request.holdout) * len(rows)))]
         for place, values in enumerate(series[:MOST_SERIES]):
-            known = in_fives(rows[~np.isnan(values[rows])])
-            which = period_of(request, edges, known)
-            counts, sums = np.bincount(which, None, bins), np.bincount(which, values[known], bins)
-            np.divide(sums, counts, out=means[stream, place], where=counts >= FEWEST_ROWS)
+            known = rows[~np.isnan(values[rows])]
+            which, readings = period_of(request, edges, known), without_spikes(values[known])
+            # Other edges put other rows in a bin. And streams that share a seed would seem to change together.
+            weights = row_weights(len(known), readings, np.array([stream, *edges, *(n[rows[0]] for n in numbers)]))
+            counts, totals, sums = (np.bincount(which, each, bins) for each in (None, weights, weights * readings))
+            np.divide(sums, totals, out=means[stream, place], where=counts >= FEWEST_ROWS)
     return means
 
 

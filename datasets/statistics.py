@@ -10,6 +10,8 @@ import pandas as pd
 from numpy.typing import NDArray
 from pydantic import BaseModel
 
+from .blurring import row_weights
+from .blurring import without_spikes as without_spikes
 from .known import REGISTER_RANGE
 from .threads import mapped
 from .wild import FEWEST_ROWS as FEWEST_ROWS
@@ -18,6 +20,14 @@ from .wild import tame_range, upper_quartile
 GROUPS = 129
 _MOST_SKETCHED_ROWS = 200_000
 _FEWEST_BOUNDED, _WILD = 3, 10.0
+
+
+def _group_means(ordered: NDArray[Any], groups: int, weights: NDArray[np.float64] | None) -> list[float]:
+    edges = np.linspace(0, len(ordered), groups + 1).astype(int)
+    firsts, weights = edges[:-1], np.ones(len(ordered)) if weights is None else weights[: len(ordered)]
+    # Summed from each group's first reading, so that a group of equal readings has just their value.
+    above_first = (ordered - np.repeat(ordered[firsts], np.diff(edges))) * weights
+    return list((ordered[firsts] + np.add.reduceat(above_first, firsts) / np.add.reduceat(weights, firsts)).tolist())
 
 
 class Numbers(BaseModel):
@@ -32,12 +42,16 @@ class Numbers(BaseModel):
     """The means of equal groups of the sorted readings."""
 
     @classmethod
-    def of(cls, values: NDArray[Any], groups: int = GROUPS, fewest: int = FEWEST_ROWS) -> "Numbers":
+    def of(
+        cls, values: NDArray[Any], groups: int = GROUPS, fewest: int = FEWEST_ROWS, blurred: bool = False
+    ) -> "Numbers":
+        """What a device sends is `blurred`: it has no spikes, and each reading counts with its `row_weights`."""
         absent = np.isnan(values)
         present = values[~absent] if absent.any() else values
         missing = len(values) - len(present)
         if len(present) < fewest:
             return cls(missing=missing)
+        present = without_spikes(present, fewest) if blurred else present
         count, low, high = len(present), present.min(), present.max()
         beyond = (
             0 if 0 <= low <= high < REGISTER_RANGE else np.count_nonzero((present < 0) | (present >= REGISTER_RANGE))
@@ -46,13 +60,11 @@ class Numbers(BaseModel):
         (least,), (most,) = tame_range(sample[:, None])
         if low < least or high > most:  # a few wild readings would decide the variance
             present, sample = (each[(least <= each) & (each <= most)] for each in (present, sample))
-        edges = np.linspace(0, len(sample), min(groups, len(sample) // fewest) + 1).astype(int)
-        # Summed from each group's first reading, so that a group of equal readings has just their value.
-        above_first = sample - np.repeat(sample[edges[:-1]], np.diff(edges))
-        means = sample[edges[:-1]] + np.add.reduceat(above_first, edges[:-1]) / np.diff(edges)
+        weights = row_weights(len(present), sample) if blurred else None
+        mean = np.average(present, weights=weights) if low < high else low
         return cls(
-            count=count, missing=missing, mean=present.mean() if low < high else low,
-            variance=present.var() if low < high else 0, beyond_registers=int(beyond), quantiles=means.tolist(),
+            count=count, missing=missing, mean=mean, variance=np.average(np.square(present - mean), weights=weights),
+            beyond_registers=int(beyond), quantiles=_group_means(sample, min(groups, len(sample) // fewest), weights),
         )  # fmt: skip
 
     @classmethod
@@ -84,9 +96,17 @@ class Words(BaseModel):
     missing: int = 0
 
     @classmethod
-    def of(cls, column: pd.Series, fewest: int = FEWEST_ROWS) -> "Words":
-        counts = column.value_counts(sort=False)
-        return cls(counts=counts[counts >= fewest].to_dict(), missing=len(column) - counts.sum())
+    def of(cls, column: pd.Series, fewest: int = FEWEST_ROWS, blurred: bool = False) -> "Words":
+        codes = column.cat.codes.to_numpy()
+        present = codes[codes >= 0]
+        rows = np.bincount(present)
+        # A word's code depends on the other devices' words, so only the counts may seed the weights.
+        counts = np.rint(np.bincount(present, row_weights(len(present), rows))) if blurred else rows
+        common = np.flatnonzero(rows >= fewest)
+        return cls(
+            counts=dict(zip(column.cat.categories[common], counts[common].astype(int).tolist(), strict=True)),
+            missing=len(codes) - len(present),
+        )
 
     @classmethod
     def merge(cls, parts: Sequence["Words"]) -> "Words":
@@ -99,44 +119,17 @@ class Words(BaseModel):
 Statistics = dict[str, Numbers | Words]
 
 
-def in_fives(values: Any, fewest: int = FEWEST_ROWS) -> Any:
-    """Leave off the last few, so that two answers about a growing log differ by no rows, or by `fewest` or more."""
-    return values[: len(values) // fewest * fewest]
-
-
-def without_spikes(values: NDArray[Any], fewest: int = FEWEST_ROWS) -> NDArray[Any]:
-    """Flatten each column that is flat but for a few rows. Its sums and its products would be those rows."""
-    if not len(values):
-        return values
-    usual = np.median(values[: 2 * fewest - 1], axis=0)  # a column that flat shows it in its first rows
-    flat = np.count_nonzero(values != usual, axis=0) < min(fewest, len(values) - fewest + 1)
-    return np.where(flat, usual, values) if flat.any() else values
-
-
-def discreet(values: NDArray[Any], fewest: int = FEWEST_ROWS) -> NDArray[Any]:
-    """Return readings, given in time order, from whose sums no single one can be worked out.
-
-    >>> discreet(np.array([0, 0, np.nan, 0, 7.5, 0, 0, 0, 0, 0, 0, 3.0])).tolist().count(0)
-    10
-    """
-    absent = np.isnan(values)
-    return np.concatenate([without_spikes(in_fives(values[~absent], fewest), fewest), values[absent]])
-
-
 def describe(
     features: pd.DataFrame,
     rows: NDArray[Any] | slice = slice(None),
     groups: int = GROUPS,
     fewest: int = FEWEST_ROWS,
-    guarded: bool = False,
+    blurred: bool = False,
 ) -> Statistics:
-    """With `guarded`, `rows` are in time order, and the statistics are those of the `discreet` readings."""
-
     def summarise(column: pd.Series) -> Numbers | Words:
         if column.dtype == "category":
-            return Words.of(in_fives(column.iloc[rows], fewest) if guarded else column.iloc[rows], fewest)
-        values = column.to_numpy()[rows]
-        return Numbers.of(discreet(values, fewest) if guarded else values, groups, fewest)
+            return Words.of(column.iloc[rows], fewest, blurred)
+        return Numbers.of(column.to_numpy()[rows], groups, fewest, blurred)
 
     spread: Any = mapped if len(features) > _MOST_SKETCHED_ROWS else map
     return dict(zip(features, spread(summarise, [column for _, column in features.items()]), strict=True))

@@ -11,7 +11,7 @@ from pydantic import Field
 
 from .notes import Array, Count, Note, Size
 from .split import SPLITS, Periods, Request, by_periods, class_counts, lasting_of
-from .statistics import GROUPS, Numbers, discreet
+from .statistics import GROUPS, Numbers
 from .streams import Indices, Streams, changes
 from .target import Target
 
@@ -107,7 +107,7 @@ class Evidence(Note):
             evidence.streams = len(np.unique(request.streams.device[request.rows]))
         if y is not None and not request.classes:
             evidence.earliest, evidence.latest = (
-                Numbers.of(discreet(y[request.streams.in_order(rows)]), groups)
+                Numbers.of(y[request.streams.in_order(rows)], groups, blurred=True)
                 for rows, groups in ((split.train, GROUPS), (latest, 20))
             )
             evidence.earliest.quantiles[1:-1] = []

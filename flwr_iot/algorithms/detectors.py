@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ..datasets.blurring import row_weights, without_spikes
 from ..datasets.wild import FEWEST_ROWS, wild_cells
 from ..strategies import Algorithm, Learner, Payload, Round, Step, Total, Update
 from ..strategies.updates import Weights
@@ -59,25 +60,30 @@ class Covariance(Algorithm):
     def client_step(self, payload: Payload, state: Weights, client: Learner) -> tuple[Update, Weights]:
         if client.rows < FEWEST_ROWS:  # their moments would give a reading away
             return Update({}, client.rows, extra=self.blank({}).extra), state
-        inputs = client.inputs()[:, : self.shape.used].astype(np.float64)
-        inputs, rare = self._without_rarities(inputs[~wild_cells(inputs[:, : self.shape.encoded]).any(axis=1)])
-        rows = np.column_stack([np.ones(len(inputs)), inputs])
-        with one_thread():
-            moments = rows.T @ rows / len(rows)
-        return Update({}, client.rows, extra={"moments": moments, "leaps": _leaps(inputs) + _RARE_LEAP * rare}), state
+        return Update({}, client.rows, extra=self.statistics(client.inputs())), state
 
-    def _without_rarities(self, inputs: Matrix) -> tuple[Matrix, Matrix]:
-        """Flatten each input that stands out in only a few rows: its products with the others would be those rows."""
-        usual, shape = np.median(inputs, axis=0), self.shape
-        odd_rows = np.count_nonzero(inputs != usual, axis=0)
-        rare = (odd_rows > 0) & (odd_rows < min(FEWEST_ROWS, len(inputs) / 2))
-        rare[shape.encoded :] = np.tile(rare[list(shape.readings)], len(shape.rates))  # its running means tell as much
-        return np.where(rare, usual, inputs), rare
+    def statistics(self, inputs: Matrix) -> Weights:
+        """Return the moments and the leaps of a client's encoded rows."""
+        shape, inputs = self.shape, inputs[:, : self.shape.used].astype(np.float64)
+        inputs = inputs[~wild_cells(inputs[:, : shape.encoded]).any(axis=1)]
+        flat = without_spikes(inputs)
+        rare = (flat != inputs).any(axis=0)
+        # The running means of a spike tell as much as the spike does.
+        rare[shape.encoded :] |= np.tile(rare[list(shape.readings)], len(shape.rates))
+        inputs = np.where(rare, np.median(flat, axis=0), inputs) if rare.any() else inputs
+        weights = row_weights(len(inputs), inputs[0], inputs[-1])
+        rows = np.column_stack([np.ones(len(inputs)), inputs]) * np.sqrt(weights)[:, None]
+        with one_thread():
+            return {"moments": rows.T @ rows / len(rows), "leaps": _leaps(inputs, weights) + _RARE_LEAP * rare}
 
     def server_step(self, round: Round, total: Total) -> Step:
-        moments, shape = total.extra["moments"], self.shape
+        return Step(self.fitted(total.extra, round.weights))
+
+    def fitted(self, statistics: Weights, like: Weights) -> Weights:
+        """Return the detector's weights, from the mean of the clients' statistics."""
+        moments, shape = statistics["moments"], self.shape
         sent = max(moments[0, 0], 1e-12)
-        moments, leaps = (moments + moments.T) / 2 / sent, _LEAP_ROOM * np.maximum(total.extra["leaps"], 0) / sent
+        moments, leaps = (moments + moments.T) / 2 / sent, _LEAP_ROOM * np.maximum(statistics["leaps"], 0) / sent
         mean = moments[0, 1:]
         with one_thread():
             covariance = _spectral(moments[1:, 1:] - np.outer(mean, mean), 1, floor=0)
@@ -93,9 +99,9 @@ class Covariance(Algorithm):
                 lasting, spread = self.lasting(covariance, errors[list(shape.readings)], own, means)
                 spread = spread + np.diag(means[0] @ leaps)
                 layers = [_SINGLE_ROW_WEIGHT**0.5 * layers[0], _spectral(spread, -0.5) @ lasting]
-        matrix, (weights_key, bias_key) = np.vstack(layers), round.weights
-        padded = np.pad(matrix, ((0, 0), (0, round.weights[weights_key].shape[1] - shape.used)))
-        return Step({weights_key: padded.astype(np.float32), bias_key: (-matrix @ mean).astype(np.float32)})
+        matrix, (weights_key, bias_key) = np.vstack(layers), like
+        padded = np.pad(matrix, ((0, 0), (0, like[weights_key].shape[1] - shape.used)))
+        return {weights_key: padded.astype(np.float32), bias_key: (-matrix @ mean).astype(np.float32)}
 
     def lasting(self, covariance: Matrix, errors: Matrix, own: Matrix, means: list[Matrix]) -> tuple[Matrix, Matrix]:
         """Return the combinations of inputs that show a lasting change, and the covariance to measure them by."""
@@ -119,15 +125,15 @@ class Forecast(Covariance):
         return mean_error, mean_error @ covariance @ mean_error.T
 
 
-def _leaps(inputs: Matrix) -> Matrix:
+def _leaps(inputs: Matrix, weights: Matrix) -> Matrix:
     """Return how much wider than its variance each input's tails are, by its fourth moment. A bell curve's are not."""
     if len(inputs) < _FEWEST_FOR_TAILS:
         return np.zeros(inputs.shape[1])
     ordered = np.sort(inputs, axis=0)
     held = np.clip(inputs, ordered[FEWEST_ROWS - 1], ordered[-FEWEST_ROWS])  # so that no one row decides
     squares = np.square(held - held.mean(axis=0))
-    variances = squares.mean(axis=0)
-    return np.asarray(np.maximum(np.square(squares).mean(axis=0) / (3 * variances + 1e-12) - variances, 0))
+    variances, fourths = (np.average(each, axis=0, weights=weights) for each in (squares, np.square(squares)))
+    return np.asarray(np.maximum(fourths / (3 * variances + 1e-12) - variances, 0))
 
 
 def _spectral(covariance: Matrix, power: float, floor: float = _FLOOR) -> Matrix:

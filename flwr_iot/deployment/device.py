@@ -15,8 +15,8 @@ from ..device.encoding import encode
 from ..device.federation import Federation
 from ..device.log import Log
 from ..device.plan import SplitRule
-from ..device.probe import Sums
-from ..device.scoring import Models
+from ..device.replies import reply_to
+from ..device.scoring import Models, weights_in_sums
 from ..errors import LOG, DataError
 from ..tasks.alarms import count_alarms
 from .exchange import Counts, Scores, read
@@ -46,10 +46,7 @@ def answer(table: Path, content: RecordDict) -> Note:
     question: Any = read(kind, content)
     if "fewest" in kind.model_fields:
         question.fewest = FEWEST_ROWS
-    given: Any = question.answer(_log(table, asked.table, question.rule, asked.client))
-    if kind.answered_by is Sums and question.rows_in(given) < FEWEST_ROWS:
-        return Sums(arrays=[0 * array for array in given.arrays])
-    answered: Note = given
+    answered: Note = reply_to(question, _log(table, asked.table, question.rule, asked.client))
     return answered
 
 
@@ -70,7 +67,8 @@ def counts(cohort: Cohort, models: Models, guess: float, step: float) -> Counts:
     """Return how the device's own model does on its test rows."""
     task, y, (own,) = cohort.federation.task, cohort.rows.y, cohort.rows.clients.values()
     # The least and the greatest of a quantity are single readings, so the means of groups stand in for the rows.
-    targets = y[own.train] if task.classes else np.array(Numbers.of(y.reshape(len(y), -1)[own.train, 0]).quantiles)
+    targets = y.reshape(len(y), -1)[own.train, 0]
+    targets = targets if task.classes else np.array(Numbers.of(targets, blurred=True).quantiles)
     said = Counts(
         rows=len(y), train=len(own.train), validation=len(own.validation), test=len(own.test),
         targets=task.describe(targets)[1], classes=task.describe(y)[1] if task.classes else [],
@@ -83,12 +81,15 @@ def counts(cohort: Cohort, models: Models, guess: float, step: float) -> Counts:
     y = y[tested.rows]
     if np.count_nonzero(known := ~np.isnan(y)) >= FEWEST_ROWS:
         guesses = np.full(y.shape, guess).astype(predicted.dtype)
+        # Errors are sums of readings, and the other tallies only count rows.
+        weights = weights_in_sums(task, cohort.rows, tested.rows, tested.owners) if task.has_units else np.ones(len(y))
         said.tally, said.trivial_tally = (
-            task.tally(y[known], each[known])[0].tolist() for each in (predicted, guesses)
+            task.tally(y[known], each[known], rows=weights[np.nonzero(known)[0]])[0].tolist()
+            for each in (predicted, guesses)
         )
     if task.raises_alarms:
         alarms = count_alarms(y, predicted == 1, cohort.rows.streams.skips(tested.rows))
         said.alarms = {name: count for name, count in alarms.items() if isinstance(count, int)}
     if task.raises_alarms or task.has_units:
-        said.scores = Scores.of(cohort.scorer.sums(models, part))
+        said.scores = Scores.of(cohort.scorer.sums(models, part, blurred=True))
     return said

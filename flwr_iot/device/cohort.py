@@ -147,7 +147,7 @@ class Cohort:
                 reception.take(client, update, Cost(turn.steps, turn.rebalancing, sent, sent))
 
     def evaluate(self, models: Models) -> ScoreSums | None:
-        return self.scorer.sums(models)
+        return self.scorer.sums(models, blurred=True)
 
     def evaluate_own(self, models: Models, published: Weights, share: Share, states: ClientStates) -> ScoreSums | None:
         """Score each device with the model that it would use after this round."""

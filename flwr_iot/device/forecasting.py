@@ -5,6 +5,7 @@ import numpy as np
 from ..datasets.lags import RULES, Lags, median
 from ..datasets.seasons import WEEKDAYS
 from ..datasets.streams import Indices
+from ..datasets.wild import FEWEST_ROWS
 from .future import laid_out
 from .log import Log
 from .probe import Sums
@@ -84,6 +85,8 @@ class Mixing(_OfThePast):
             near = _NEAR * np.clip(outlook.spread / outlook.deviation, _NEAR, 1)
             weights = known / (np.maximum(np.abs(scaled[..., -1]), near) if self.rule.task.error == "mae" else 1)
             products += np.einsum("rsi,rsj->sij", scaled[..., :-1] * weights[..., None], scaled)
+        few = in_spreads[0] < FEWEST_ROWS  # a step that so few rows reach says just that each was one spread off
+        products[few], in_spreads[1, few] = 0, in_spreads[0, few]
         return Sums(arrays=[np.array([len(rows)]), products, errors, in_spreads])
 
     @property

@@ -6,16 +6,31 @@ from functools import cached_property
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
+from ..datasets.blurring import row_weights, without_spikes
 from ..datasets.dataset import Dataset
 from ..datasets.split import SPLITS, Parts, Request, Split, by_hash, by_periods, by_role
 from ..datasets.streams import Indices, Streams, devices_of, files_are_devices, run_starts
+from ..datasets.wild import FEWEST_ROWS
 from ..models.totals import with_steps
 from ..seeds import generator
 from .encoded import NO_ROWS
 from .plan import SplitRule
 
 _FAR_AHEAD = 1 << 62
+_LEFT_OUT, _SEEDING_ROWS = 0.1, 32
+
+
+def _flattened(values: NDArray[np.float64], rows: Indices) -> NDArray[np.float64]:
+    """Return a column without the spikes that it has among `rows`."""
+    own = values[rows]
+    known = ~np.isnan(own)
+    readings = own[known]
+    if (flat := without_spikes(readings)) is not readings:
+        values = values.copy()
+        values[rows[known]] = flat
+    return values
 
 
 @dataclass
@@ -28,6 +43,8 @@ class Log:
     given_from: int = _FAR_AHEAD
     """The rows from this place on came from `--test-data`."""
     parts: Parts | None = None
+    thinned: Split | None = None
+    """What is left of its split, once it is `blurred`."""
 
     @classmethod
     def of(cls, data: Dataset, number: int | None = None) -> "Log":
@@ -40,6 +57,11 @@ class Log:
     @cached_property
     def by_file(self) -> bool:
         return self.number is None and files_are_devices(self.data)
+
+    @property
+    def is_a_devices(self) -> bool:
+        """Whether its statistics leave a device. The server's rows and an earlier format's come with their parts."""
+        return self.number is not None and self.parts is None
 
     @property
     def stream_names(self) -> list[str]:
@@ -75,6 +97,8 @@ class Log:
         return request, np.flatnonzero(usable & held)
 
     def split(self, rule: SplitRule) -> Split:
+        if self.thinned:
+            return self.thinned
         if rule.preset and self.parts is not None:
             return Split.preset(self.parts)
         request, held = self.request(rule)
@@ -92,6 +116,24 @@ class Log:
 
     def learnt_from(self, rule: SplitRule, split: Split) -> Indices:
         return split.train[rule.task.trains_on(self.data.y[split.train])]
+
+    def blurred(self, rule: SplitRule) -> "Log":
+        """Return it without spikes, and without the tenth of each part that draws the lightest `row_weights`.
+
+        This serves the sums that are taken over a sample of rows anyway, in which a row counts wholly or not at all.
+        """
+        split, data = self.split(rule), self.data
+        numbers = {name: column.to_numpy() for name, column in data.features.items() if column.dtype != "category"}
+        flat, y, parts = numbers, data.y, []
+        for rows in map(self.streams.in_order, (split.train, split.validation)):
+            flat = {name: _flattened(values, rows) for name, values in flat.items()}
+            y = _flattened(y, rows) if rule.task.has_units else y
+            weights = row_weights(len(rows), np.array([values[rows[:_SEEDING_ROWS]] for values in flat.values()]))
+            left_out = max(0, min(max(FEWEST_ROWS, int(_LEFT_OUT * len(rows))), len(rows) - FEWEST_ROWS))
+            parts.append(np.sort(rows[weights >= np.partition(weights, left_out)[left_out]]) if len(rows) else rows)
+        changed = {name: values for name, values in flat.items() if values is not numbers[name]}
+        data = replace(data, features=data.features.assign(**changed) if changed else data.features, y=y)
+        return replace(self, data=data, thinned=replace(split, train=parts[0], validation=parts[1]))
 
     def for_the_server(self, rule: SplitRule) -> "Log":
         """Return its validation rows, with the gaps around them, as a log whose history holds no other row."""

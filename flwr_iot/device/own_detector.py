@@ -1,8 +1,5 @@
 """The detector without labels that one device can fit by itself, in a run that learns from labels."""
 
-from types import SimpleNamespace
-from typing import Any
-
 import numpy as np
 
 from ..algorithms.detectors import Covariance, Matrix
@@ -41,12 +38,8 @@ def own_detector(federation: Federation, rows: Encoded, client: int) -> Predicto
     normal = np.arange(len(y)) - np.maximum.accumulate(np.where(y == 1, np.arange(len(y)), -np.inf)) > lingers
     if normal.sum() <= shape.outputs:
         return None
-    # The server's step on one client's moments.
     algorithm, plain = (_Quick if quick else Covariance)(shape), Linear((x.shape[1], shape.outputs))
-    learner: Any = SimpleNamespace(rows=int(normal.sum()), inputs=lambda: x[normal])
-    start: Any = SimpleNamespace(weights=plain.initial_weights(generator(0, "weights")))
-    moments: Any = algorithm.client_step(algorithm.blank(start.weights), {}, learner)[0]
-    weights = algorithm.server_step(start, moments).weights or {}
+    weights = algorithm.fitted(algorithm.statistics(x[normal]), plain.initial_weights(generator(0, "weights")))
     family = DistanceLogit(federation.family)
     scores = family.outputs(weights, x, np.arange(len(x)))[:, 0] + ALARMS_AT
     rule = Distance(

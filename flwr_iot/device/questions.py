@@ -7,7 +7,7 @@ import numpy as np
 from ..datasets.notes import Array, Count, Note, Size
 from ..datasets.shared_time import MOST_SERIES, MOST_STREAMS, binned_means
 from ..datasets.split import MOST_BLOCKS, block_counts, class_counts, period_of
-from ..datasets.statistics import FEWEST_ROWS, Numbers, Statistics, Words, describe, discreet
+from ..datasets.statistics import FEWEST_ROWS, Numbers, Statistics, Words, describe
 from ..datasets.streams import changes
 from ..datasets.strictest import CLOCK_QUANTILES, Dependence, Evidence
 from ..models.totals import totals_in
@@ -140,14 +140,11 @@ class Describe(_Sampled, Question[Description]):
         labels, validated = (
             data.y[part if labelled else []].astype(np.intp) for part in (split.train, split.validation)
         )
-        # The server's own rows need no guarding, and an earlier format's run must get the encoding that it had.
-        guarded = log.number is not None and log.parts is None
-        learnt = streams.in_order(rows) if guarded else rows
-        quantities = task.quantities(data.y[learnt])
+        learnt = streams.in_order(rows) if log.is_a_devices else rows
         return Description(
             rows=len(data.y), train=len(split.train), validation=len(split.validation), holdout=len(split.holdout),
-            features=describe(features, learnt, self.groups, self.fewest, guarded),
-            y=Numbers.of(discreet(quantities, self.fewest) if guarded else quantities, 1, self.fewest),
+            features=describe(features, learnt, self.groups, self.fewest, log.is_a_devices),
+            y=Numbers.of(task.quantities(data.y[learnt]), 1, self.fewest, log.is_a_devices),
             classes=np.bincount(labels, None, task.classes).tolist(), validated=np.unique(validated).tolist(),
             step=streams.usual_step(data.moments, rows), length=np.median(lengths) if len(rows) else 0,
             by_file=log.by_file, dated=data.dated,

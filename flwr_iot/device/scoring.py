@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..clients.training import Trainer
+from ..clients.training import Trainer, dense
+from ..datasets.blurring import row_weights, without_spikes
 from ..datasets.streams import Indices, Mask, changes
 from ..models.family import Trainable
 from ..models.module import Module
 from ..models.predictor import Predictor
-from ..tasks import metrics
+from ..tasks import Task, metrics
 from ..tasks.alarms import NO_DEBOUNCE, Debounce, count_alarms, debounced
 from ..tasks.sums import ScoreSums, evaluation_of
 from .encoded import Encoded
@@ -52,10 +53,25 @@ class Stretches:
     judged: Mask
 
 
+def weights_in_sums(task: Task, encoded: Encoded, rows: Indices, owners: NDArray[Any]) -> NDArray[np.float64]:
+    """Return the weight of each row in the sums of errors and targets that its client sends. A spike has none."""
+    parts = [np.zeros(0)]
+    for own in np.split(rows, np.flatnonzero(changes(owners))[1:]) if len(rows) else ():
+        weights = row_weights(len(own), dense(encoded.x[own[[0, -1]]]))
+        if task.has_units:
+            y = encoded.y[own].reshape(len(own), -1)
+            known = y[~np.isnan(y[:, 0]), 0]
+            if (flat := without_spikes(known)) is not known:
+                weights[((y != flat[0]) & ~np.isnan(y)).any(axis=1)] = 0
+        parts.append(weights)
+    return np.concatenate(parts)
+
+
 class Scorer:
     def __init__(self, federation: Federation, rows: Encoded, trainer: Trainer | None = None) -> None:
         self.federation, self.task, self.rows, self.trainer = federation, federation.task, rows, trainer
         self._in_fixed_blocks = isinstance(federation.family, Module) or trainer is not None
+        self._weights: dict[str, NDArray[np.float64]] = {}
 
     def _groups(self, models: Models, owners: NDArray[Any]) -> Iterator[tuple[Predictor, Indices]]:
         """Yield each model with the places of the rows that it scores, a bounded number at a time."""
@@ -97,14 +113,18 @@ class Scorer:
     def validation(self) -> tuple[Indices, NDArray[np.int64]]:
         return self.rows.part("validation")
 
-    def sums(self, models: Models, part: str = "validation") -> ScoreSums | None:
-        """Return each client's sums on its rows of one part, unless none has any."""
+    def sums(self, models: Models, part: str = "validation", blurred: bool = False) -> ScoreSums | None:
+        """Return each client's sums on its rows of one part, unless none has any. A device sends them `blurred`."""
         rows, owners = self.validation if part == "validation" else self.rows.part(part)
         if not len(rows):
             return None
-        return ScoreSums.of(
-            self.task, owners, self.rows.y[rows], *self._by_row(models, rows, owners, self._terms_and_cells)
-        )
+        terms, cells = self._by_row(models, rows, owners, self._terms_and_cells)
+        if blurred:
+            if part not in self._weights:
+                self._weights[part] = weights_in_sums(self.task, self.rows, rows, owners)
+            with np.errstate(invalid="ignore"):
+                terms = terms * self._weights[part][:, None]
+        return ScoreSums.of(self.task, owners, self.rows.y[rows], terms, cells)
 
     def rank_of(self, outputs: NDArray[Any]) -> tuple[float, float]:
         """Rank a model by its outputs on the validation rows."""

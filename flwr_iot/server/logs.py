@@ -13,6 +13,7 @@ import pyarrow as pa
 from ..device.log import Log
 from ..device.probe import Sums
 from ..device.questions import Answer, Question
+from ..device.replies import reply_to
 from ..engines.pool import Future, LocalPool, Pool
 from ..engines.sharing import balance
 
@@ -83,11 +84,11 @@ def _visit(shelf: Shelf, function: Callable[..., Any], own: Mapping[int, tuple[A
 
 
 def _answer(log: Log, question: Question[Any]) -> Any:
-    return question.answer(log)
+    return reply_to(question, log)
 
 
 def _total(shelf: Shelf, question: Question[Sums], devices: list[int]) -> Sums:
-    return reduce(operator.add, (question.answer(shelf.log(device)) for device in devices))
+    return reduce(operator.add, (reply_to(question, shelf.log(device)) for device in devices))
 
 
 class Logs:

@@ -66,10 +66,7 @@ class Classify(Task):
     def tally(
         self, y: Values, predicted: Values, group: Values | None = None, groups: int = 1, rows: Values | None = None
     ) -> Values:
-        """Count each class's hits, its rows and its predictions. A label of `classes` is one that the model lacks.
-
-        With `rows`, each entry stands for so many.
-        """
+        """Count each class's hits, its rows and its predictions. A label of `classes` is one that the model lacks."""
         width, y = self.classes + 1, y.astype(np.intp)
         first = 0 if group is None else group.astype(np.intp) * width
         hits = (y == predicted) * (1 if rows is None else rows)

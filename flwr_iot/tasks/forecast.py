@@ -41,9 +41,12 @@ class Forecast(Regress):
         count, *errors = terms_of_errors(y, scores)
         return np.column_stack([np.where(np.isnan(y), 0, each).sum(axis=1) for each in (count, losses, *errors)])
 
-    def tally(self, y: Values, predicted: Values, group: Values | None = None, groups: int = 1) -> Values:
+    def tally(
+        self, y: Values, predicted: Values, group: Values | None = None, groups: int = 1, rows: Values | None = None
+    ) -> Values:
         known = ~np.isnan(y)
-        return super().tally(y[known], predicted[known], None if group is None else group[np.nonzero(known)[0]], groups)
+        group, rows = (None if each is None else each[np.nonzero(known)[0]] for each in (group, rows))
+        return super().tally(y[known], predicted[known], group, groups, rows)
 
     def boosted(self, x: Values, y: Values, seed: int) -> Any:
         raise SettingsError("Boosted trees cannot go with --horizon.")

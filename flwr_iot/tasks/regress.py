@@ -67,8 +67,10 @@ class Regress(Task):
         reach = float(errors.quantiles(INTERVAL_LEVEL)) if len(errors.rows) else 0.0
         return self.from_tally(np.delete(totals, 1)) | {"loss": float(totals[1] / totals[0])}, reach
 
-    def tally(self, y: Values, predicted: Values, group: Values | None = None, groups: int = 1) -> Values:
-        terms = terms_of_errors(y, predicted)
+    def tally(
+        self, y: Values, predicted: Values, group: Values | None = None, groups: int = 1, rows: Values | None = None
+    ) -> Values:
+        terms = [each if rows is None else each * rows for each in terms_of_errors(y, predicted)]
         return np.column_stack([[t.sum()] if group is None else np.bincount(group, t, groups) for t in terms])
 
     def from_tally(self, tally: Values) -> metrics.Metrics:

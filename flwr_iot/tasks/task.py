@@ -177,8 +177,13 @@ class Task(ABC):
         return None
 
     @abstractmethod
-    def tally(self, y: Values, predicted: Values, group: Values | None = None, groups: int = 1) -> Values:
-        """Return a row of sums for each group of rows. Tallies add up, across rows and across clients."""
+    def tally(
+        self, y: Values, predicted: Values, group: Values | None = None, groups: int = 1, rows: Values | None = None
+    ) -> Values:
+        """Return a row of sums for each group of rows. Tallies add up, across rows and across clients.
+
+        With `rows`, each entry stands for so many.
+        """
 
     @abstractmethod
     def from_tally(self, tally: Values) -> Metrics:

@@ -39,6 +39,11 @@ def write_fleet(folder, tables=None, server=None):
     (pump(9) if server is None else server).to_csv(folder / "server.csv", index=False)
 
 
+def with_plain_test_sums(monkeypatch):
+    """Let every test row count once in a device's final tally, so that it can be held to a simulation's scores."""
+    monkeypatch.setattr("flwr_iot.deployment.device.weights_in_sums", lambda task, _, rows, owners: np.ones(len(rows)))
+
+
 class Killed(BaseException):
     """Ends the server as a kill would, with no chance to tidy up."""
 

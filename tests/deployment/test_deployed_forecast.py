@@ -1,7 +1,7 @@
 """A forecast on real devices."""
 
 import pytest
-from deployment_support import NAMES, FakeGrid, write_fleet
+from deployment_support import NAMES, FakeGrid, with_plain_test_sums, write_fleet
 from helpers import model_bytes
 
 from flwr_iot import Config, predict
@@ -16,7 +16,8 @@ def grid(tmp_path):
     return FakeGrid(tmp_path)
 
 
-def test_devices_get_the_simulations_forecasts_and_intervals(grid, tmp_path):
+def test_devices_get_the_simulations_forecasts_and_intervals(grid, tmp_path, monkeypatch):
+    with_plain_test_sums(monkeypatch)
     deployed = grid.run(data="", **SETTINGS)
     place = {"data": tmp_path / "devices", "client_per_file": True, "out": tmp_path / "simulated"}
     with Run.new(Config(**SETTINGS, **place, compare=False, engine="local")) as run:

@@ -11,7 +11,7 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
-from deployment_support import NAMES, FakeGrid, Killed, pump, write_fleet
+from deployment_support import NAMES, FakeGrid, Killed, pump, with_plain_test_sums, write_fleet
 from flwr.app import Message
 from helpers import environment, model_bytes
 
@@ -85,8 +85,9 @@ def test_it_scores_like_the_simulation_and_by_device_from_counts(grid, tmp_path)
     ],
     ids=str,
 )  # fmt: skip
-def test_a_server_with_no_table_gives_the_simulations_models_byte_for_byte(grid, tmp_path, settings):
-    write_fleet(tmp_path, [pump(seed, 900 + 200 * seed, level=6 * seed, bias=30 * seed) for seed in range(3)])
+def test_a_server_with_no_table_gives_the_simulations_models_byte_for_byte(grid, tmp_path, monkeypatch, settings):
+    with_plain_test_sums(monkeypatch)
+    write_fleet(tmp_path, [pump(seed, 1800 + 400 * seed, level=6 * seed, bias=30 * seed) for seed in range(3)])
     deployed = grid.run(**NO_TABLE | settings)
     settings = {"target": "state", "features": "heat,load,mode", "rounds": 4, "compare": False} | settings
     config = Config(

@@ -11,6 +11,7 @@ from scipy.signal import lfilter
 
 from flwr_iot import Config, SettingsError, export, predict
 from flwr_iot.algorithms.detectors import Covariance, Shape
+from flwr_iot.datasets.blurring import row_weights
 from flwr_iot.datasets.dataset import Reading, load
 from flwr_iot.datasets.scaling import has_cycle, scale_of
 from flwr_iot.datasets.streams import Streams
@@ -92,7 +93,7 @@ def test_one_file_calibrates_a_new_device_whose_rows_are_in_another(trained, tmp
 
 
 def test_a_reading_that_is_odd_only_for_its_hour_alarms(trained):
-    normal, today = readings(5, swing=10), readings(6, 300, swing=10)
+    normal, today = readings(5, swing=10), readings(6, swing=10)
     half_a_day_out = changed(today, heat=today["heat"].shift(24))
     quiet, odd = (
         predict(trained, rows, calibrate=normal).frame["prediction"][100:] == "anomaly"
@@ -135,8 +136,11 @@ def test_a_running_total_is_read_as_its_steps_across_gaps_resets_and_devices():
 
 
 def moments_of(inputs):
-    client = SimpleNamespace(rows=len(inputs), inputs=lambda: inputs)
-    return Covariance(Shape(inputs.shape[1])).client_step(None, {}, client)[0].extra["moments"]
+    return Covariance(Shape(inputs.shape[1])).statistics(inputs)["moments"]
+
+
+def mean_products(inputs):
+    return inputs.T * row_weights(len(inputs), inputs[0], inputs[-1]) @ inputs / len(inputs)
 
 
 @pytest.mark.parametrize("marked_rows", [1, 4])
@@ -145,13 +149,13 @@ def test_a_mark_in_a_few_rows_gives_none_of_them_away(marked_rows):
     inputs[:, 2] = np.arange(500) < marked_rows
     assert not moments_of(inputs)[3].any()
     inputs[:5, 2] = 1
-    np.testing.assert_allclose(moments_of(inputs)[1:, 1:], inputs.T @ inputs / 500)
+    np.testing.assert_allclose(moments_of(inputs)[1:, 1:], mean_products(inputs))
 
 
 def test_moments_shrug_off_a_wild_row():
     inputs = np.random.default_rng(0).normal(size=(500, 2))
     inputs[0, 1] = 100
-    np.testing.assert_allclose(moments_of(inputs)[1:, 1:], inputs[1:].T @ inputs[1:] / 499)
+    np.testing.assert_allclose(moments_of(inputs)[1:, 1:], mean_products(inputs[1:]))
 
 
 @pytest.mark.parametrize("shifts", [{"shake_x": 1.5, "shake_y": 1.5}, {"shake_y": 0.5}, {"volts": 40}])
