@@ -144,7 +144,7 @@ def read_features(
                 why = None
             elif not (why or reading.features) and _describes_devices(column, logs):
                 why = "describes the device"
-            feature = replace(feature, total=numeric[name] and _is_total(name, column, logs))
+            feature = replace(feature, total=numeric[name] and is_total(name, column, logs))
         if why:
             reasons[name] = why
         else:
@@ -227,7 +227,7 @@ def _describes_devices(values: Any, logs: Logs) -> bool:
     return bool(ends["min"].nunique() > 1)
 
 
-def _is_total(name: str, values: Values, logs: Logs) -> bool:
+def is_total(name: str, values: Values, logs: Logs) -> bool:
     """Tell whether a column keeps rising within each device, but for one reset at most."""
     if name_key(name) in _CYCLE_NAMES:
         return False

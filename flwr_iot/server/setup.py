@@ -8,7 +8,7 @@ import numpy as np
 
 from .. import plugins
 from ..datasets import partition
-from ..datasets.dataset import Dataset, Schema
+from ..datasets.dataset import Dataset
 from ..datasets.exchange import exchange
 from ..datasets.fleet import ClientData
 from ..datasets.split import TEST
@@ -26,7 +26,7 @@ from ..settings.applicable import check_quorum
 from ..settings.config import Config
 from ..settings.resolve import Draft
 from ..settings.resolved import Running, Settings, Sharing
-from . import warm_start
+from . import public, warm_start
 from .fleet import Fleet
 from .logs import Logs
 from .planning import Planner, describe, settle_by, settle_by_sizes, wild_statistics
@@ -113,7 +113,7 @@ def prepare(
     if draft.values.get("split") == "time" and table.head.time_fault:
         raise DataError(table.head.time_fault)
     if draft.private and resumed is None:
-        _refuse_found_codes(table.schema)
+        public.refuse_found_codes(table.schema)
     pool, fingerprint = open_pool(draft.group(Running), draft["clients"]), Fingerprint(table)
     blocks = map(fingerprint.add, table.blocks())
     if table.client_rows is None:
@@ -135,17 +135,6 @@ def prepare(
     if config.model:
         _try_module(setup)
     return setup
-
-
-def _refuse_found_codes(schema: Schema) -> None:
-    """A model carries its codes for no reading, and one that was found may come from a single client's rows."""
-    columns = filter(None, [*schema.columns, schema.target])
-    codes = ",".join(f"{code:.10g}" for code in sorted({code for column in columns for code in column.missing}))
-    require(
-        schema.reading.missing is not None or not codes,
-        f"The table seems to write {codes} for no reading, and a private model may carry nothing that was found in the "
-        f"clients' rows. Say so yourself with --missing={codes}, or keep such readings with --missing none.",
-    )
 
 
 @dataclass(frozen=True)
@@ -175,18 +164,22 @@ class _Source:
             fleet, rule, head.target, bool(rule.holdout) and (rule is not self.division.rule or not self.division.folds)
         )
         settle_by_sizes(draft, fleet, tests_new_devices)
-        logs, planned_by, planned_from = self.logs, rule, described
+        logs, planned_by, planned_from, schema = self.logs, rule, described, head.schema
         if draft.private:
             theirs, planned_by = self.logs.visit(Log.for_the_server, rule), _preset(rule)
-            logs = Logs.here([log for log in theirs.values() if len(log.split(planned_by).train)])
+            own_logs = [log for log in theirs.values() if len(log.split(planned_by).train)]
+            if not stored:
+                public.refuse_clients_labels(schema, own_logs)
+            schema = public.public_schema(schema, own_logs)
+            logs = Logs.here([replace(log, data=replace(log.data, schema=schema)) for log in own_logs])
             planned_from, server_rows = (
                 self._describe(draft, logs, planned_by)[0],
                 sum(len(each.places) for each in theirs.values()),
             )
         if stored:
-            blueprint = settle_by(draft, stored.model_copy(update={"table": head.schema, "devices": ()}))
+            blueprint = settle_by(draft, stored.model_copy(update={"table": schema, "devices": ()}))
         else:
-            blueprint = Planner(draft, head.schema, logs, planned_by, planned_from).plan()
+            blueprint = Planner(draft, schema, logs, planned_by, planned_from).plan()
         settings = self._settings(draft)
         plan, clients = (
             Plan(rule=rule.model_copy(update={"task": settings.task}), blueprint=blueprint),
