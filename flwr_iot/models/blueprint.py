@@ -232,7 +232,8 @@ class Blueprint(BaseModel):
             (each.inputs, each.last[:, None] + each.mixed, each.spread, each.rules[..., rules] - each.mixed[..., None])
             for each in lags.outlooks(table, streams.position)
         ]
-        past, centre, spread, plain = map(np.concatenate, zip(*parts, strict=True))
+        # Every round picks rows of these, and they come ordered by column.
+        past, centre, spread, plain = (np.ascontiguousarray(np.concatenate(each)) for each in zip(*parts, strict=True))
         return past, Units(centre, spread, np.arange(len(values)), lags.lowest, plain), table.memories
 
     def _in_windows(self, values: Values, streams: Streams, units: Units, window: int, tails: Values | None) -> Inputs:

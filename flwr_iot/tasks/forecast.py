@@ -38,8 +38,9 @@ class Forecast(Regress):
 
     def terms(self, outputs: Values, targets: Values, y: Values, scores: Values) -> Values:
         losses = np.abs(outputs - targets) if self.error == "mae" else np.square(outputs - targets)
-        count, *errors = terms_of_errors(y, scores)
-        return np.column_stack([np.where(np.isnan(y), 0, each).sum(axis=1) for each in (count, losses, *errors)])
+        known = np.isfinite(y).astype(np.float64)
+        count, *errors = terms_of_errors(np.where(known, y, 0), scores)
+        return np.column_stack([np.einsum("rs,rs->r", each, known) for each in (count, losses, *errors)])
 
     def tally(
         self, y: Values, predicted: Values, group: Values | None = None, groups: int = 1, rows: Values | None = None
