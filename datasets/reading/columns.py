@@ -155,7 +155,7 @@ def read_features(
                 why = None
             elif not (why or reading.features) and _describes_devices(column, origins):
                 why = "describes the device"
-            feature = replace(feature, total=numeric[name] and _is_total(name, column, origins))
+            feature = replace(feature, total=numeric[name] and is_total(name, column, origins))
         if why:
             reasons[name] = why
         else:
@@ -239,7 +239,7 @@ def _describes_devices(values: Any, origins: RowOrigins) -> bool:
     return bool(ends["min"].nunique() > 1)
 
 
-def _is_total(name: str, values: Values, origins: RowOrigins) -> bool:
+def is_total(name: str, values: Values, origins: RowOrigins) -> bool:
     """Tell whether a column keeps rising within each device, but for one reset at most."""
     if name_key(name) in _CYCLE_NAMES:
         return False

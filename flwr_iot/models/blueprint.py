@@ -236,7 +236,8 @@ class Blueprint(BaseModel):
             (each.inputs, each.last[:, None] + each.mixed, each.spread, each.rules[..., rules] - each.mixed[..., None])
             for each in lags.outlooks(table, streams.position[rows])
         ]
-        past, centre, spread, plain = map(np.concatenate, zip(*parts, strict=True))
+        # Every round picks rows of these, and they come ordered by column.
+        past, centre, spread, plain = (np.ascontiguousarray(np.concatenate(each)) for each in zip(*parts, strict=True))
         units = Units(centre, spread, np.arange(len(rows)), lags.lowest, plain)
         values = values[rows]
         dates = calendar(moments[rows]) if self.calendar and moments is not None else None
