@@ -69,8 +69,9 @@ def _public_column(column: Column, schema: Schema, servers: Sequence[Log]) -> Co
     # A run that began before found codes were refused keeps them. A switch in words keeps its 0 and 1.
     codes = column.missing if reading.missing is None else given_codes(reading.missing)[0] or ()
     may_be_total = reading.labels_optional and not servers[0].data.task
+    origins = columns.RowOrigins(devices, True, None, len(values))
     return Column(
         column.name, numeric=True, decimal=reading.decimal, optional=optional,
         missing=tuple(code for code in codes if code not in values),
-        total=may_be_total and columns.is_total(column.name, values, columns.RowOrigins(devices, True, None, len(values))),
+        total=may_be_total and columns.is_total(column.name, values, origins),
     )  # fmt: skip
