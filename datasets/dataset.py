@@ -15,7 +15,7 @@ from pydantic import BaseModel
 
 from .errors import DataError
 from .known import known_table
-from .reading.blocks import Layout
+from .reading.blocks import FileRules
 from .reading.cells import name_key
 from .reading.codes import find_codes
 from .reading.columns import (
@@ -26,14 +26,14 @@ from .reading.columns import (
 from .reading.gaps import Gaps
 from .reading.incidents import incidents_of
 from .reading.mending import mended, mended_in_blocks
-from .reading.moments import Clock, Time, find_time, may_be_epoch, read_time
+from .reading.moments import Time, TimeColumns, find_time, may_be_epoch, read_time
 from .reading.numbers import Notation
 from .reading.opening import Opening
 from .reading.options import Reading
 from .reading.owners import client_key, owners_by_column, owners_by_path
 from .reading.sources import FileLabels, Source
 from .reading.spelling import Spelling
-from .reading.survey import Survey, opened, survey, target_is_in_test_data
+from .reading.survey import ColumnRoles, opened, survey, target_is_in_test_data
 from .reading.table import Table
 from .target import INCIDENT_TARGET, Target, read_target
 
@@ -59,7 +59,7 @@ class Schema(BaseModel):
     reading: Reading = Reading()
     columns: list[Column]
     target: Target | None = None
-    clock: Clock = Clock()
+    clock: TimeColumns = TimeColumns()
     clients: tuple[str, ...] = ()
     numbered_columns: int = 0
     """How many columns were named 1, 2, 3… for want of a header."""
@@ -135,9 +135,10 @@ class Dataset:
         return replace(self, moments=None, dated=False, time_note=note, time_fault=fault)
 
     def fingerprint(self) -> str:
-        """Differs when anything that a run learns from differs."""
+        """Differs when anything that a run learns from differs. Runs of formats 1 and 2 stored it."""
         kind = self.target.kind if self.target else None
-        y = self.y if self.target and not self.target.classes else np.nan_to_num(self.y, nan=-1).astype(np.int64)
+        is_quantity = self.target and not self.target.classes
+        y = self.y if is_quantity else np.nan_to_num(self.y, nan=-1).astype(np.int64)
         digest = hashlib.sha256(repr((sorted(map(name_key, self.features)), kind)).encode())
         for part in (self.row_hashes, y, None if self.owners is None else self.owners.codes, self.moments):
             if part is not None:
@@ -190,15 +191,17 @@ def read_whole(table: Table, opening: Opening, reading: Reading) -> Dataset:
     return mended(data)
 
 
-def described(table: Table, found: Survey, said: Reading) -> Dataset:
+def described(table: Table, found: ColumnRoles, said: Reading) -> Dataset:
     """Return the table's rows as they were written, under the schema that they show."""
     reading, name, owners, time, features = found.reading, found.target, found.owners, found.time, found.features
     forecasts = isinstance(said, ForecastReading)
     if not forecasts:
         refuse_featureless(table, features)
-    target, y, notes = (
-        read_target(table, name, reading, features.codes) if name else (None, np.full(table.size, np.nan), [])
-    )
+    target, y, notes = None, np.full(table.size, np.nan), list[str]()
+    if name:
+        target, y, notes = read_target(table, name, reading, features.codes)
+    elif not reading.client_per_column and (hint := table.pivot_hint()):
+        notes = [hint]
     if reading.incidents is not None:
         target = INCIDENT_TARGET
     elif target_is_in_test_data(table, reading):
@@ -216,15 +219,15 @@ def described(table: Table, found: Survey, said: Reading) -> Dataset:
     )
     data = _dataset(table, schema, features.values | {column.name: y for column in own_past}, y, owners, time)
     data.task, data.left_out = reading.task, features.left_out
-    data.notes += notes if name or reading.client_per_column else [*filter(None, [table.pivot_hint()])]
+    data.notes += notes
     if reading.sort_by and (column := table.find(reading.sort_by)) in data.left_out:
         data.sort_keys[column] = sort_key(table, column, found)
     return data
 
 
-def sort_key(table: Table, column: str, found: Survey) -> Any:
+def sort_key(table: Table, column: str, found: ColumnRoles) -> Any:
     if column in found.time_columns:
-        return read_time(table, Clock((column,))).moments
+        return read_time(table, TimeColumns((column,))).moments
     return table.numbers(column) if table.is_numeric(column) else table.words(column)[0]
 
 
@@ -246,8 +249,8 @@ def load_like(
 
     A schema does not keep its table's incidents, so pass them again to have these rows labelled too.
     """
-    like, gaps = Like(schema, source, decimal, incidents), Gaps(schema.reading)
-    data = like.read(table := like.opening.whole())
+    reader, gaps = SchemaReader(schema, source, decimal, incidents), Gaps(schema.reading)
+    data = reader.read(table := reader.opening.whole())
     gaps.count(table, data)
     data.notes += gaps.notes()
     return mended(data)
@@ -255,8 +258,8 @@ def load_like(
 
 def blocks_like(schema: Schema, source: Source, *, decimal: str | None = None) -> Iterator[Dataset]:
     """Do as `load_like` does, in blocks of bounded size and with no limit on rows."""
-    like = Like(schema, source, decimal)
-    blocks = map(like.read, like.opening.in_blocks())
+    reader = SchemaReader(schema, source, decimal)
+    blocks = map(reader.read, reader.opening.in_blocks())
     first = list(islice(blocks, 2))
     if len(first) == 1 or not schema.clock.columns:
         yield from map(mended, chain(first, blocks))
@@ -267,7 +270,7 @@ def blocks_like(schema: Schema, source: Source, *, decimal: str | None = None) -
         notes = []
 
 
-class Like:
+class SchemaReader:
     """Reads the tables of one source by a schema, and carries what they show from each to the next."""
 
     def __init__(
@@ -283,14 +286,14 @@ class Like:
         known = {each.name: Notation(unit=each.unit, decimal=each.decimal, grouped=each.grouped) for each in written}
         others = [target.name if target else "", reading.client_column or ""]
         spelt = [*(column.name for column in schema.columns if not column.numeric), *others, *reading.pivot]
-        layout = Layout(
+        rules = FileRules(
             reading.columns or tuple(str(index + 1) for index in range(schema.numbered_columns)),
             target.name if target else None,
             frozenset(map(name_key, spelt)),
         )
         labels = FileLabels(target.name, target.knows) if target and reading.label_from_file else None
         expected = [*known, *self.clock.columns]
-        self.opening = Opening(source, reading, layout, Spelling(decimal, known), labels, expected)
+        self.opening = Opening(source, reading, rules, Spelling(decimal, known), labels, expected)
 
     def read(self, table: Table) -> Dataset:
         schema, target, reading = self.schema, self.schema.target, self.opening.reading
@@ -320,7 +323,9 @@ class Like:
             return table.words(column.name)[0]
         values = table.readings(column.name, table.numbers(column.name), column.missing)
         if column.unit is None and (unit := table.spelling.known[column.name].unit):
-            table.notes.append(f"{column.name!r} is in {unit}, and the model's own table named no unit.")
+            table.notes.append(
+                f"{column.name!r} is in {unit}, but the training table named no unit. Check that they agree."
+            )
         for code in find_codes(values) if self.schema.reading.missing is None else ():
             table.notes.append(
                 f"{code:.10g} in {column.name!r} looks like a code for no reading, but is read as a number, since the "
@@ -344,9 +349,8 @@ class Like:
     def _other_time(self, table: Table) -> Time:
         """Look for the time under another name."""
         others = [name for name in table.columns if name not in table.expected]
-        stamps = timestamps(table, [column.name for column in self.schema.columns]) or [
-            name for name in others if may_be_epoch(table, name)
-        ]
+        stamps = timestamps(table, [column.name for column in self.schema.columns])
+        stamps = stamps or [name for name in others if may_be_epoch(table, name)]
         time = find_time(table, stamps, self.clock.order)
         time = time if time.dated or time.fault else Time()
         table.notes.append(f"{table.name} has no column {', '.join(map(repr, self.clock.columns))}. {time.note}")
@@ -359,10 +363,10 @@ def joined(first: Dataset, second: Dataset) -> Dataset:
     """Return the rows of both, under the first's schema. Categories, files and clients are united by name."""
 
     def join(one: Any, other: Any) -> Any:
-        if one is None or not isinstance(one.dtype, pd.CategoricalDtype):
-            if one is None or other is None:
-                return None
-            return pd.concat([pd.Series(one), pd.Series(other)]).values.copy()
+        if one is None:
+            return None
+        if not isinstance(one.dtype, pd.CategoricalDtype):
+            return None if other is None else pd.concat([pd.Series(one), pd.Series(other)]).values.copy()
         parts = [pd.Categorical(part) for part in (one, [NO_CLIENT] * len(second.y) if other is None else other)]
         return pd.api.types.union_categoricals(
             [part.rename_categories(part.categories.astype(object)) for part in parts]
@@ -380,7 +384,7 @@ def joined(first: Dataset, second: Dataset) -> Dataset:
         **{name: join(getattr(first, name), getattr(second, name)) for name in BY_ROW},
     )
     if first.moments is not None and (second.moments is None or first.dated != second.dated):
-        return both.without_time(second.time_fault or "Only one of the two tables has its time in that form.")
+        return both.without_time(second.time_fault or "The two tables do not give their time in the same form.")
     if first.written_moments is not None or second.written_moments is not None:
         both.written_moments = join(
             *(each.moments if each.written_moments is None else each.written_moments for each in (first, second))

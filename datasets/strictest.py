@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from .notes import Array, Count, Note, Size
-from .split import SPLITS, Periods, Request, by_periods, class_counts, lasting_of
-from .statistics import GROUPS, Numbers, discreet
+from .split import SPLITS, Periods, SplitRequest, by_periods, class_counts, lasting_of
+from .statistics import GROUPS, Numbers
 from .streams import Indices, Streams, changes
 from .target import Target
 
@@ -42,7 +42,8 @@ class Dependence(Note):
         if not most or not len(rows):
             return cls()
         rows = streams.in_order(rows)
-        rows = rows[np.arange(len(rows)) // min(_STRETCH, most) % -(-len(rows) // most) == 0]
+        stretch, one_in = np.arange(len(rows)) // min(_STRETCH, most), -(-len(rows) // most)
+        rows = rows[stretch % one_in == 0]
         stream, products = np.cumsum(changes(streams.device[rows])) - 1, {}
         for name, column in list(columns.items())[:: -(-len(columns) // _MOST_COLUMNS)]:
             values = np.asarray(column.cat.codes if column.dtype == "category" else column)[rows]
@@ -95,7 +96,7 @@ class Evidence(Note):
     streams: Count = 1
 
     @classmethod
-    def of(cls, request: Request, held: int, most: int, periods: Periods | None = None) -> "Evidence":
+    def of(cls, request: SplitRequest, held: int, most: int, periods: Periods | None = None) -> "Evidence":
         """`most` rows are looked at for dependence. With `periods`, those are the split by time."""
         data, y, (lasting, variety) = request.data, request.y, lasting_of(request)
         split = by_periods(request, periods) if periods else SPLITS["time"](replace(request, lasting=lasting))
@@ -107,7 +108,7 @@ class Evidence(Note):
             evidence.streams = len(np.unique(request.streams.device[request.rows]))
         if y is not None and not request.classes:
             evidence.earliest, evidence.latest = (
-                Numbers.of(discreet(y[request.streams.in_order(rows)]), groups)
+                Numbers.of(y[request.streams.in_order(rows)], groups, blurred=True)
                 for rows, groups in ((split.train, GROUPS), (latest, 20))
             )
             evidence.earliest.quantiles[1:-1] = []
@@ -123,7 +124,7 @@ class Evidence(Note):
         return int(self.counts[0].sum())
 
 
-def _twins_beyond_chance(request: Request, rows: Indices) -> float:
+def _twins_beyond_chance(request: SplitRequest, rows: Indices) -> float:
     sample, rng = request.data.features.iloc[rows], np.random.default_rng(0)
     if not len(rows) or (twins := pd.Series(request.data.row_hashes[rows]).duplicated().mean()) < _MANY_TWINS:
         return 0.0
@@ -141,9 +142,8 @@ def _share_outside(fleet: Sequence[Evidence]) -> float:
     tested = [each.latest for each in fleet if each.latest.count]
     if not ends or not tested:
         return 0.0
-    shares = [
-        np.mean(~((min(ends) <= np.array(each.quantiles)) & (np.array(each.quantiles) <= max(ends)))) for each in tested
-    ]
+    low, high = min(ends), max(ends)
+    shares = [np.mean([not low <= value <= high for value in each.quantiles]) for each in tested]
     return float(np.average(shares, weights=[each.count for each in tested]))
 
 
@@ -191,8 +191,10 @@ def strictest(
         if twins >= _MANY_TWINS:
             return "grouped", f"neighbouring rows are independent, but {twins:.0%} of the rows are copies of others"
         return "random", "neighbouring rows are independent, in every column"
-    why = f"neighbouring rows are alike ({column!r} has a correlation of {correlation:.2f})"
-    why = why if correlation else "rows follow one another in time" if shared else "rows have a history"
+    if correlation:
+        why = f"neighbouring rows are alike ({column!r} has a correlation of {correlation:.2f})"
+    else:
+        why = "rows follow one another in time" if shared else "rows have a history"
     if (against := against_the_latest_rows(fleet, target)) is None:
         return "time", why
     by_device = not shared and _bears_holding_out_devices(np.array([each.counts[0] for each in fleet]))

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from ..errors import MOST_COLUMNS, DataError, refuse_above
-from .blocks import UNNAMED, Block, Layout, sample
+from .blocks import UNNAMED, Block, FileRules, sample
 from .cells import BOOLEANS, MISSING_NUMBERS, match_names, plain, word
 from .dates import looks_like_moment
 from .numbers import PLAIN_NUMBER, Notation, as_number, parse
@@ -41,7 +41,7 @@ def _is_text(cell: str) -> bool:
     return not PLAIN_NUMBER.fullmatch(cell) and word(cell) not in MISSING_NUMBERS and not _is_reading(cell)
 
 
-def find_header(head: Sequence[Row], source: str, layout: Layout) -> tuple[int, Row, list[str]]:
+def find_header(head: Sequence[Row], source: str, rules: FileRules) -> tuple[int, Row, list[str]]:
     """Return the index at which the rows of readings begin, the columns' names, and notes."""
     filled = {index: count for index, row in enumerate(head) if (count := sum(bool(cell.strip()) for cell in row))}
     if not filled:
@@ -55,23 +55,24 @@ def find_header(head: Sequence[Row], source: str, layout: Layout) -> tuple[int, 
     fitting = [index for index in wide if filled[index] <= width] or wide  # a line about the station may be wider
     top = max(fitting, key=lambda index: sum(map(_is_text, head[index][1:] or head[index])))
     above = head[top - 1] if top - 1 in wide else []
-    if _is_header(head[top], above, [head[index] for index in wide if index > top], layout):
-        if layout.columns and not match_names(layout.columns, head[top]):
-            return top + 1, head[top], [f"{source} has a header, so its own names are used."]
+    if _is_header(head[top], above, [head[index] for index in wide if index > top], rules):
+        if rules.columns and not match_names(rules.columns, head[top]):
+            return top + 1, head[top], [f"{source} has a header, so its own names are used in place of --columns."]
         if len(stack := _header_rows(head, top, fitting)) > 1:
             index, names = _stacked_names([head[index] for index in stack])
             return stack[index] + 1, names, []
         doubt = (
-            f"{source}: row {top + 1} is taken for the header, though it holds numbers. If it is none, pass --columns."
+            f"{source}: row {top + 1} is taken for the header, though it holds numbers. If it is a row of readings, "
+            "name the columns with --columns."
         )
         return top + 1, head[top], [doubt] if 2 * sum(map(_is_reading, head[top])) >= filled[top] else []
     start = min(
         index for index in filled
         if index in wide or (index >= first and len(head[index]) == width and any(map(_is_reading, head[index])))
     )  # fmt: skip
-    if layout.columns:
+    if rules.columns:
         used = max(column for index in wide for column, cell in enumerate(head[index], 1) if cell.strip())
-        return start, layout.names(width, used, source), []
+        return start, rules.names(width, used, source), []
     for row in head[:first]:  # NumPy writes its header as a comment
         names = row[1:] if len(row) == width + 1 and row[0].strip() == "#" else row
         if len(names) == width and all(map(_is_text, names)):
@@ -128,7 +129,7 @@ def _stacked_names(rows: Sequence[Row]) -> tuple[int, Row]:
     return best, names
 
 
-def _is_header(row: Row, above: Row, below: Sequence[Row], layout: Layout) -> bool:
+def _is_header(row: Row, above: Row, below: Sequence[Row], rules: FileRules) -> bool:
     """Tell whether the row with the most text names the columns, or is one of the readings."""
     below = [other for other in below if other != row]
     columns = [[other[index] for other in below if index < len(other)] for index in range(len(row))]
@@ -142,8 +143,8 @@ def _is_header(row: Row, above: Row, below: Sequence[Row], layout: Layout) -> bo
     if 2 * sum(over_readings) > len(over_readings):
         return True
     recurs = any(_is_text(cell) and cell in column for cell, column in zip(row, columns, strict=True))
-    if layout.columns:
-        return bool(match_names(layout.columns, filter(_is_text, row))) and not recurs
+    if rules.columns:
+        return bool(match_names(rules.columns, filter(_is_text, row))) and not recurs
     return any(over_readings) or (any(map(_is_text, row[1:] or row)) and not (recurs and over_readings))
 
 
@@ -190,32 +191,35 @@ def tidy(block: Block, first: bool, last: bool) -> Block:
         leave_out(hashed[pc.match_substring_regex(opening.take(hashed), _ANNOTATION).to_pylist()], "is a comment")
     kept = np.flatnonzero(keep) if first or last else np.arange(0)
     if first and len(kept) > 2:
-        rows = [cells(index) for index in kept[: _MOST_HEADINGS + 2]]
-        top = next((number for number, row in enumerate(rows) if any(map(_is_reading, row))), 1)
-        headings = [
-            number
-            for number in range(top)
-            if _is_heading(rows[number], rows[top : top + 2]) or set(rows[number]) == {"", "-"}
-        ]
+        headings, units = _further_headings([cells(index) for index in kept[: _MOST_HEADINGS + 2]])
         leave_out(kept[headings], "is part of the header")
         if headings:
-            units = max((rows[number] for number in headings), key=_holds_units)
-            named = zip(block.cells.schema.names, (cell.strip("[]() ") for cell in units), strict=True)
+            named = zip(block.cells.schema.names, units, strict=True)
             block.units = {name: unit for name, unit in named if _is_text(unit) and as_number(f"1 {unit}")}
-    # With one column beside it, a word alone may be a row whose other cell is missing.
-    if len(alone) and keep.any() and block.cells.num_columns > (1 if _is_reading(cells(int(keep.argmax()))[0]) else 2):
-        leave_out(
-            alone[[_is_text(cell or "") for cell in opening.take(alone).cast(pa.string()).to_pylist()]],
-            "holds only a note",
-        )
+    if len(alone) and keep.any():
+        # With one column beside it, a word alone may be a row whose other cell is missing.
+        opens_with_readings = _is_reading(cells(int(keep.argmax()))[0])
+        if block.cells.num_columns > (1 if opens_with_readings else 2):
+            lone_cells = opening.take(alone).cast(pa.string()).to_pylist()
+            leave_out(alone[[_is_text(cell or "") for cell in lone_cells]], "holds only a note")
     for index in kept[-2:] if last else ():
-        alike = pc.sum(pc.equal(opening, opening[index])).as_py() or 0
-        if _TOTAL.fullmatch(word(next(filter(None, cells(index)), ""))) and (alike <= 2 or not cells(index)[0]):
+        row = cells(index)
+        alike = pc.sum(pc.equal(opening, opening[index])).as_py() or 0  # `total` may be a device's name
+        if _TOTAL.fullmatch(word(next(filter(None, row), ""))) and (alike <= 2 or not row[0]):
             leave_out([index], "holds totals")
     closing = kept[keep[kept]][-1:]
     if last and keep.sum() > _FEWEST_SUMMED and _is_bare_total(block, keep, cells(closing[0]), first):
         leave_out(closing, "holds totals")
     return block.keep(keep)
+
+
+def _further_headings(rows: Sequence[Row]) -> tuple[list[int], list[str]]:
+    """Return which of the first rows still belong to the header, and the cells of the one most like a row of units."""
+    top = next((number for number, row in enumerate(rows) if any(map(_is_reading, row))), 1)
+    readings = rows[top : top + 2]
+    headings = [number for number, row in enumerate(rows[:top]) if _is_heading(row, readings) or set(row) == {"", "-"}]
+    units: Row = max((rows[number] for number in headings), key=_holds_units, default=())
+    return headings, [cell.strip("[]() ") for cell in units]
 
 
 def _is_bare_total(block: Block, keep: NDArray[np.bool_], row: Row, is_whole: bool) -> bool:
@@ -230,9 +234,9 @@ def _is_bare_total(block: Block, keep: NDArray[np.bool_], row: Row, is_whole: bo
             values = parse(column, Notation(decimal=proven_mark(numbers), unit=unit or None))[0][keep]
             total, above = abs(values[-1]), abs(np.nansum(values[:-1]))
             largest = np.nanmax(np.abs(values[:-1]), initial=0)
-            # Of a long file, only the last rows are at hand.
-            is_sum = (
-                abs(total - above) <= _ROUNDING * above if is_whole else total > max(above, _FEWEST_SUMMED * largest)
-            )
+            if is_whole:
+                is_sum = abs(total - above) <= _ROUNDING * above
+            else:  # of a long file, only the last rows are at hand
+                is_sum = total > max(above, _FEWEST_SUMMED * largest)
             sums.append(is_sum and total > largest > 0)
     return bool(sums) and (all(sums) if row[0] else 2 * sum(sums) >= len(sums))

@@ -8,10 +8,10 @@ import pandas as pd
 
 from ..errors import DataError, counted
 from . import dates
-from .blocks import Layout
+from .blocks import FileRules
 from .codes import Values
 from .columns import timestamps
-from .moments import Clock, Time, is_named_as_end, is_named_as_start, read_time, spelt_clocks
+from .moments import Time, TimeColumns, is_named_as_end, is_named_as_start, read_time, spelt_clocks
 from .options import Reading
 from .owners import client_key
 from .sources import Source, is_table_name, read_blocks, source_name, table_stem
@@ -26,8 +26,8 @@ class Incidents:
     """Labels one block of rows after another, and remembers which incidents have met a row."""
 
     def __init__(self, source: Source, client_column: str | None) -> None:
-        layout = Layout()
-        self.table = Table(read_blocks(source, layout, None, False), source_name(source), Spelling(), layout)
+        rules = FileRules()
+        self.table = Table(read_blocks(source, rules, None, False), source_name(source), Spelling(), rules)
         if not self.table.size:
             raise DataError(f"{self.table.name} lists no incident.")
         self.client_column, self.matched = client_column, np.zeros(self.table.size, bool)
@@ -53,7 +53,7 @@ class Incidents:
         table, readings = self.table, []
         for order in [time.clock.order] if time.clock.order else [dates.DAY_FIRST, dates.MONTH_FIRST]:
             readings.append(
-                [read_time(table, Clock(each, order, time.clock.days), settled=True) for each in self.clocks]
+                [read_time(table, TimeColumns(each, order, time.clock.days), settled=True) for each in self.clocks]
             )
         # The start may prove which way the end is read, or the reverse.
         readings = [pair for pair in readings if len({each.clock.order for each in pair} - {None}) < 2] or readings
@@ -62,12 +62,13 @@ class Incidents:
         if (blank := np.isnan(start.moments)).any():
             raise DataError(f"{table.place(int(blank.argmax()), start.clock.columns[0])}: the incident has no start.")
         if not np.array_equal(start.moments, other.moments):
-            raise DataError(f"{table.name}: the dates could have their day or their month first. Write year-month-day.")
-        if (
-            start.dated != time.dated
-            or (start.wall_clock and time.zoned is not None)
-            or (time.wall_clock and start.zoned is not None)
-        ):
+            raise DataError(
+                f"{table.name}: the dates could have their day or their month first. Write them as year-month-day."
+            )
+        only_one_has_a_zone = (start.wall_clock and time.zoned is not None) or (
+            time.wall_clock and start.zoned is not None
+        )
+        if start.dated != time.dated or only_one_has_a_zone:
             raise DataError(
                 f"{table.name} must give its times as the readings do: as dates or numbers, with a zone or without."
             )
@@ -87,10 +88,12 @@ class Incidents:
         others = [name for name in table.columns if not any(name in clock for clock in self.clocks)]
         holding = [name for name in others if known & set(table.words(name, client_key)[0].categories)]
         named = [own for name in (self.client_column, *_DEVICE_NAMES) if name and (own := table.lookup(name))]
-        if not (column := next((name for name in (*named, *holding) if name in holding or not holding), None)):
+        candidates = [name for name in named if name in holding] + holding if holding else named
+        if not candidates:
             if len(clients) > 1:
-                raise DataError(f"No column of {table.name} names the incidents' devices. Call it 'device'.")
+                raise DataError(f"No column of {table.name} names the incidents' devices. Add one called 'device'.")
             return None
+        column = candidates[0]
         words = table.words(column, client_key)[0]
         if words.isna().any():
             raise DataError(f"{table.place(int(words.isna().argmax()), column)}: the incident names no device.")
@@ -136,7 +139,10 @@ class Incidents:
         rows = self.table.rows()[~self.matched]
         shown = ", ".join(map(str, rows[:_MOST_NAMED])) + ", …" * (len(rows) > _MOST_NAMED)
         which = "" if reading.test_data is None else " of --data"
-        return [f"No reading{which} lies within {counted(len(rows), 'incident')} of {self.table.name}: row {shown}."]
+        return [
+            f"No reading{which} lies within {counted(len(rows), 'incident')} of {self.table.name}: row {shown}. "
+            "Check the device and the times there."
+        ]
 
 
 def incidents_of(reading: Reading) -> Incidents | None:

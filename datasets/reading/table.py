@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from ..errors import DataError, suggestion
 from ..threads import mapped
-from .blocks import Block, Layout, sample
+from .blocks import Block, FileRules, sample
 from .cells import BOOLEANS, MISSING_NUMBERS, common_names, level, match_names, name_key, word
 from .codes import LARGEST, Values, is_code
 from .numbers import PLAIN_NUMBER, as_number, fault, parse
@@ -35,7 +35,7 @@ class Table:
     """Columns take their names from `expected` where they match one, and otherwise from the first file with them."""
 
     def __init__(
-        self, blocks: Iterable[Block], name: str, spelling: Spelling, layout: Layout, expected: Sequence[str] = ()
+        self, blocks: Iterable[Block], name: str, spelling: Spelling, rules: FileRules, expected: Sequence[str] = ()
     ) -> None:
         self.name, self.spelling, self.expected = name, spelling, dict.fromkeys(expected)
         self.blocks: list[Block] = []
@@ -62,7 +62,7 @@ class Table:
                 self.blocks.append(block)
                 self._own_names.append(headers[names])
                 self.size += len(block.rows)
-                layout.check_size(self.size, len(self.columns), name)
+                rules.check_size(self.size, len(self.columns), name)
         if len(headers) > 1 and not expected:
             self._rename(common_names(headers))
 
@@ -164,7 +164,8 @@ class Table:
         # kW among W is a slip to be named, but 1a, 2b and 3c are words.
         is_quantity = distinct > _FEW_NUMBERS
         odd = 0 if is_quantity and len(units) <= _FEW_UNITS else units.total() - max(units.values(), default=0)
-        return len(cells) - len(numbers) + odd <= (len(numbers) - odd) * (1 if is_quantity else 0.05)
+        readings = len(numbers) - odd
+        return len(cells) - readings <= readings * (1 if is_quantity else 0.05)
 
     def numbers(self, name: str) -> Values:
         """Read a column as numbers, with NaN for an empty or infinite one. Booleans are 0 and 1."""
@@ -222,11 +223,10 @@ class Table:
         codes, distinct = self.coded(name)
         spellings = distinct.to_pylist()
         normal = list(map(spell, spellings))
-        alike = len(set(normal)) < len(normal)
-        rarest_first = (
-            np.argsort(-self._counts(name, codes, spellings), kind="stable")[::-1] if alike else range(len(normal))
-        )
-        commonest = {normal[index]: spellings[index].strip() for index in rarest_first}
+        rarest_first = np.arange(len(normal))
+        if len(set(normal)) < len(normal):  # some word has several spellings
+            rarest_first = np.argsort(-self._counts(name, codes, spellings), kind="stable")[::-1]
+        commonest = {normal[index]: spellings[index].strip() for index in rarest_first.tolist()}
         levels = pd.Index(sorted(commonest.keys() - {""}), dtype=object)
         places = levels.get_indexer(normal).astype(np.min_scalar_type(-1 - len(levels)))
         return pd.Categorical.from_codes(places[codes], levels, validate=False), commonest

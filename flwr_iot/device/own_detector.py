@@ -1,8 +1,5 @@
 """The detector without labels that one device can fit by itself, in a run that learns from labels."""
 
-from types import SimpleNamespace
-from typing import Any
-
 import numpy as np
 
 from ..algorithms.detectors import Covariance, Matrix
@@ -30,6 +27,13 @@ class _Quick(Covariance):
 
 
 def own_detector(federation: Federation, rows: Encoded, client: int) -> Predictor | None:
+    if (key := ("detector", client)) not in rows.fitted_alone:
+        rows.fitted_alone[key] = _fitted(federation, rows, client)
+    detector: Predictor | None = rows.fitted_alone[key]
+    return detector
+
+
+def _fitted(federation: Federation, rows: Encoded, client: int) -> Predictor | None:
     """Labels only say which rows are normal, and where to alarm. Rows too wide, or too few normal ones, give none."""
     shape, task, train = federation.shape, federation.task, rows.clients[client].train[-_MOST_ROWS:]
     if rows.x.ndim != 2 or shape.used > _MOST_INPUTS:
@@ -41,12 +45,8 @@ def own_detector(federation: Federation, rows: Encoded, client: int) -> Predicto
     normal = np.arange(len(y)) - np.maximum.accumulate(np.where(y == 1, np.arange(len(y)), -np.inf)) > lingers
     if normal.sum() <= shape.outputs:
         return None
-    # The server's step on one client's moments.
     algorithm, plain = (_Quick if quick else Covariance)(shape), Linear((x.shape[1], shape.outputs))
-    learner: Any = SimpleNamespace(rows=int(normal.sum()), inputs=lambda: x[normal])
-    start: Any = SimpleNamespace(weights=plain.initial_weights(generator(0, "weights")))
-    moments: Any = algorithm.client_step(algorithm.blank(start.weights), {}, learner)[0]
-    weights = algorithm.server_step(start, moments).weights or {}
+    weights = algorithm.fitted(algorithm.statistics(x[normal]), plain.initial_weights(generator(0, "weights")))
     family = DistanceLogit(federation.family)
     scores = family.outputs(weights, x, np.arange(len(x)))[:, 0] + ALARMS_AT
     rule = Distance(

@@ -1,6 +1,7 @@
 """Writes a model as one C99 header, and says what it needs of a microcontroller."""
 
 import hashlib
+import math
 import re
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,7 @@ from ..datasets.scaling import FAR_FROM_ANY_HOUR, HOUR, HOURS
 from ..datasets.timetable import EARLY
 from ..errors import require
 from ..models.blueprint import Blueprint
-from ..models.c_source import CELL_BYTES, CForm, Table, divisor, rendered
+from ..models.c_source import CELL_BYTES, CArray, CForm, divisor, rendered
 from ..models.health import COUNTERS
 from ..models.model import Model
 from ..models.totals import CARRIED
@@ -45,7 +46,7 @@ def render(model: Model, name: str) -> tuple[bytes, list[str]]:
     family = model.family.c_form(model.weights, sources_of(blueprint))
     require(
         all(not np.isnan(array).any() for array in model.weights.values()),
-        "Some of the model's weights are not numbers, so it cannot be exported.",
+        "Some of the model's weights are not numbers, so it cannot be exported. Train it again with a lower --lr.",
     )
     tables, words = tables_of(model), words_of(model)
     body = rendered(
@@ -83,13 +84,14 @@ def footnote(text: str) -> bytes:
     return f"/* {text} */\n".encode()
 
 
-def _needs(model: Model, body: str, tables: list[Table], word_tables: int, family: CForm) -> str:
+def _needs(model: Model, body: str, tables: list[CArray], word_tables: int, family: CForm) -> str:
     blueprint, of_last = model.blueprint, model.debounce[1]
     code = sum(size for function, size in _CODE_BYTES.items() if f" {function}(" in body)
     flash = code + _WORD_TABLE_BYTES * word_tables + sum(table.size for table in tables) + family.flash
     memory = 2 * CELL_BYTES * MEMORY * len(blueprint.encoder.standard) * bool(blueprint.history)
     counters = CELL_BYTES * ((COUNTERS + 1) * len(blueprint.encoder.numbers) + CARRIED * len(blueprint.totals))
-    state = (4 + blueprint.calendar) * CELL_BYTES + memory + counters + -(-(of_last - 1) // CELL_BYTES) * CELL_BYTES
+    flags = CELL_BYTES * math.ceil((of_last - 1) / CELL_BYTES)  # a byte each, and padding
+    state = (4 + blueprint.calendar) * CELL_BYTES + memory + counters + flags
     floats = len(blueprint.table.columns) + blueprint.widths[0] + blueprint.widths[-1]
     stack = _FRAME_BYTES + CELL_BYTES * floats + family.stack
     if ahead := blueprint.lags:

@@ -12,7 +12,7 @@ import numpy as np
 
 from ..algorithms.flowers import OWN, FlowerStrategy
 from ..datasets.dataset import Dataset, joined, load, load_like
-from ..datasets.split import SPLITS, Parts, Request, Split, by_role, class_counts, lasting_of, roles_of
+from ..datasets.split import SPLITS, Parts, Split, SplitRequest, by_role, class_counts, lasting_of, roles_of
 from ..datasets.streams import Streams, devices_of, files_are_devices, run_starts
 from ..engines.private import state_from_bytes, state_to_bytes
 from ..errors import SettingsError
@@ -26,7 +26,7 @@ from ..strategies.records import STATE_KEY
 from . import format1
 from .checkpoint import Checkpoint
 from .layout import CONFIG_FILE
-from .logs import Log
+from .logs import CsvLog
 from .model_files import DESCRIPTION_FILE, load_model
 
 
@@ -60,14 +60,18 @@ def _table_of_format_2(folder: Path, config: Config) -> tuple[Config, Dataset]:
     return config, load(config.data, reading_of(config))
 
 
-def _request(config: Config, data: Dataset, own_rows: int) -> tuple[Request, Any]:
+def _with_test_data(data: Dataset, config: Config) -> Dataset:
+    return data if config.test_data is None else joined(data, load_like(data.schema, config.test_data))
+
+
+def _request(config: Config, data: Dataset, own_rows: int) -> tuple[SplitRequest, Any]:
     device, given = devices_of(data, files_are_devices(data))[0], np.arange(len(data.y)) >= own_rows
     streams, held = replace(Streams.of(2 * device.astype(np.int64) + given, data.moments), device=device), given
     if config.train_rows:
         held[streams.order] = np.arange(len(held)) - run_starts(streams.starts) >= config.train_rows
     usable = np.ones(len(held), bool) if config.unsupervised else ~np.isnan(data.y)
     classes = class_count(config.kind, data.target)
-    request = Request(
+    request = SplitRequest(
         data, streams, np.flatnonzero(usable & ~held), None if config.unsupervised else data.y, classes,
         config.global_test or 0.1, 0.0 if held.any() else config.holdout, config.gap or 0,
         generator(config.seed, "split"),
@@ -75,7 +79,7 @@ def _request(config: Config, data: Dataset, own_rows: int) -> tuple[Request, Any
     return replace(request, lasting=lasting_of(request)[0]), np.flatnonzero(usable & held)
 
 
-def _split_of_format_2(request: Request, method: str) -> Split:
+def _split_of_format_2(request: SplitRequest, method: str) -> Split:
     if method != "client":
         return SPLITS[method](request)
     devices, parts = request.streams.by_device(request.rows), request.unused()
@@ -95,11 +99,13 @@ def _parts(folder: Path, config: Config, saved: Checkpoint) -> tuple[Config, Par
         data = replace(data, owners=None if data.owners is None else data.owners.remove_unused_categories())
         prints = {data.fingerprint(), *format1.fingerprints(data, timed=config.split == "time")}
         split = format1.split(_request(config, data, len(data.y))[0], config.split)
-        split, rows = Split(*(labelled[part] for part in vars(split).values())), len(whole.y)
+        split = Split(
+            labelled[split.train], labelled[split.validation], labelled[split.holdout], labelled[split.restarts]
+        )
+        rows = len(whole.y)
     else:
         config, own = _table_of_format_2(folder, config)
-        data = own
-        data = data if config.test_data is None else joined(data, load_like(data.schema, config.test_data))
+        data = _with_test_data(own, config)
         request, held = _request(config, data, len(own.y))
         split, prints, rows = _split_of_format_2(request, config.split), {data.fingerprint()}, len(data.y)
         split = replace(split, holdout=held) if len(held) else split
@@ -130,8 +136,7 @@ def with_encoding(folder: Path, config: Config, saved: Checkpoint, origin: str) 
     """The first step for a deployment, whose server then always had a table, and whose devices split theirs by time."""
     if saved.format == FORMAT:
         return saved
-    data = load(config.data, reading_of(config))
-    data = data if config.test_data is None else joined(data, load_like(data.schema, config.test_data))
+    data = _with_test_data(load(config.data, reading_of(config)), config)
     if saved.values["data"] != data.fingerprint():
         raise data_has_changed(folder)
     choices = saved.values["choices"] | stored_blueprint(folder)
@@ -139,7 +144,7 @@ def with_encoding(folder: Path, config: Config, saved: Checkpoint, origin: str) 
     return replace(saved, values=saved.values | {"choices": choices})
 
 
-def upgraded(saved: Checkpoint, logs: dict[str, Log], algorithm: Algorithm, settings: dict[str, Any]) -> Checkpoint:
+def upgraded(saved: Checkpoint, logs: dict[str, CsvLog], algorithm: Algorithm, settings: dict[str, Any]) -> Checkpoint:
     """The second step, once the `algorithm` is built and the `settings` are resolved."""
     if saved.format == FORMAT:
         return saved
