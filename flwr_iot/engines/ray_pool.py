@@ -142,7 +142,7 @@ class RayPool:
 
     def forget(self, resident: Any) -> None:
         for actor in self.actors:
-            actor.forget.remote(resident)
+            actor.forget.options(num_returns=0).remote(resident)  # Ray would print a result that a kill cut short
 
     def give_back_memory(self) -> None:
         _values([self.call(worker, give_back_memory, True) for worker in range(self.workers)])
