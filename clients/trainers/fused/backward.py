@@ -3,7 +3,7 @@
 from .batches import Batch, Table
 from .compiling import inner
 from .layout import Layer, Memory, layer_at, list_span
-from .products import NO_FLOOR, Matrix, Start, csr_product, nonzero_share, product, transpose, worth_skipping
+from .products import NO_FLOOR, Matrix, Start, csr_product, nonzero_share, product, worth_skipping
 from .simd import LANES, Sizes, absolute, at, gate, keep_loops_rolled, load, store, sum_lanes, vector
 
 _USUAL_SHARE_OF_EXCEPTIONS = 0.25
@@ -56,15 +56,15 @@ def _finish_delta(memory: Memory, layer: Layer, size: int, through_relu: bool) -
     """Pass the layer's delta back through its ReLU, and sum it into the bias's gradient."""
     keep_loops_rolled()
     for column in range(0, layer.fan_out, LANES):
-        total = vector(0)
+        total = other = vector(0)
         for row in range(size):
             cell = row * layer.stride + column
             delta = load(layer.delta, cell)
             if through_relu:
                 delta *= gate(1, load(layer.output, cell))  # `gate(delta, ...)` would become a slow masked store
                 store(layer.delta, cell, delta)
-            total += delta
-        store(memory.gradient, layer.bias + column, total)
+            total, other = other, total + delta  # two sums take turns, so that neither waits for its last term
+        store(memory.gradient, layer.bias + column, total + other)
 
 
 @inner
@@ -80,14 +80,14 @@ def _through_single_output(memory: Memory, layer: Layer, last: Layer, size: int,
     keep_loops_rolled()
     nonzeros = vector(0)
     for column in range(0, layer.fan_out, LANES):
-        active = passed = gradient = vector(0)
+        active = passed = gradient = other = vector(0)
         for row in range(size):
             output, delta = load(layer.output, row * layer.stride + column), vector(last.delta[row * last.stride])
             active += gate(1, output)
             passed += gate(delta, output)
-            gradient += delta * output
+            gradient, other = other, gradient + delta * output
         weights, mostly = load(memory.weights, last.matrix + column), gate(int(by_exception), active - size / 2)
-        store(memory.gradient, last.matrix + column, gradient)
+        store(memory.gradient, last.matrix + column, gradient + other)
         store(memory.gradient, layer.bias + column, passed * weights)
         store(memory.usual, column, mostly * weights)
         nonzeros += active + mostly * (size - 2 * active)
@@ -127,9 +127,6 @@ def _matrix_gradient(memory: Memory, layer: Layer, last: Layer, size: int, nonze
             store(memory.sums, column, total)
             store(memory.sums, stride + column, magnitude)
         start = Start(memory.sums, 0, memory.usual, 1)
-    if worth_skipping(nonzero, layer.fan_in, size):
-        by_unit = Matrix(memory.by_unit, memory.batch_stride, 1)
-        transpose(layer.delta, layer.stride, by_unit.cells, by_unit.down, max(size, LANES), layer.fan_out)
     into = Matrix(at(memory.gradient, layer.matrix), stride, 1)
     product(by_unit, inputs, into, start, (layer.fan_out, layer.fan_in, size), NO_FLOOR, nonzero, memory.scratch)
 
@@ -140,11 +137,9 @@ def _zero_what_cancelled(memory: Memory, layer: Layer) -> None:
     keep_loops_rolled()
     magnitudes = at(memory.sums, layer.input_stride)
     for unit in range(layer.fan_out):
-        cells, error = (
-            at(memory.gradient, layer.matrix + unit * layer.input_stride),
-            _ROUNDING * abs(memory.usual[unit]),
-        )
-        for column in range(0, layer.fan_in, LANES):
+        cells = at(memory.gradient, layer.matrix + unit * layer.input_stride)
+        error = _ROUNDING * abs(memory.usual[unit])
+        for column in range(0, layer.fan_in if error else 0, LANES):
             gradient = load(cells, column)
             store(cells, column, gradient * gate(1, absolute(gradient) - error * load(magnitudes, column)))
 

@@ -4,10 +4,23 @@ from typing import NamedTuple
 
 from ...training import SHUFFLE_TURNS, epoch_key, hashed, swapped
 from .compiling import inner
-from .layout import SLOTS, Layer, Memory, layer_at
-from .simd import LANES, Floats, Integers, Sizes, at, keep_loops_rolled, load, prefetch_floats, prefetch_integers, store
+from .layout import CACHE_LINE, SLOTS, Layer, Memory, layer_at
+from .simd import (
+    LANES,
+    Floats,
+    Integers,
+    Sizes,
+    at,
+    keep_loops_rolled,
+    load,
+    load_first,
+    prefetch_floats,
+    prefetch_integers,
+    store,
+)
 
 _NARROWEST_BLOCK = 6
+_MOST_PREFETCHED = 128  # entries; the processor finds the rest of a long row by itself
 
 
 class Table(NamedTuple):
@@ -51,9 +64,10 @@ def prefetch(table: Table, width: int, y: Floats, rows: Sizes, count: int) -> No
         row = rows[index]
         prefetch_floats(at(y, row))
         first, end = (table.starts[row], table.starts[row + 1]) if table.sparse else (row * width, (row + 1) * width)
-        for entry in (first, end - 1):  # the processor finds the rest of a long row by itself
-            prefetch_floats(at(table.values, entry))
-            prefetch_integers(at(table.places, entry * table.sparse))
+        for entry in range(first, min(end, first + _MOST_PREFETCHED) + CACHE_LINE - 1, CACHE_LINE):
+            prefetch_floats(at(table.values, min(entry, end - 1)))
+            if table.sparse:
+                prefetch_integers(at(table.places, min(entry, end - 1)))
 
 
 @inner
@@ -73,6 +87,7 @@ def merge_repeats(memory: Memory, rows: Sizes, count: int) -> int:
 
 @inner
 def gather(memory: Memory, table: Table, rows: Sizes, size: int) -> Batch:
+    keep_loops_rolled()
     layer = layer_at(memory.layers, 0)
     width = shared = layer.fan_in
     if table.sparse:
@@ -90,8 +105,8 @@ def gather(memory: Memory, table: Table, rows: Sizes, size: int) -> Batch:
         if table.sparse:
             first = memory.ends[row] = memory.ends[row] - shared
         given, gathered = at(table.values, first), at(layer.input, row * layer.input_stride)
-        for column in range(shared):
-            gathered[column] = given[column]
+        for column in range(0, shared, LANES):
+            store(gathered, column, load_first(at(given, column), shared - column))
     return Batch(size, shared)
 
 

@@ -7,10 +7,27 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from .simd import FLOATS, INDEX, INTEGERS, LANES, REGISTERS, SIZE, broadcast, call, operation, read, shuffle, write
+from .simd import (
+    FLOATS,
+    INDEX,
+    INTEGERS,
+    LANES,
+    REGISTERS,
+    SIZE,
+    SIZES,
+    VECTOR,
+    broadcast,
+    call,
+    operation,
+    read,
+    shuffle,
+    write,
+)
 
 SHORT_TILE, TILE_VECTORS = 4, 3
 STRIP_VECTORS = 9 if LANES == 16 else 14  # more would not fit the registers, or keep `b` in the first cache
+MOST_ROWS = 512
+"""Of `a` in one block. Its marks lie word by word, each with a place for this many rows."""
 WORD = 64
 """Columns of `a` whose nonzeros one integer marks. Walking its bits spares the load that a list of them would cost."""
 
@@ -45,10 +62,10 @@ class _Sums:
                 first = builder.fmul(scale, read(builder, _cell(builder, start, row, start_stride, column)))
                 self.sums[row, column] = cgutils.alloca_once_value(builder, first)
 
-    def add(self, factors: list[Any], depth: Any) -> None:
+    def add(self, factors: list[Any], depth: Any, b: Any = None) -> None:
         """Add row `depth` of `b` to each row of the block, times the float that its factor points to."""
         builder = self.builder
-        right = [read(builder, _cell(builder, self.b, depth, self.b_stride, column)) for column in self.columns]
+        right = [read(builder, _cell(builder, b or self.b, depth, self.b_stride, column)) for column in self.columns]
         for row, factor in enumerate(factors):
             left = broadcast(builder, builder.load(factor))
             for column, vector in zip(self.columns, right, strict=True):
@@ -96,17 +113,18 @@ def _csr_strips(
 
 
 def _marked_strips(
-    builder: Any, rows: Any, vectors: Any, a: Any, a_row: Any, marks: Any, words: Any, *operands: Any
+    builder: Any, rows: Any, vectors: Any, a: Any, a_row: Any, a_step: Any, marks: Any, words: Any, *operands: Any
 ) -> None:
     """Multiply from the columns of `a` that are set in each row's `words` of `marks`."""
     left = cgutils.alloca_once(builder, INDEX)
     for row, sums in _strips(builder, rows, vectors, operands):
-        factors, own = _cell(builder, a, row, a_row), _cell(builder, marks, row, words)
         with cgutils.for_range(builder, words) as word:
-            builder.store(builder.load(builder.gep(own, [word.index])), left)
+            builder.store(builder.load(builder.gep(_cell(builder, marks, word.index, INDEX(MOST_ROWS)), [row])), left)
+            first = builder.mul(word.index, INDEX(WORD))
+            factors = _cell(builder, _cell(builder, a, row, a_row), first, a_step)
+            b = _cell(builder, sums.b, first, sums.b_stride)
             for bit in _set_bits(builder, left):
-                place = builder.add(builder.mul(word.index, INDEX(WORD)), bit)
-                sums.add([builder.gep(factors, [place])], place)
+                sums.add([_cell(builder, factors, bit, a_step)], bit, b)
 
 
 def _set_bits(builder: Any, left: Any) -> Iterator[Any]:
@@ -129,34 +147,42 @@ def _nonzero_bits(builder: Any, a: Any) -> Any:
     return builder.bitcast(builder.fcmp_unordered("!=", read(builder, a, floats), floats(None)), INDEX)
 
 
+def _mark_columns(builder: Any, a: Any, stride: Any, rows: Any, marks: Any) -> None:
+    """For each of LANES columns, write a word with a bit for each of the `rows` in which it is not zero."""
+    words = ir.VectorType(INDEX, LANES)
+    bits, bit = (cgutils.alloca_once_value(builder, words([first] * LANES)) for first in (0, 1))
+    with cgutils.for_range(builder, rows) as row:
+        nonzero = builder.fcmp_unordered("!=", read(builder, _cell(builder, a, row.index, stride)), VECTOR(None))
+        so_far, own = builder.load(bits), builder.load(bit)
+        builder.store(builder.or_(so_far, builder.select(nonzero, own, words(None))), bits)
+        builder.store(builder.add(own, own), bit)
+    write(builder, builder.load(bits), marks)
+
+
 def _transpose(builder: Any, source: Any, source_stride: Any, target: Any, target_stride: Any) -> None:
-    """Transpose a square of LANES floats a side. Loads move the groups of four, as shuffles across them are slow."""
-    quad = ir.VectorType(ir.FloatType(), 4)
+    """Transpose a square of LANES floats a side: first the groups of four, and then the floats within each."""
+    rows = [read(builder, _cell(builder, source, row, source_stride)) for row in range(LANES)]
 
-    def within_quads(first: Any, second: Any, picks: tuple[int, ...]) -> Any:
-        lanes = [group + pick % 4 + pick // 4 * LANES for group in range(0, LANES, 4) for pick in picks]
-        return shuffle(builder, first, second, lanes)
+    def exchange(apart: int, low: list[int], high: list[int]) -> None:
+        for row in (row for row in range(LANES) if not row & apart):
+            first, second = rows[row], rows[row + apart]
+            rows[row], rows[row + apart] = (shuffle(builder, first, second, lanes) for lanes in (low, high))
 
-    for column in range(0, LANES, 4):
-        rows = [read(builder, _cell(builder, source, row, source_stride, column), quad) for row in range(LANES)]
-        while len(rows) > 4:
-            joined = list(range(2 * rows[0].type.count))
-            rows = [shuffle(builder, rows[row], rows[row + 4], joined) for row in range(len(rows)) if row % 8 < 4]
-        for _ in range(2):
-            rows = [
-                within_quads(rows[row], rows[row + 2], picks)
-                for row in (0, 1)
-                for picks in ((0, 4, 1, 5), (2, 6, 3, 7))
-            ]
-        for row, vector in enumerate(rows):
-            write(builder, vector, _cell(builder, target, column + row, target_stride))
+    for apart in (apart for apart in (4, 8) if apart < LANES):
+        exchange(apart, *([lane for lane in range(2 * LANES) if lane // 4 % 2 == odd] for odd in (0, 1)))
+    zipped = [lane - lane % 4 + lane % 4 // 2 + lane % 2 * LANES for lane in range(LANES)]
+    for apart in (2, 1):
+        exchange(apart, zipped, [lane + 2 for lane in zipped])
+    for row, vector in enumerate(rows):
+        write(builder, vector, _cell(builder, target, row, target_stride))
 
 
 _OPERANDS = (FLOATS, SIZE, FLOATS, SIZE, FLOATS, SIZE, FLOATS, SIZE, types.float32)
 
 tiles = operation(types.void(SIZE, SIZE, FLOATS, SIZE, SIZE, SIZE, *_OPERANDS), _tiles)
 csr_strips = operation(types.void(SIZE, SIZE, FLOATS, INTEGERS, INTEGERS, INTEGERS, *_OPERANDS), _csr_strips)
-marked_strips = operation(types.void(SIZE, SIZE, FLOATS, SIZE, types.CPointer(SIZE), SIZE, *_OPERANDS), _marked_strips)
+marked_strips = operation(types.void(SIZE, SIZE, FLOATS, SIZE, SIZE, SIZES, SIZE, *_OPERANDS), _marked_strips)
+mark_columns = operation(types.void(FLOATS, SIZE, SIZE, SIZES), _mark_columns)
 nonzero_bits = operation(SIZE(FLOATS), _nonzero_bits)
 count_bits = operation(SIZE(SIZE), lambda builder, bits: builder.ctpop(bits))
 transpose_square = operation(types.void(FLOATS, SIZE, FLOATS, SIZE), _transpose)

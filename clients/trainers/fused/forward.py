@@ -1,15 +1,14 @@
 """The forward pass of a ReLU network, and the gradient of the loss at its outputs."""
 
-import math
+from typing import Any
 
 import numpy as np
 
 from .batches import Batch, Table
-from .blocks import SHORT_TILE
 from .compiling import inner
-from .layout import SMALL_BATCH, Layer, Memory, layer_at
-from .products import NO_FLOOR, Matrix, Start, csr_product, nonzero_share, product, transpose, whole_vectors
-from .simd import LANES, Floats, at, keep_loops_rolled, load, store, sum_lanes, vector
+from .layout import Layer, Memory, layer_at
+from .products import NO_FLOOR, Matrix, Start, csr_product, nonzero_share, product
+from .simd import LANES, Floats, absolute, at, exp, gate, keep_loops_rolled, load, load_first, store, sum_lanes, vector
 
 LOSSES = ("binary", "multiclass", "mse", "mae")
 _BINARY, _MULTICLASS, _MSE, _MAE = range(4)
@@ -37,23 +36,9 @@ def forward(memory: Memory, table: Table, batch: Batch) -> None:
             product(source, matrix, output, start, (size, layer.fan_out, depth), floor, 1.0, scratch)
         elif index == memory.depth - 1 and layer.fan_out == 1:  # padded to a vector, it would be many times dearer
             _single_output(layer, weights, start.cells[0], size)
-        elif size <= SMALL_BATCH and -size % LANES < SHORT_TILE:
-            _by_unit(memory, layer, size, floor)
         else:
             matrix, nonzero = Matrix(weights, 1, layer.input_stride), nonzero_share(source, size, layer.fan_in, scratch)
             product(source, matrix, output, start, (size, layer.fan_out, layer.fan_in), floor, nonzero, scratch)
-
-
-@inner
-def _by_unit(memory: Memory, layer: Layer, size: int, floor: float) -> None:
-    """Multiply with the batch's rows along the vectors. A small batch is cheaper to transpose than the weights."""
-    weights = Matrix(at(memory.weights, layer.matrix), layer.input_stride, 1)
-    rows, by_unit = Matrix(layer.input, 1, layer.input_stride), Matrix(memory.by_unit, memory.batch_stride, 1)
-    bias, units = Start(memory.scratch.ones, 0, at(memory.weights, layer.bias), 1), whole_vectors(layer.fan_out)
-    product(weights, rows, by_unit, bias, (layer.fan_out, size, layer.fan_in), floor, 1.0, memory.scratch)
-    for cell in range(layer.fan_out * by_unit.down, units * by_unit.down, LANES):
-        store(by_unit.cells, cell, 0)  # these rows become the padding
-    transpose(by_unit.cells, by_unit.down, layer.output, layer.stride, units, whole_vectors(size))
 
 
 @inner
@@ -69,23 +54,35 @@ def _single_output(layer: Layer, weights: Floats, bias: float, size: int) -> Non
 @inner
 def loss_gradient(memory: Memory, y: Floats, size: int, count: int, loss: int) -> None:
     """Write the last layer's `delta`, for the mean loss of `size` distinct rows that stand for `count`."""
-    last = layer_at(memory.layers, memory.depth - 1)
+    keep_loops_rolled()
+    last, ones = layer_at(memory.layers, memory.depth - 1), memory.scratch.ones
     outputs = last.fan_out
     share = f32(1 / (count * (1 if loss == _MULTICLASS else outputs)))
     for row in range(size):
-        output, delta = at(last.output, row * last.stride), at(last.delta, row * last.stride)
-        if loss == _MULTICLASS:
-            highest, total = output[0], f32(0)
-            for unit in range(outputs):
-                highest = output[unit] if output[unit] > highest else highest
-            for unit in range(outputs):
-                delta[unit] = math.exp(output[unit] - highest)
-                total += delta[unit]
-        for unit in range(outputs):
+        output, delta, place = at(last.output, row * last.stride), at(last.delta, row * last.stride), memory.rows[row]
+        total = _exponentials(output, delta, outputs, ones) if loss == _MULTICLASS else f32(1)
+        for unit in range(0, outputs, LANES):
             if loss == _MULTICLASS:
-                error = delta[unit] / total - f32(unit == y[memory.rows[row]])
+                label = int(y[place]) - unit
+                error = load(delta, unit) / total - (load_first(ones, label + 1) - load_first(ones, label))
             else:
-                guess = f32(1) / (f32(1) + math.exp(-output[unit])) if loss == _BINARY else output[unit]
-                error = guess - y[memory.rows[row] * outputs + unit]
-                error = f32(error > 0) - f32(error < 0) if loss == _MAE else error * f32(1 + (loss == _MSE))
-            delta[unit] = f32(0) if abs(error) < _NEGLIGIBLE else error * share * memory.repeats[row]
+                guess = load(output, unit)
+                if loss == _BINARY:
+                    guess = load_first(ones, outputs - unit) / (1 + exp(0 - guess))
+                error = guess - load_first(at(y, place * outputs + unit), outputs - unit)
+                error = gate(1, error) - gate(1, 0 - error) if loss == _MAE else error * (1 + (loss == _MSE))
+            store(delta, unit, gate(error * share * memory.repeats[row], absolute(error) - _NEGLIGIBLE))
+
+
+@inner
+def _exponentials(logits: Floats, into: Floats, count: int, ones: Floats) -> Any:
+    """Write the numerators of a softmax, and return their sum."""
+    keep_loops_rolled()
+    highest, total = logits[0], vector(0)
+    for unit in range(count):
+        highest = logits[unit] if logits[unit] > highest else highest
+    for unit in range(0, count, LANES):
+        powers = exp(load(logits, unit) - highest) * load_first(ones, count - unit)
+        store(into, unit, powers)
+        total += powers
+    return sum_lanes(total)

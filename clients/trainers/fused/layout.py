@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .blocks import SHORT_TILE, WORD
+from .blocks import MOST_ROWS, SHORT_TILE, WORD
 from .compiling import inner
-from .products import BLOCK_ROOM, MOST_DEPTH, MOST_ROWS, Scratch, whole_vectors
-from .simd import Floats, Integers, Sizes, at, reader
+from .products import BLOCK_ROOM, MOST_DEPTH, Scratch, whole_vectors
+from .simd import LANES, Floats, Integers, Sizes, at, reader
 
-SLOTS, SMALL_BATCH = 1024, 16
-_CACHE_LINE = 16  # floats
-_ONES = np.ones(whole_vectors(SMALL_BATCH), np.float32)
+SLOTS = 1024
+CACHE_LINE = 16  # floats
+_ONES = np.ones(LANES, np.float32)
 
 
 class Layer(NamedTuple):
@@ -82,8 +82,6 @@ class Memory(NamedTuple):
     spans: Sizes
     usual: Floats
     sums: Floats
-    by_unit: Floats
-    """Room for one layer's delta, transposed."""
     batch_stride: int
     buckets: Buckets
     scratch: Scratch
@@ -104,7 +102,7 @@ def list_span(spans: Sizes, index: int, offset: int, length: int, gradient: int,
 def _stride(width: int) -> int:
     padded = whole_vectors(width)
     # Rows a large power of two apart would compete for the same few cache sets.
-    return padded + _CACHE_LINE if padded % 128 == 0 else padded
+    return padded + CACHE_LINE if padded % 128 == 0 else padded
 
 
 class Layout:
@@ -124,7 +122,7 @@ class Layout:
             bias, output = length + (whole_vectors(height) + SHORT_TILE) * width, take(rows * stride)
             delta = output if index == len(widths) - 3 and widths[-1] == 1 else take(rows * stride)
             layers.append(Layer(fan_in, fan_out, input_stride, stride, length, bias, source, output, delta))
-            source, length = output, bias + stride + -(bias + stride) % _CACHE_LINE
+            source, length = output, bias + stride + -(bias + stride) % CACHE_LINE
         self._layers, gradient = np.array(layers, np.int64), take(length + widest)
         memory = Memory(
             layers=self._layers.ctypes.data, depth=len(layers), length=length,
@@ -133,7 +131,7 @@ class Layout:
             rows=take(2 * rows), repeats=take(rows), firsts=take(rows), ends=take(rows), slots=take(SLOTS),
             last_moved=take(2 * inputs), spans=take(2 * _SPAN_FIELDS * (inputs + 2 * len(layers) + 1)),
             usual=take(SHORT_TILE * widest), sums=take(SHORT_TILE * widest),
-            by_unit=take((widest + SHORT_TILE) * batch_stride), batch_stride=batch_stride,
+            batch_stride=batch_stride,
             buckets=Buckets(*(take(inputs * each) for each in (batch_stride, batch_stride, 1, 1, 1))),
             scratch=Scratch(_ONES.ctypes.data, take(BLOCK_ROOM), take(2 * MOST_ROWS * -(-MOST_DEPTH // WORD))),
         )  # fmt: skip
@@ -141,6 +139,6 @@ class Layout:
 
     def _take(self, words: int) -> int:
         """Return the address of that many 32-bit zeros, on a cache line and with slack for reading past their end."""
-        self._owned.append(np.zeros(words + _CACHE_LINE + WORD, np.float32))
+        self._owned.append(np.zeros(words + CACHE_LINE + WORD, np.float32))
         address: int = self._owned[-1].ctypes.data
-        return address + -address % (4 * _CACHE_LINE)
+        return address + -address % (4 * CACHE_LINE)

@@ -5,14 +5,17 @@ so a row's result does not depend on the rows beside it.
 """
 
 import math
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from .blocks import (
+    MOST_ROWS,
     STRIP_VECTORS,
     TILE_VECTORS,
     WORD,
     count_bits,
     csr_strips,
+    mark_columns,
     marked_strips,
     nonzero_bits,
     tiles,
@@ -21,13 +24,22 @@ from .blocks import (
 from .compiling import inner
 from .simd import LANES, Floats, Sizes, at, keep_loops_rolled
 
+
+def _first_cache() -> int:
+    """Return the floats that a core's first cache holds. It decides the size of blocks, but no result."""
+    try:
+        return 256 * int(Path("/sys/devices/system/cpu/cpu0/cache/index0/size").read_text().strip().removesuffix("K"))
+    except (OSError, ValueError):
+        return 256 * 32
+
+
 NO_FLOOR = -math.inf
-# These keep a block of `b` in the first cache, and one of `a` in the second.
-_STRIP_BLOCK, MOST_ROWS, MOST_DEPTH = 6400, 144, 160
+# These keep a block of `b` in the first cache.
+_STRIP_BLOCK, MOST_DEPTH = max(6400, _first_cache() * 25 // 32), 192
 BLOCK_ROOM = max(_STRIP_BLOCK, MOST_DEPTH * TILE_VECTORS * LANES)
-# What a term costs in a strip, against its cost in a tile. Below some number of vectors a strip gets no quicker, since
-# each sum waits for its last term.
-_STRIP_COST, _BUSY_STRIP = (1.5, 6) if LANES == 16 else (1.6, 8)
+# In a tile's multiplications of vectors: what one costs in a strip, and what it costs to walk a word of marks. Below
+# `_BUSY_STRIP` vectors a strip gets no quicker, since each sum waits for its last term.
+_STRIP_COST, _WORD_COST, _BUSY_STRIP = (1.3, 44, 4) if LANES == 16 else (1.6, 24, 8)
 _TOO_SPARSE_TO_BLOCK = 0.12
 
 
@@ -60,14 +72,14 @@ def product(
 ) -> None:
     """Multiply for a `shape` of (rows, columns, depth). `a` and `b` may be transposed.
 
-    `nonzero` is about the share of `a` that is not zero. The rest is skipped if that pays, unless `a` is transposed.
+    `nonzero` is about the share of `a` that is not zero. The rest is skipped if that pays.
     """
     keep_loops_rolled()
     rows, columns, depth = shape
-    width, skips = whole_vectors(columns), a.across == 1 and worth_skipping(nonzero, columns, depth)
-    widest, deepest = (STRIP_VECTORS if skips else TILE_VECTORS) * LANES, MOST_DEPTH
+    width, skips = whole_vectors(columns), worth_skipping(nonzero, columns, depth)
+    widest, deepest = _even_piece(width, STRIP_VECTORS * LANES) if skips else TILE_VECTORS * LANES, MOST_DEPTH
     if skips and (nonzero > _TOO_SPARSE_TO_BLOCK or b.across != 1):
-        deepest = min(deepest, _STRIP_BLOCK // _piece(width, widest) // LANES * LANES)
+        deepest = min(deepest, _STRIP_BLOCK // widest // LANES * LANES)
     for top in range(0, rows, MOST_ROWS):
         height, front = min(MOST_ROWS, rows - top), 0
         while front < depth:
@@ -75,7 +87,7 @@ def product(
             lowest = floor if front + span == depth else NO_FLOOR
             sums = Start(c.cells, c.down, scratch.ones, 0) if front else start
             scales = (at(sums.scales, top * sums.scales_down), sums.scales_down)
-            words = _mark_nonzeros(left, a.down, height, span, scratch.marks) if skips else 0
+            words = _mark_nonzeros(Matrix(left, a.down, a.across), height, span, scratch.marks) if skips else 0
             while column < width:
                 panel = _piece(width - column, widest)
                 right, stride = at(b.cells, front * b.down + column * b.across), b.down
@@ -85,7 +97,7 @@ def product(
                 into, begin = at(c.cells, top * c.down + column), at(sums.cells, top * sums.down + column)
                 operands = (right, stride, into, c.down, begin, sums.down, *scales, lowest)
                 if skips:
-                    _marked_strips(height, panel // LANES, left, a.down, scratch.marks, words, operands)
+                    _marked_strips(height, panel // LANES, left, a.down, a.across, scratch.marks, words, operands)
                 else:
                     _tiles(height, panel // LANES, left, a.down, a.across, span, operands)
                 column += panel
@@ -105,8 +117,8 @@ def csr_product(values: Floats, lists: Any, b: Matrix, c: Matrix, start: Start, 
 
 @inner
 def worth_skipping(nonzero: float, columns: int, depth: int) -> bool:
-    width, terms = whole_vectors(columns), nonzero * depth + 2  # starting and ending a row cost about two terms
-    return terms * _STRIP_COST * max(width, _BUSY_STRIP * LANES) < depth * width
+    vectors, words = whole_vectors(columns) // LANES, (depth + WORD - 1) // WORD
+    return nonzero * depth * _STRIP_COST * max(vectors, _BUSY_STRIP) + words * _WORD_COST < depth * vectors
 
 
 @inner
@@ -114,8 +126,9 @@ def nonzero_share(a: Matrix, rows: int, columns: int, scratch: Scratch) -> float
     """Estimate it from a few rows."""
     sampled, span = min(rows, 4), min(columns, MOST_DEPTH)
     count = 0
-    for word in range(sampled * _mark_nonzeros(a.cells, rows // sampled * a.down, sampled, span, scratch.marks)):
-        count += count_bits(scratch.marks[word])
+    for word in range(_mark_nonzeros(Matrix(a.cells, rows // sampled * a.down, 1), sampled, span, scratch.marks)):
+        for row in range(sampled):
+            count += count_bits(scratch.marks[word * MOST_ROWS + row])
     return count / (sampled * span)
 
 
@@ -146,14 +159,26 @@ def _piece(left: int, most: int) -> int:
 
 
 @inner
-def _mark_nonzeros(a: Floats, stride: int, rows: int, columns: int, marks: Sizes) -> int:
+def _even_piece(whole: int, most: int) -> int:
+    pieces = (whole + most - 1) // most
+    return whole_vectors((whole + pieces - 1) // pieces)
+
+
+@inner
+def _mark_nonzeros(a: Matrix, rows: int, columns: int, marks: Sizes) -> int:
     """Return the words that each row takes. This reads up to a word's floats past a row's end."""
     keep_loops_rolled()
     words = (columns + WORD - 1) // WORD
     for word in range(words):
-        wanted = -1 if columns >= (word + 1) * WORD else (1 << columns % WORD) - 1
-        for row in range(rows):
-            marks[row * words + word] = nonzero_bits(at(a, row * stride + word * WORD)) & wanted
+        count, own = min(WORD, columns - word * WORD), at(marks, word * MOST_ROWS)
+        cells = at(a.cells, word * WORD * a.across)
+        if a.across == 1:
+            wanted = -1 if count == WORD else (1 << count) - 1
+            for row in range(rows):
+                own[row] = nonzero_bits(at(cells, row * a.down)) & wanted
+        else:
+            for row in range(0, rows, LANES):
+                mark_columns(at(cells, row), a.across, count, at(own, row))
     return words
 
 
@@ -164,9 +189,11 @@ def _csr_strips(rows: int, vectors: int, values: Floats, lists: Any, operands: A
 
 
 @inner
-def _marked_strips(rows: int, vectors: int, a: Floats, a_row: int, marks: Sizes, words: int, operands: Any) -> None:
+def _marked_strips(
+    rows: int, vectors: int, a: Floats, a_row: int, a_step: int, marks: Sizes, words: int, operands: Any
+) -> None:
     keep_loops_rolled()
-    marked_strips(rows, vectors, a, a_row, marks, words, *operands)
+    marked_strips(rows, vectors, a, a_row, a_step, marks, words, *operands)
 
 
 @inner

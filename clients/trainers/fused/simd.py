@@ -4,6 +4,7 @@ Raw pointers carry no reference counts or sign checks. Vectors take `+`, `-`, `*
 """
 
 import itertools
+import math
 import operator
 from collections.abc import Callable
 from typing import Annotated, Any, TypeAlias, get_type_hints
@@ -29,10 +30,12 @@ def _vector_unit() -> tuple[int, int]:
 LANES, REGISTERS = _vector_unit()
 INDEX, VECTOR = ir.IntType(64), ir.VectorType(ir.FloatType(), LANES)
 SIZE, FLOATS, INTEGERS = types.int64, types.CPointer(types.float32), types.CPointer(types.int32)
+SIZES = types.CPointer(SIZE)
+_LARGEST_EXPONENT = 60.0  # far enough from the denormal floats, which are slow, to divide by a sum
 
 Floats: TypeAlias = Annotated[Any, FLOATS]
 Integers: TypeAlias = Annotated[Any, INTEGERS]
-Sizes: TypeAlias = Annotated[Any, types.CPointer(SIZE)]
+Sizes: TypeAlias = Annotated[Any, SIZES]
 
 
 class _VectorType(types.Type):  # type: ignore[misc]
@@ -94,7 +97,7 @@ def reader(record: Any) -> Any:
     kind = _field_type(record)
     stored = cpu_target.target_context.get_value_type(kind).as_pointer()
     return operation(
-        kind(types.CPointer(SIZE), SIZE),
+        kind(SIZES, SIZE),
         lambda builder, pointer, index: builder.load(builder.gep(builder.bitcast(pointer, stored), [index])),
     )
 
@@ -151,6 +154,38 @@ def _sqrt_plus(builder: Any, value: Any, added: Any) -> Any:
     return call(builder, "fmuladd", root, call(builder, "fmuladd", root, half, VECTOR([1.5] * LANES)), added)
 
 
+def _exp(builder: Any, value: Any) -> Any:
+    """Split off a power of two, and take the Taylor series of what is left."""
+
+    def every(number: float) -> Any:
+        return VECTOR([number] * LANES)
+
+    for beyond, limit in (("<", -_LARGEST_EXPONENT), (">", _LARGEST_EXPONENT)):
+        value = builder.select(builder.fcmp_ordered(beyond, value, every(limit)), every(limit), value)
+    rounder = every(1.5 * 2**23 + 127)  # in the sum, the lowest bits are the exponent of the nearest power of two
+    rounded = call(builder, "fmuladd", value, every(1 / math.log(2)), rounder)
+    twos, series = builder.fsub(rounded, rounder), every(1 / math.factorial(7))
+    for part in (355 / 512, math.log(2) - 355 / 512):  # the first product is exact
+        value = call(builder, "fmuladd", twos, every(-part), value)
+    for degree in reversed(range(7)):
+        series = call(builder, "fmuladd", series, value, every(1 / math.factorial(degree)))
+    words = ir.VectorType(ir.IntType(32), LANES)
+    power = builder.shl(builder.bitcast(rounded, words), words([23] * LANES))
+    return builder.fmul(series, builder.bitcast(power, VECTOR))
+
+
+def _load_first(builder: Any, pointer: Any, count: Any) -> Any:
+    word = ir.IntType(32)
+    wanted = builder.icmp_signed(
+        "<", ir.VectorType(word, LANES)([*range(LANES)]), broadcast(builder, builder.trunc(count, word))
+    )
+    operands = [builder.bitcast(pointer, VECTOR.as_pointer()), word(4), wanted, VECTOR(None)]
+    signature = ir.FunctionType(VECTOR, [operand.type for operand in operands])
+    return builder.call(
+        cgutils.get_or_insert_function(builder.module, signature, f"llvm.masked.load.v{LANES}f32.p0"), operands
+    )
+
+
 def _prefetch(builder: Any, pointer: Any) -> None:
     pointer, word = builder.bitcast(pointer, cgutils.voidptr_t), ir.IntType(32)
     signature = ir.FunctionType(ir.VoidType(), [pointer.type, word, word, word])
@@ -169,6 +204,8 @@ keep_loops_rolled = operation(types.void(), lambda builder: builder.function.att
 address: Any = intrinsic(_address)
 at: Any = intrinsic(_at)
 load = operation(_VECTOR(FLOATS, SIZE), lambda builder, pointer, index: read(builder, builder.gep(pointer, [index])))
+load_first = operation(_VECTOR(FLOATS, SIZE), _load_first)
+"""`load_first(pointer, count)` reads no more than `count` floats, and has zeros in the other lanes."""
 store = operation(
     types.void(FLOATS, SIZE, _VECTOR),
     lambda builder, pointer, index, value: write(builder, value, builder.gep(pointer, [index])),
@@ -176,6 +213,8 @@ store = operation(
 vector = operation(_VECTOR(_VECTOR), lambda _builder, value: value)
 sqrt_plus = operation(_VECTOR(_VECTOR, _VECTOR), _sqrt_plus)
 """`sqrt_plus(value, added)`, for a positive `value`."""
+exp = operation(_VECTOR(_VECTOR), _exp)
+"""Within a rounding or two, for a value up to `_LARGEST_EXPONENT` either way. Others count as that."""
 absolute = operation(_VECTOR(_VECTOR), lambda builder, value: call(builder, "fabs", value))
 gate = operation(_VECTOR(_VECTOR, _VECTOR), _gate)
 """`gate(value, judge)` is zero in the lanes where `judge` is zero or less."""
