@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from ...training import SHUFFLE_TURNS, epoch_key, hashed, swapped
 from .compiling import inner
-from .layout import CACHE_LINE, SLOTS, Layer, Memory, layer_at
+from .layout import SLOTS, Layer, Memory, layer_at
 from .simd import (
     LANES,
     Floats,
@@ -20,7 +20,6 @@ from .simd import (
 )
 
 _NARROWEST_BLOCK = 6
-_MOST_PREFETCHED = 128  # entries; the processor finds the rest of a long row by itself
 
 
 class Table(NamedTuple):
@@ -64,10 +63,9 @@ def prefetch(table: Table, width: int, y: Floats, rows: Sizes, count: int) -> No
         row = rows[index]
         prefetch_floats(at(y, row))
         first, end = (table.starts[row], table.starts[row + 1]) if table.sparse else (row * width, (row + 1) * width)
-        for entry in range(first, min(end, first + _MOST_PREFETCHED) + CACHE_LINE - 1, CACHE_LINE):
-            prefetch_floats(at(table.values, min(entry, end - 1)))
-            if table.sparse:
-                prefetch_integers(at(table.places, min(entry, end - 1)))
+        for entry in (first, end - 1):  # the processor finds the rest of a long row by itself
+            prefetch_floats(at(table.values, entry))
+            prefetch_integers(at(table.places, entry * table.sparse))
 
 
 @inner

@@ -62,10 +62,10 @@ class _Sums:
                 first = builder.fmul(scale, read(builder, _cell(builder, start, row, start_stride, column)))
                 self.sums[row, column] = cgutils.alloca_once_value(builder, first)
 
-    def add(self, factors: list[Any], depth: Any, b: Any = None) -> None:
+    def add(self, factors: list[Any], b: Any, depth: Any) -> None:
         """Add row `depth` of `b` to each row of the block, times the float that its factor points to."""
         builder = self.builder
-        right = [read(builder, _cell(builder, b or self.b, depth, self.b_stride, column)) for column in self.columns]
+        right = [read(builder, _cell(builder, b, depth, self.b_stride, column)) for column in self.columns]
         for row, factor in enumerate(factors):
             left = broadcast(builder, builder.load(factor))
             for column, vector in zip(self.columns, right, strict=True):
@@ -90,7 +90,7 @@ def _tiles(builder: Any, rows: Any, vectors: Any, a: Any, a_row: Any, a_step: An
                 sums = _Sums(builder, top, height, width, operands)
                 a_rows = [_cell(builder, _cell(builder, a, top, a_row), row, a_row) for row in range(height)]
                 with cgutils.for_range(builder, depth) as loop:
-                    sums.add([_cell(builder, row, loop.index, a_step) for row in a_rows], loop.index)
+                    sums.add([_cell(builder, row, loop.index, a_step) for row in a_rows], sums.b, loop.index)
                 sums.store()
 
 
@@ -109,7 +109,7 @@ def _csr_strips(
     for row, sums in _strips(builder, rows, vectors, operands):
         first, end = (_index_at(builder, pointer, row) for pointer in (firsts, ends))
         with cgutils.for_range_slice(builder, first, end, INDEX(1)) as (entry, _):
-            sums.add([builder.gep(values, [entry])], _index_at(builder, places, entry))
+            sums.add([builder.gep(values, [entry])], sums.b, _index_at(builder, places, entry))
 
 
 def _marked_strips(
@@ -124,7 +124,7 @@ def _marked_strips(
             factors = _cell(builder, _cell(builder, a, row, a_row), first, a_step)
             b = _cell(builder, sums.b, first, sums.b_stride)
             for bit in _set_bits(builder, left):
-                sums.add([_cell(builder, factors, bit, a_step)], bit, b)
+                sums.add([_cell(builder, factors, bit, a_step)], b, bit)
 
 
 def _set_bits(builder: Any, left: Any) -> Iterator[Any]:

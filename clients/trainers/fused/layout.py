@@ -13,7 +13,7 @@ from .products import BLOCK_ROOM, MOST_DEPTH, Scratch, whole_vectors
 from .simd import LANES, Floats, Integers, Sizes, at, reader
 
 SLOTS = 1024
-CACHE_LINE = 16  # floats
+_CACHE_LINE = 16  # floats
 _ONES = np.ones(LANES, np.float32)
 
 
@@ -102,7 +102,7 @@ def list_span(spans: Sizes, index: int, offset: int, length: int, gradient: int,
 def _stride(width: int) -> int:
     padded = whole_vectors(width)
     # Rows a large power of two apart would compete for the same few cache sets.
-    return padded + CACHE_LINE if padded % 128 == 0 else padded
+    return padded + _CACHE_LINE if padded % 128 == 0 else padded
 
 
 class Layout:
@@ -122,7 +122,7 @@ class Layout:
             bias, output = length + (whole_vectors(height) + SHORT_TILE) * width, take(rows * stride)
             delta = output if index == len(widths) - 3 and widths[-1] == 1 else take(rows * stride)
             layers.append(Layer(fan_in, fan_out, input_stride, stride, length, bias, source, output, delta))
-            source, length = output, bias + stride + -(bias + stride) % CACHE_LINE
+            source, length = output, bias + stride + -(bias + stride) % _CACHE_LINE
         self._layers, gradient = np.array(layers, np.int64), take(length + widest)
         memory = Memory(
             layers=self._layers.ctypes.data, depth=len(layers), length=length,
@@ -139,6 +139,6 @@ class Layout:
 
     def _take(self, words: int) -> int:
         """Return the address of that many 32-bit zeros, on a cache line and with slack for reading past their end."""
-        self._owned.append(np.zeros(words + CACHE_LINE + WORD, np.float32))
+        self._owned.append(np.zeros(words + _CACHE_LINE + WORD, np.float32))
         address: int = self._owned[-1].ctypes.data
-        return address + -address % (4 * CACHE_LINE)
+        return address + -address % (4 * _CACHE_LINE)

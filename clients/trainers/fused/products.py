@@ -25,18 +25,17 @@ from .compiling import inner
 from .simd import LANES, Floats, Sizes, at, keep_loops_rolled
 
 
-def _first_cache() -> int:
-    """Return the floats that a core's first cache holds. It decides the size of blocks, but no result."""
+def _first_cache_kibibytes() -> int:
     try:
-        return 256 * int(Path("/sys/devices/system/cpu/cpu0/cache/index0/size").read_text().strip().removesuffix("K"))
+        return int(Path("/sys/devices/system/cpu/cpu0/cache/index0/size").read_text().strip().removesuffix("K"))
     except (OSError, ValueError):
-        return 256 * 32
+        return 32
 
 
 NO_FLOOR = -math.inf
-# These keep a block of `b` in the first cache.
-_STRIP_BLOCK, MOST_DEPTH = max(6400, _first_cache() * 25 // 32), 192
-BLOCK_ROOM = max(_STRIP_BLOCK, MOST_DEPTH * TILE_VECTORS * LANES)
+# These keep a block of `b` in the first cache. Its size changes no result.
+BLOCK_ROOM, MOST_DEPTH = 9600, 192
+_STRIP_BLOCK = BLOCK_ROOM if _first_cache_kibibytes() >= 48 else 6400
 # In a tile's multiplications of vectors: what one costs in a strip, and what it costs to walk a word of marks. Below
 # `_BUSY_STRIP` vectors a strip gets no quicker, since each sum waits for its last term.
 _STRIP_COST, _WORD_COST, _BUSY_STRIP = (1.3, 44, 4) if LANES == 16 else (1.6, 24, 8)
@@ -77,7 +76,8 @@ def product(
     keep_loops_rolled()
     rows, columns, depth = shape
     width, skips = whole_vectors(columns), worth_skipping(nonzero, columns, depth)
-    widest, deepest = _even_piece(width, STRIP_VECTORS * LANES) if skips else TILE_VECTORS * LANES, MOST_DEPTH
+    widest = _even_piece(width, STRIP_VECTORS * LANES) if skips else TILE_VECTORS * LANES
+    deepest = MOST_DEPTH
     if skips and (nonzero > _TOO_SPARSE_TO_BLOCK or b.across != 1):
         deepest = min(deepest, _STRIP_BLOCK // widest // LANES * LANES)
     for top in range(0, rows, MOST_ROWS):
@@ -160,13 +160,14 @@ def _piece(left: int, most: int) -> int:
 
 @inner
 def _even_piece(whole: int, most: int) -> int:
+    """Return the size of the fewest equal pieces that cover `whole`."""
     pieces = (whole + most - 1) // most
     return whole_vectors((whole + pieces - 1) // pieces)
 
 
 @inner
 def _mark_nonzeros(a: Matrix, rows: int, columns: int, marks: Sizes) -> int:
-    """Return the words that each row takes. This reads up to a word's floats past a row's end."""
+    """Return the words that each row takes. `a` may be transposed. This reads up to a word's floats past its edge."""
     keep_loops_rolled()
     words = (columns + WORD - 1) // WORD
     for word in range(words):

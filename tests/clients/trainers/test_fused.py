@@ -11,15 +11,23 @@ from pathlib import Path
 import numpy as np
 import pytest
 from numba import types
-from scipy import sparse
-from trainer_cases import FORMS, assert_identical, assert_same_training, make_request, make_rows, noise_like
+from scipy import sparse, special
+from trainer_cases import (
+    FORMS,
+    assert_identical,
+    assert_same_training,
+    make_request,
+    make_rows,
+    make_targets,
+    noise_like,
+)
 
 from flwr_iot import clients
 from flwr_iot.clients.network import mlp, weight_names
 from flwr_iot.clients.trainers.fused import FusedTrainer
 from flwr_iot.clients.trainers.fused.compiling import compiled
 from flwr_iot.clients.trainers.torch_trainer import TorchTrainer
-from flwr_iot.clients.training import Training
+from flwr_iot.clients.training import Training, TrainRequest
 
 RATES = {"rmsprop": 0.001, "adam": 0.001, "sgd": 0.05}
 
@@ -63,6 +71,29 @@ def test_matches_autograd_with_a_short_last_batch(optimizer, loss, outputs, form
 def test_matches_autograd_at_any_shape(widths, batch, form):
     training = Training("binary", "sgd", 0.1, 1, batch, clip_norm=0.3)
     assert_matches_autograd(widths, make_request(widths, form, training, count=min(401, 9 * batch + 2)))
+
+
+@pytest.mark.parametrize("outputs", [1, 3])
+def test_matches_autograd_with_more_rows_and_units_than_one_block_holds(outputs):
+    widths = [9, 70, 530, outputs]
+    assert_matches_autograd(widths, make_request(widths, "dense", Training("mse", "sgd", 0.1, 1, 700), count=900))
+
+
+@pytest.mark.parametrize(("loss", "outputs"), [("binary", 1), ("binary", 19), ("multiclass", 3), ("multiclass", 37)])
+@pytest.mark.parametrize("scale", [1, 10, 300])
+def test_the_gradient_of_a_loss_is_right_to_float32_for_logits_of_any_size(scale, loss, outputs):
+    rng = np.random.default_rng(0)
+    logits = (scale * rng.normal(size=(64, outputs))).astype(np.float32)
+    y = make_targets(loss, 64, outputs, rng)
+    # Each row has an input of its own, so its weights are its logits.
+    start, training = [logits.T, np.zeros(outputs, np.float32)], Training(loss, "sgd", 0, 1, 64)
+    request = TrainRequest(start, np.eye(64, dtype=np.float32), y, np.arange(64), training, 0, correction=start)
+    exact = logits.astype(np.float64)
+    if loss == "binary":
+        errors = (special.expit(exact) - y) / outputs
+    else:
+        errors = special.softmax(exact, 1) - np.eye(outputs)[y]
+    np.testing.assert_allclose(64 * train([64, outputs], request).mean_gradient[0].T, errors, rtol=0, atol=3e-7)
 
 
 @pytest.mark.parametrize("optimizer", ["rmsprop", "sgd"])
