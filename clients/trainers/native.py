@@ -1,13 +1,14 @@
 """Compiles a traced step to a shared library with torch's AOTInductor, and keeps it for later runs."""
 
 import hashlib
+import importlib
 import logging
 import os
 import shutil
 import tempfile
 import warnings
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -92,7 +93,6 @@ def _cached(step: GraphModule, examples: list[torch.Tensor]) -> Step:
 
 def _compiled(step: GraphModule, examples: list[torch.Tensor], folder: Path) -> Step:
     from torch._inductor import aot_compile
-    from torch._inductor.codegen import cpp_wrapper_cpu_array_ref as wrapper
     from torch._inductor.cpp_builder import get_cpp_compiler
     from torch._inductor.exc import InductorError
 
@@ -109,15 +109,34 @@ def _compiled(step: GraphModule, examples: list[torch.Tensor], folder: Path) -> 
     for stale in (folder, library.parent):
         shutil.rmtree(stale, ignore_errors=True)
     library.parent.mkdir()
-    usual, wrapper.MAX_STACK_ALLOCATION_SIZE = wrapper.MAX_STACK_ALLOCATION_SIZE, _MOST_NUMBERS_ON_THE_STACK
     try:
-        build(on_the_stack=True)
+        with _roomy_and_aligned_stack():
+            build(on_the_stack=True)
     except InductorError:  # the code for some operations cannot take a buffer from there
         build(on_the_stack=False)
-    finally:
-        wrapper.MAX_STACK_ALLOCATION_SIZE = usual
     library.parent.rename(folder)
     return _loaded(folder)
+
+
+@contextmanager
+def _roomy_and_aligned_stack() -> Iterator[None]:
+    """Torch does not align its buffers on the stack, so each vector there would lie across two cache lines."""
+    module: Any = importlib.import_module("torch._inductor.codegen.cpp_wrapper_cpu_array_ref")
+    writer = module.CppWrapperCpuArrayRef
+    room, allocate = module.MAX_STACK_ALLOCATION_SIZE, writer.make_allocation
+
+    def allocate_aligned(self: Any, name: str, *arguments: Any, **options: Any) -> Any:
+        code = allocate(self, name, *arguments, **options)
+        lines = self.wrapper_call._lines
+        if lines and f" {name}_storage[" in str(lines[-1]):
+            lines[-1] = f"alignas(64) {lines[-1]}"
+        return code
+
+    module.MAX_STACK_ALLOCATION_SIZE, writer.make_allocation = _MOST_NUMBERS_ON_THE_STACK, allocate_aligned
+    try:
+        yield
+    finally:
+        module.MAX_STACK_ALLOCATION_SIZE, writer.make_allocation = room, allocate
 
 
 def _loaded(folder: Path) -> Step:
