@@ -77,7 +77,7 @@ class LocalRound:
             raise ValueError(f"The model has no array called {min(unknown)!r}. It has {', '.join(weights)}.")
 
         if loss is None and (models or given):
-            raise ValueError("Only a `loss` reads `models` and `given`, but there is none.")
+            raise ValueError("`models` and `given` are for a loss of your own. Pass `loss` too, or leave them out.")
 
         def listed(some: Weights | None, otherwise: Callable[[NDArray[Any]], NDArray[Any]]) -> Arrays | None:
             if some is None:
@@ -156,5 +156,5 @@ def _as_arrays(given: Mapping[str, Any]) -> Weights:
     arrays = {name: np.asarray(value) for name, value in given.items()}
     types = {"f": np.float32, "i": np.int64, "u": np.int64, "b": np.bool_}
     if unfit := [name for name, array in arrays.items() if array.dtype.kind not in types]:
-        raise ValueError(f"What is `given` to a loss must be numbers, but {unfit[0]!r} is not.")
+        raise ValueError(f"`given` can hold only numbers and arrays of numbers, but {unfit[0]!r} is neither.")
     return {name: array.astype(types[array.dtype.kind], order="C") for name, array in arrays.items()}

@@ -43,7 +43,7 @@ class Training:
 
     def __post_init__(self) -> None:
         if self.momentum and self.optimizer != "sgd":
-            raise ValueError(f"Momentum is a setting of sgd, and not of {self.optimizer}.")
+            raise ValueError(f"Momentum works only with sgd, but the optimiser is {self.optimizer}.")
         if self.epochs < 0 or self.lr < 0:
             raise ValueError(f"Epochs and the rate cannot be negative, but they are {self.epochs} and {self.lr}.")
 
@@ -152,7 +152,7 @@ def existing_rows(x: Rows, rows: NDArray[Any] | None) -> NDArray[np.int64]:
         return np.arange(x.shape[0], dtype=np.int64)
     rows = np.ascontiguousarray(rows, np.int64)
     if len(rows) and rows.view(np.uint64).max() >= x.shape[0]:  # unsigned, so that a negative row is too large
-        raise IndexError(f"A row was asked for that is not among the table's {x.shape[0]:,}.")
+        raise IndexError(f"A row index is outside the table, which has {x.shape[0]:,} rows.")
     return rows
 
 

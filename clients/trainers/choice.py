@@ -41,7 +41,7 @@ def trainer_for(
         general = partial(CompiledTrainer, module, expected_steps)
         return FusedTrainer(stack.widths, general, stack.flattens, list(module.state_dict()))
     if name == "fused":
-        raise ValueError("The fused trainer runs only on the CPU, and only linear layers with a ReLU between each two.")
+        raise ValueError("The fused trainer needs a CPU, and takes only linear layers with ReLUs between them.")
     if name == "torch":
         return TorchTrainer(module, device)
     return CompiledTrainer(module, expected_steps) if device == "cpu" else CohortTrainer(module, device)

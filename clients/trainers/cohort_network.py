@@ -169,7 +169,7 @@ class MaskedNetwork:
     def check(self, plan: Plan, clients: int) -> None:
         """Raise unless a step of that many clients can be taken, and would stay right if it were traced."""
         if plan.own_loss and not plan.own_loss_identity:
-            raise ValueError("its loss holds values of its own. Pass a method of the algorithm, and those as `given`.")
+            raise ValueError("its loss is a closure. Use a method of the algorithm, and pass its values as `given`.")
         weights = {name: torch.stack([value] * clients) for name, value in self.like.items()}
         device, before, results = weights[self.names[0]].device, self._python_state(), []
         for filler in (0, 1):
