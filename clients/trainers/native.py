@@ -60,17 +60,17 @@ def _without_dropout_draws(step: GraphModule) -> list[tuple[torch.Tensor, float]
 
     A step that calls back into torch for anything keeps no buffer on the stack.
     """
-    graph, masks = step.graph, list[tuple[torch.Tensor, float]]()
-    for draw in list(graph.find_nodes(op="call_function", target=torch.ops.aten.bernoulli_.float)):
-        blank, chance = draw.args[0], draw.args[1] if len(draw.args) > 1 else 0.5
-        if blank.target is not torch.ops.aten.empty_like.default or len(blank.users) > 1:
-            continue
+    graph, masks = step.graph, list[tuple[torch.Tensor, Any]]()
+    draws = [node for node in graph.nodes if torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())]
+    if any(draw.target is not torch.ops.aten.bernoulli.p for draw in draws):
+        return []  # drawing the masks first would change the order of the draws
+    for draw in draws:
         with graph.inserting_after(graph.find_nodes(op="placeholder")[-1]):
             draw.replace_all_uses_with(graph.placeholder(f"mask_{len(masks)}"))
         like = draw.meta["val"]
-        masks.append((torch.empty_strided(like.shape, like.stride(), dtype=like.dtype).zero_(), chance))
+        masks.append((torch.empty_strided(like.shape, like.stride(), dtype=like.dtype).zero_(), draw.args[1]))
         graph.erase_node(draw)
-        graph.erase_node(blank)
+    graph.eliminate_dead_code()
     step.recompile()
     return masks
 

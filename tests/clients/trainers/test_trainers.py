@@ -416,7 +416,8 @@ def test_a_step_is_compiled_once_and_without_a_compiler_runs_eagerly(tmp_path, m
     reference, requests = TorchTrainer(module), [requests[5]] * 2  # its batches are whole, so dropout draws alike
     assert_matches(CompiledTrainer(module, LONG_RUN), reference, requests)
     assert len(list(native.cache_folder().glob("*/*.so"))) == 1
-    assert "alignas(64) float buf" in next(native.cache_folder().glob("*/*.wrapper.cpp")).read_text()
+    (source,) = native.cache_folder().glob("*/*.wrapper.cpp")  # a second would mean that the stack could not be used
+    assert "alignas(64)" in source.read_text()
 
     def no_compiler():
         raise InvalidCxxCompiler
