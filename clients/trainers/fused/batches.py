@@ -5,7 +5,19 @@ from typing import NamedTuple
 from ...training import SHUFFLE_TURNS, epoch_key, hashed, swapped
 from .compiling import inner
 from .layout import SLOTS, Layer, Memory, layer_at
-from .simd import LANES, Floats, Integers, Sizes, at, keep_loops_rolled, load, prefetch_floats, prefetch_integers, store
+from .simd import (
+    LANES,
+    Floats,
+    Integers,
+    Sizes,
+    at,
+    keep_loops_rolled,
+    load,
+    load_first,
+    prefetch_floats,
+    prefetch_integers,
+    store,
+)
 
 _NARROWEST_BLOCK = 6
 
@@ -73,6 +85,7 @@ def merge_repeats(memory: Memory, rows: Sizes, count: int) -> int:
 
 @inner
 def gather(memory: Memory, table: Table, rows: Sizes, size: int) -> Batch:
+    keep_loops_rolled()
     layer = layer_at(memory.layers, 0)
     width = shared = layer.fan_in
     if table.sparse:
@@ -90,8 +103,8 @@ def gather(memory: Memory, table: Table, rows: Sizes, size: int) -> Batch:
         if table.sparse:
             first = memory.ends[row] = memory.ends[row] - shared
         given, gathered = at(table.values, first), at(layer.input, row * layer.input_stride)
-        for column in range(shared):
-            gathered[column] = given[column]
+        for column in range(0, shared, LANES):
+            store(gathered, column, load_first(at(given, column), shared - column))
     return Batch(size, shared)
 
 

@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .blocks import SHORT_TILE, WORD
+from .blocks import MOST_ROWS, SHORT_TILE, WORD
 from .compiling import inner
-from .products import BLOCK_ROOM, MOST_DEPTH, MOST_ROWS, Scratch, whole_vectors
-from .simd import Floats, Integers, Sizes, at, reader
+from .products import BLOCK_ROOM, MOST_DEPTH, Scratch, whole_vectors
+from .simd import LANES, Floats, Integers, Sizes, at, reader
 
-SLOTS, SMALL_BATCH = 1024, 16
+SLOTS = 1024
 _CACHE_LINE = 16  # floats
-_ONES = np.ones(whole_vectors(SMALL_BATCH), np.float32)
+_ONES = np.ones(LANES, np.float32)
 
 
 class Layer(NamedTuple):
@@ -82,8 +82,6 @@ class Memory(NamedTuple):
     spans: Sizes
     usual: Floats
     sums: Floats
-    by_unit: Floats
-    """Room for one layer's delta, transposed."""
     batch_stride: int
     buckets: Buckets
     scratch: Scratch
@@ -133,7 +131,7 @@ class Layout:
             rows=take(2 * rows), repeats=take(rows), firsts=take(rows), ends=take(rows), slots=take(SLOTS),
             last_moved=take(2 * inputs), spans=take(2 * _SPAN_FIELDS * (inputs + 2 * len(layers) + 1)),
             usual=take(SHORT_TILE * widest), sums=take(SHORT_TILE * widest),
-            by_unit=take((widest + SHORT_TILE) * batch_stride), batch_stride=batch_stride,
+            batch_stride=batch_stride,
             buckets=Buckets(*(take(inputs * each) for each in (batch_stride, batch_stride, 1, 1, 1))),
             scratch=Scratch(_ONES.ctypes.data, take(BLOCK_ROOM), take(2 * MOST_ROWS * -(-MOST_DEPTH // WORD))),
         )  # fmt: skip
