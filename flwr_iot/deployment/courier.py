@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
-from flwr.app import Error, Message
+from flwr.app import ConfigRecord, Error, Message, RecordDict
 from numpy.typing import NDArray
 
 from ..clients import Outcome
@@ -18,19 +19,22 @@ from ..engines.private import CLIENT_RAISED
 from ..engines.remote import RemoteTransport, is_silence
 from ..errors import SettingsError
 from ..models.predictor import Predictor
-from ..server.couriers import Messages, Receiver
+from ..server.couriers import Messages
+from ..server.loop import Server
 from ..strategies import Payload
+from ..strategies.algorithm import overrides
 from ..strategies.records import to_record
 from ..strategies.refusals import check_without_a_clock
 from ..strategies.server_half import Call
 from ..strategies.updates import LOG, Weights
 from ..tasks.sums import ScoreSums
-from .exchange import AlarmCounts, Ending, Scores, record
+from .exchange import TO_VALIDATE, AlarmCounts, Ending, Scores, record
 from .roster import Answer, Roster, answer_in, plain
 from .ticket import PLAN_LOST, Ticket
 
 _GRACE_SECONDS = 60.0  # so long it can take Flower to let a node back in
 _MOST_STEPS = 1 << 40
+_STEPS_THAT_ADDRESS = "broadcast", "client_payload", "choose_clients"
 
 
 class TicketedTransport(RemoteTransport):
@@ -68,10 +72,22 @@ def _fault(reply: Message) -> str | None:
     return None
 
 
+def _query(
+    action: str, client: int, models: Models, published: Weights, state_round: int = 0, guess: float = 0.0
+) -> Message:
+    """`state_round` says which of the device's states goes with the model."""
+    ending = Ending(
+        best_round=state_round, threshold=models.threshold, debounce=models.debounce, guess=guess,
+        normal_quantiles=models.normal_quantiles,
+    )  # fmt: skip
+    arrays = to_record(Payload(models.shared.weights, extra=published).arrays)
+    return Message(RecordDict({"arrays": arrays, **record(ending)}), client, f"query.{action}")
+
+
 class RealDevices(Messages):
     """A silent device drops out of its round. A round that cannot be held waits, and does not count."""
 
-    def __init__(self, server: Receiver, roster: Roster, transport: RemoteTransport) -> None:
+    def __init__(self, server: Server, roster: Roster, transport: RemoteTransport) -> None:
         try:
             check_without_a_clock(server.algorithm)
         except ValueError as error:
@@ -80,9 +96,15 @@ class RealDevices(Messages):
         self.roster, self.transport, self.least = roster, transport, server.federation.schedule.min_updates
         self.task, self.best_rounds = server.federation.task, dict[Any, int]()
         self.grace, self._failed = min(roster.timeout, _GRACE_SECONDS), set[int]()
+        self._loop, self._next_round = server, 0
+        self._early: dict[int, Message] = {}
+        """The replies to the next round that came with this round's validation."""
 
     def _replies(self, number: int, messages: list[Message], dropped: set[int]) -> Iterator[tuple[Message, Message]]:
-        for message, reply in super()._replies(number, messages, dropped):
+        early, self._early = self._early, {}
+        answered = [(each, early[client]) for each in messages if (client := each.metadata.dst_node_id) in early]
+        others = [each for each in messages if each.metadata.dst_node_id not in early]
+        for message, reply in chain(answered, super()._replies(number, others, dropped)):
             if is_silence(reply):
                 dropped.add(message.metadata.dst_node_id)
             elif fault := _fault(reply):
@@ -93,6 +115,7 @@ class RealDevices(Messages):
 
     def fit(self, call: Call, invited: list[int], counted: Counted) -> tuple[Collected, set[int]]:
         """Each attempt asks the same clients, since drawing again would favour those that are there."""
+        self._next_round = call.number + 1
         while True:
             if len(present := self.roster.present()) < self.least:
                 present = self.roster.gather(self.least, self.grace)
@@ -110,26 +133,18 @@ class RealDevices(Messages):
 
     def ask(self, action: str, models: Models, kind: type[Answer], guess: float = 0.0) -> dict[int, Answer]:
         """Send the final model to all that are connected, and return the notes that come back."""
-        return self._ask(action, models, self.server.state.published, self.best_rounds, kind, guess)
+        published, rounds = self.server.state.published, self.best_rounds
+        messages = [_query(action, c, models, published, rounds.get(c, 0), guess) for c in self.roster.present()]
+        return self._notes(self._deliver(messages), kind)
 
-    def _ask(
-        self, action: str, models: Models, published: Weights, rounds: Any, kind: type[Answer], guess: float = 0.0
-    ) -> dict[int, Answer]:
-        """`rounds` says which of each device's states goes with the model."""
-        arrays = to_record(Payload(models.shared.weights, extra=published).arrays)
-        clients, messages = sorted(self.roster.present()), []
-        for client in clients:
-            best_round = rounds.get(client, 0)
-            content = record(
-                Ending(
-                    best_round=best_round, threshold=models.threshold, debounce=models.debounce, guess=guess,
-                    normal_quantiles=models.normal_quantiles,
-                )
-            )  # fmt: skip
-            content["arrays"] = arrays
-            messages.append(Message(content, client, f"query.{action}"))
-        replies = zip(clients, self.transport.deliver(messages), strict=True)
-        return {c: answer for c, reply in replies if (answer := answer_in(reply, kind, self.roster.listed([c])))}
+    def _deliver(self, messages: list[Message]) -> dict[int, Message]:
+        messages = sorted(messages, key=lambda message: message.metadata.dst_node_id)
+        clients = [message.metadata.dst_node_id for message in messages]
+        return dict(zip(clients, self.transport.deliver(messages), strict=True))
+
+    def _notes(self, replies: dict[int, Message], kind: type[Answer]) -> dict[int, Answer]:
+        notes = {client: answer_in(reply, kind, self.roster.listed([client])) for client, reply in replies.items()}
+        return {client: note for client, note in notes.items() if note}
 
     def _sums(self, answers: dict[int, Scores]) -> ScoreSums | None:
         parts = []
@@ -141,11 +156,34 @@ class RealDevices(Messages):
         return ScoreSums.joined(parts)
 
     def _validate(self, action: str, model: Predictor, published: Weights, counted: Counted) -> ScoreSums | None:
-        while not (answers := self._ask(action, Models(model), published, counted.used, Scores)):
-            self.roster.wait_for_a_change(set(self.roster.nodes), self.grace)
-        return self._sums(answers)
+        while True:
+            present, used = self.roster.present(), counted.used
+            messages = [_query(action, c, Models(model), published, used.get(c, 0)) for c in present]
+            if answers := self._notes(self._deliver(messages), Scores):
+                return self._sums(answers)
+            self.roster.wait_for_a_change(present, self.grace)
+
+    def _starts_the_next_round(self, number: int) -> bool:
+        """Tell whether it is already certain that round `number` would send the server's weights to every device."""
+        schedule = self.server.federation.schedule
+        chooses = any(overrides(self.server.algorithm, step) for step in _STEPS_THAT_ADDRESS)
+        return 0 < number <= schedule.rounds and schedule.fraction == 1 and not (chooses or self.strategy)
 
     def evaluate(self, model: Predictor) -> ScoreSums | None:
+        """Where it can, it asks for the next round's updates too, so that a round takes one message and not two."""
+        number, self._next_round = self._next_round, 0
+        if self._starts_the_next_round(number):
+            present, messages = self.roster.present(), []
+            training = present.intersection(self.server.federation.active)
+            arrays = {"arrays": to_record(self.server.state.weights), TO_VALIDATE: to_record(model.weights)}
+            for client in training:
+                config: Any = {"server-round": number, **self._loop.counted.config(client)}
+                content = RecordDict({**arrays, "config": ConfigRecord(config)})
+                messages.append(Message(content, client, "train", group_id=str(number)))
+            replies = self._deliver(messages + [_query("validate", c, Models(model), {}) for c in present - training])
+            self._early = {client: replies[client] for client in training if not replies[client].has_error()}
+            if answers := self._notes(replies, Scores):
+                return self._sums(answers)
         return self._validate("validate", model, {}, Counted())
 
     def evaluate_own(self, model: Predictor, published: Weights, counted: Counted) -> ScoreSums | None:

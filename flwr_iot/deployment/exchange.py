@@ -14,6 +14,9 @@ from ..tasks.sums import ScoreSums
 
 Kind = TypeVar("Kind", bound=BaseModel)
 
+TO_VALIDATE = "to-validate"
+"""Where a round's message holds the model of the round before, if the device is to send its `Scores` for that too."""
+
 
 def record(*notes: BaseModel) -> RecordDict:
     return RecordDict({type(note).__name__: ConfigRecord({"json": note.model_dump_json()}) for note in notes})

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
-from flwr.app import Context, Error, Message, MetricRecord, RecordDict
+from flwr.app import ArrayRecord, Context, Error, Message, MetricRecord, RecordDict
 from flwr.clientapp import ClientApp
 from flwr.clientapp.typing import ClientAppCallable
 from pydantic import BaseModel
@@ -20,7 +20,8 @@ from ..models.predictor import Predictor, served_by
 from ..strategies import Payload
 from ..strategies.algorithm import overrides
 from ..strategies.records import ROWS_KEY, keep_versions, to_weights, versions_in
-from .exchange import AlarmCounts, Counts, Ending, Name, Scores, read, record
+from ..strategies.updates import Weights
+from .exchange import TO_VALIDATE, AlarmCounts, Counts, Ending, Name, Scores, read, record
 from .prepared import Prepared
 from .storage import PlanLostError, Storage, as_file_name, digest_of
 from .ticket import PLAN_LOST, Ticket
@@ -72,13 +73,20 @@ def _sent(message: Message) -> Payload:
     return Payload.of(to_weights(message.content.array_records["arrays"]))
 
 
+def _models(cohort: Cohort, weights: Weights) -> Models:
+    return Models(Predictor(served_by(cohort.algorithm, cohort.federation.family), weights))
+
+
 def _sent_model(cohort: Cohort, message: Message) -> Models:
-    family = served_by(cohort.algorithm, cohort.federation.family)
-    return Models(Predictor(family, _sent(message).weights))
+    return _models(cohort, _sent(message).weights)
 
 
 def _validates(cohort: Cohort) -> bool:
     return len(cohort.scorer.validation[0]) >= FEWEST_ROWS and not cohort.federation.method.privacy.dp_clip
+
+
+def _scores(cohort: Cohort, models: Models) -> Scores:
+    return Scores.of(cohort.evaluate(models) if _validates(cohort) else None)
 
 
 def _own_models(storage: Storage, cohort: Cohort, message: Message) -> Models:
@@ -125,7 +133,10 @@ def _train(message: Message, context: Context) -> Message:
     storage, prepared = _open(message, context)
     cohort, state = prepared.cohort(), keep_versions(RecordDict(), storage.versions())
     own = Context(context.run_id, context.node_id, context.node_config, state, context.run_config)
+    to_validate = message.content.pop(TO_VALIDATE, None)
     answer = train(cohort.device(storage.ticket.client), message, own)
+    if isinstance(to_validate, ArrayRecord):
+        answer.content.update(record(_scores(cohort, _models(cohort, to_weights(to_validate)))))
     storage.keep_versions(versions_in(own.state), int(message.metadata.group_id))
     if cohort.federation.method.privacy.dp_clip:  # the budget covers neither its rows nor its steps
         metrics = answer.content.metric_records["metrics"]
@@ -144,7 +155,7 @@ def _evaluate(message: Message, context: Context) -> Message:
 @client_app.query("validate")
 def _validate(message: Message, context: Context) -> Message:
     cohort = _open(message, context)[1].cohort()
-    return _answer(Scores.of(cohort.evaluate(_sent_model(cohort, message)) if _validates(cohort) else None), message)
+    return _answer(_scores(cohort, _sent_model(cohort, message)), message)
 
 
 @client_app.query("validate_own")
@@ -163,7 +174,7 @@ def _validate_own(message: Message, context: Context) -> Message:
 def _personalise(message: Message, context: Context) -> Message:
     storage, prepared = _open(message, context)
     models = _own_models(storage, cohort := prepared.cohort(), message)
-    return _answer(Scores.of(cohort.evaluate(models) if _validates(cohort) else None), message)
+    return _answer(_scores(cohort, models), message)
 
 
 @client_app.query("alarms")

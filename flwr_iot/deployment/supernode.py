@@ -1,11 +1,12 @@
-"""`flwr-iot-supernode`: Flower's SuperNode, but quick to fetch the next message of a run that is under way."""
+"""`flwr-iot-supernode`: Flower's SuperNode, but quick to fetch each message of a run, and quick to start work on it."""
 
+import multiprocessing
 import os
+import subprocess
+import sys
 import time
 
-from flwr.supernode.cli import flower_supernode
-
-from ..engines.private import SUPERNODE_IDLE_SECONDS, supernode_sleeps_by
+from ..engines.private import SUPERNODE_IDLE_SECONDS, run_client_app, run_superexec, run_supernode
 
 _BUSY_SECONDS, _STAYS_BUSY_SECONDS = 0.1, 10.0
 
@@ -24,6 +25,18 @@ class Pace:
 
 def main() -> None:
     os.environ.setdefault("FLWR_SUPEREXEC_TASK_POLL_INTERVAL", "0.25")  # on the device's own loopback
-    pace = Pace()
-    with supernode_sleeps_by(lambda seconds: time.sleep(pace.pause(seconds, time.monotonic()))):
-        flower_supernode()
+    pace, ours = Pace(), [sys.executable, "-P", "-c", f"from {__name__} import superexec; superexec()"]
+    run_supernode(
+        sleep=lambda seconds: time.sleep(pace.pause(seconds, time.monotonic())),
+        start_superexec=lambda command: subprocess.Popen([*ours, *command[1:]]),
+    )
+
+
+def superexec() -> None:
+    """Each message still gets a process of its own, but as a copy of one that has loaded the libraries already."""
+    copies = multiprocessing.get_context("forkserver")
+    copies.set_forkserver_preload([f"{__package__}.preloaded"])
+    # Flower gives a message's process 30 seconds to start, so take no message until the loading is done.
+    (first := copies.Process()).start()
+    first.join()
+    run_superexec(start_app=lambda command: copies.Process(target=run_client_app, args=[command]).start())

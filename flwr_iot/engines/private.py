@@ -1,8 +1,11 @@
 """Every use of a private name of Flower or Ray. `tests/engines/test_private_names.py` fails when one of them moves."""
 
+import importlib
 import logging
+import subprocess
+import sys
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager
 from types import SimpleNamespace
 from typing import Any
 
@@ -20,6 +23,7 @@ from .processes import swapped
 
 RUN_ID = 1
 SUPERNODE_IDLE_SECONDS = 3
+CLIENT_APP_MODULE = "flwr.supernode.cli.flwr_clientapp"
 CLIENT_RAISED = ErrorCode.CLIENT_APP_RAISED_EXCEPTION
 NO_REPLY = ErrorCode.REPLY_MESSAGE_UNAVAILABLE
 _IDLE_AGENTS = [
@@ -58,10 +62,32 @@ def classic_waits_checked(check: Callable[[int], None]) -> Iterator[None]:
         yield
 
 
-def supernode_sleeps_by(sleep: Callable[[float], None]) -> AbstractContextManager[None]:
+def run_supernode(sleep: Callable[[float], None], start_superexec: Callable[[list[str]], Any]) -> None:
+    """Run `flower-supernode`, with other ways to pause and to start the SuperExec's command."""
     from flwr.supernode import start_client_internal
+    from flwr.supernode.cli import flower_supernode
 
-    return swapped(start_client_internal, time=SimpleNamespace(sleep=sleep))
+    ours = {"time": SimpleNamespace(sleep=sleep), "subprocess": SimpleNamespace(Popen=start_superexec)}
+    with swapped(start_client_internal, **ours):
+        flower_supernode()
+
+
+def run_superexec(start_app: Callable[[list[str]], Any]) -> None:
+    """Run `flower-superexec`, with another way to start each message's command."""
+    from flwr.supercore.cli import flower_superexec
+    from flwr.supercore.superexec.executor import subprocess_executor
+
+    def start(command: list[str], **streams: Any) -> Any:
+        return start_app(command) if command[0] == "flwr-clientapp" else subprocess.Popen(command, **streams)
+
+    with swapped(subprocess_executor, subprocess=SimpleNamespace(Popen=start, DEVNULL=subprocess.DEVNULL)):
+        flower_superexec()
+
+
+def run_client_app(command: list[str]) -> None:
+    """Run a `flwr-clientapp` command in this process."""
+    sys.argv = command
+    importlib.import_module(CLIENT_APP_MODULE).flwr_clientapp()
 
 
 def set_message_id(metadata: Metadata, message_id: str) -> None:

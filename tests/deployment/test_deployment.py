@@ -17,6 +17,7 @@ from helpers import environment, model_bytes
 
 from flwr_iot import Config, RunFailedError, SettingsError, export, predict
 from flwr_iot.deployment import device, roster
+from flwr_iot.deployment.courier import RealDevices
 from flwr_iot.deployment.exchange import Counts, Scores, read, record
 from flwr_iot.device.questions import Description
 from flwr_iot.engines import remote
@@ -122,7 +123,7 @@ def test_one_devices_wild_statistics_and_validation_sums_change_little(grid, tmp
             note.features["heat"].mean, note.features["load"].count = 1e9, 10**11
             return Message(record(note), reply_to=message)
         if name == "pump-2" and "Scores" in reply.content:  # a billion anomalies with the lowest score
-            return Message(record(Scores(totals=[1e9, 1e18], counts=[[1, 1, 10**9]])), reply_to=message)
+            reply.content.update(record(Scores(totals=[1e9, 1e18], counts=[[1, 1, 10**9]])))
         return reply
 
     honest, grid.tamper = grid.run(**NO_TABLE, rounds=8, out=str(tmp_path / "honest")), lie
@@ -295,6 +296,29 @@ def test_a_killed_server_leaves_a_model_and_resumes_to_the_same_bits(grid, tmp_p
     a_round, for_the_alarm_rates = ["train", *["query.validate"] * bool(table)], ["query.validate"] * bool(table)
     asked = [kind for name, kind, _ in grid.asked if name == "pump-1"]
     assert asked == [*a_round, *a_round, *for_the_alarm_rates, "query.finish"]
+
+
+@pytest.mark.parametrize("settings", [{}, {"compress": "topk", "rounds": 30, "patience": 2}], ids=str)
+def test_with_no_table_a_round_takes_one_message_and_changes_no_bit(grid, tmp_path, monkeypatch, settings):
+    def run(name):
+        grid.asked.clear()
+        results = grid.run(**NO_TABLE | settings, out=str(tmp_path / name))
+        kinds = [kind for device, kind, _ in grid.asked if device == "pump-1"]
+        return results, kinds[kinds.index("train") :]
+
+    with kill_in(grid, 3):
+        run("killed")
+    (results, kinds), (resumed, _) = run("one"), run("killed")
+    monkeypatch.setattr(RealDevices, "_starts_the_next_round", lambda *_: False)
+    apart, kinds_apart = run("two")
+    rounds = len(apart.rounds)
+    assert rounds < 30
+    assert kinds[:rounds] == ["train"] * rounds
+    assert kinds_apart[: 2 * rounds] == ["train", "query.validate"] * rounds
+    for name, each in (("one", results), ("killed", resumed)):
+        assert each.rounds.drop(columns="seconds").equals(apart.rounds.drop(columns="seconds"))
+        assert model_bytes(each.folder) == model_bytes(apart.folder)
+        assert model_bytes(grid.model_of("pump-2", name)) == model_bytes(grid.model_of("pump-2", "two"))
 
 
 def test_resuming_refuses_other_settings_other_data_and_other_folders(grid, tmp_path):

@@ -1,5 +1,6 @@
 """Fails when a private name that we rely on moves. Flower's are imported at the top of `engines.private`."""
 
+import importlib
 import inspect
 import os
 import re
@@ -50,3 +51,15 @@ def test_a_supernode_pauses_briefly_for_its_app_and_long_when_idle():
     assert "FLWR_SUPEREXEC_TASK_POLL_INTERVAL" in inspect.getsource(run_superexec)
     pace = Pace()
     assert [pace.pause(*each) for each in ((3, 100), (0.5, 101), (3, 102), (3, 120))] == [3, 0.1, 0.1, 3]
+
+
+def test_a_supernode_starts_its_superexec_and_that_its_app_as_commands():
+    from flwr.supercore.constant import TASK_TYPE_TO_COMMAND
+    from flwr.supercore.superexec.executor import subprocess_executor
+    from flwr.supernode import start_client_internal
+
+    for module, names in ((start_client_internal, {"Popen"}), (subprocess_executor, {"Popen", "DEVNULL"})):
+        assert set(re.findall(r"\bsubprocess\.(\w+)", inspect.getsource(module))) == names
+    assert 'command = ["flower-superexec"]' in inspect.getsource(start_client_internal)
+    assert "flwr-clientapp" in TASK_TYPE_TO_COMMAND.values()
+    assert callable(importlib.import_module(private.CLIENT_APP_MODULE).flwr_clientapp)
