@@ -9,10 +9,13 @@ import signal
 import subprocess
 import tempfile
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import psutil
+from numpy.typing import NDArray
 
 NAMES, ROWS, ROUNDS, WARM_UP = ("a", "b", "c"), 1200, 10, 2
 
@@ -45,7 +48,17 @@ def write_table(path: Path, seed: int) -> None:
     pd.DataFrame(readings).round(2).assign(state=np.where(faulty, "fault", "ok")).to_csv(path, index=False)
 
 
-def seconds_a_round(folder: Path, with_table: bool, idle: bool) -> list[float]:
+def processor_seconds(programs: "list[subprocess.Popen[bytes]]") -> float:
+    total = 0.0
+    for program in programs:
+        for process in psutil.Process(program.pid).children(recursive=True):
+            with suppress(psutil.NoSuchProcess):
+                total += sum(process.cpu_times()[:4])  # its own, and those of its children that have ended
+    return total
+
+
+def seconds_a_round(folder: Path, with_table: bool, idle: bool) -> NDArray[np.float64]:
+    """Return, for each round, the seconds on the clock, and those of the server's and the devices' processors."""
     for seed, name in enumerate((*NAMES, "server")):
         write_table(folder / f"{name}.csv", seed)
     kit, out, started = folder / "kit", folder / "run", []
@@ -61,7 +74,7 @@ def seconds_a_round(folder: Path, with_table: bool, idle: bool) -> list[float]:
         return started[-1]
 
     settings = f'target="state" clients=3 rounds={ROUNDS} out="{out}"' + f' data="{folder}/server.csv"' * with_table
-    ends: list[float] = []
+    ends: list[tuple[float, float, float]] = []
     try:
         start(kit / "server/start.sh")
         while "is ready" not in (folder / "0.log").read_text() and started[0].poll() is None:
@@ -73,7 +86,8 @@ def seconds_a_round(folder: Path, with_table: bool, idle: bool) -> list[float]:
             if run.poll() is not None:
                 raise SystemExit((folder / f"{len(started) - 1}.log").read_text())
             done = len((out / "rounds.csv").read_text().splitlines()) - 1 if (out / "rounds.csv").exists() else 0
-            ends += [time.monotonic()] * (done - len(ends))
+            if done > len(ends):
+                ends.append((time.monotonic(), processor_seconds(started[:1]), processor_seconds(started[1:-1])))
             time.sleep(0.02)
     finally:
         for process in started:
@@ -81,7 +95,7 @@ def seconds_a_round(folder: Path, with_table: bool, idle: bool) -> list[float]:
                 os.killpg(process.pid, signal.SIGTERM)
         for process in started:
             process.wait()
-    return list(np.diff(ends[WARM_UP - 1 :]))
+    return np.diff(ends[WARM_UP - 1 :], axis=0)
 
 
 if __name__ == "__main__":
@@ -92,4 +106,6 @@ if __name__ == "__main__":
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the programs are stopped then too
     with tempfile.TemporaryDirectory() as temporary:
         seconds = seconds_a_round(Path(temporary), asked.table, asked.idle)
-    print(f"A round takes {np.median(seconds):.2f} s, from {min(seconds):.2f} to {max(seconds):.2f}.")
+    (clock, server, devices), (least, most) = np.median(seconds, axis=0), np.sort(seconds[:, 0])[[0, -1]]
+    print(f"A round takes {clock:.2f} s, from {least:.2f} to {most:.2f}.")
+    print(f"It keeps a core busy for {server:.2f} s on the server, and for {devices:.2f} s on the three devices.")

@@ -28,8 +28,8 @@ from ..strategies.refusals import check_without_a_clock
 from ..strategies.server_half import Call
 from ..strategies.updates import LOG, Weights
 from ..tasks.sums import ScoreSums
-from .exchange import TO_VALIDATE, AlarmCounts, Ending, Scores, record
-from .roster import Answer, Roster, answer_in, plain
+from .exchange import TO_VALIDATE, AlarmCounts, Ending, Scores, packed, record, unpacked
+from .roster import UNREADABLE, Answer, Roster, answer_in, plain
 from .ticket import PLAN_LOST, Ticket
 
 _GRACE_SECONDS = 60.0  # so long it can take Flower to let a node back in
@@ -47,7 +47,7 @@ class TicketedTransport(RemoteTransport):
     def _ticketed(self, message: Message) -> Message:
         asked = message.metadata
         plan = "" if asked.dst_node_id in self._have_the_plan else self.ticket.plan
-        content = replace(self.ticket, client=asked.dst_node_id, plan=plan).added_to(message.content)
+        content = replace(self.ticket, client=asked.dst_node_id, plan=plan).added_to(packed(message.content))
         return Message(content, asked.dst_node_id, asked.message_type, group_id=asked.group_id)
 
     def deliver(self, messages: list[Message]) -> list[Message]:
@@ -58,7 +58,14 @@ class TicketedTransport(RemoteTransport):
         again = [self._ticketed(messages[clients.index(client)]) for client in lost]
         replies |= dict(zip(lost, super().deliver(again), strict=True))
         self._have_the_plan.update(client for client, reply in replies.items() if not reply.has_error())
-        return list(replies.values())
+        return [_opened(replies[client], message) for client, message in zip(clients, messages, strict=True)]
+
+
+def _opened(reply: Message, asked: Message) -> Message:
+    try:
+        return reply if reply.has_error() else Message(unpacked(reply.content), reply_to=asked)
+    except ValueError:
+        return Message(Error(CLIENT_RAISED, UNREADABLE), reply_to=asked)
 
 
 def _fault(reply: Message) -> str | None:

@@ -4,9 +4,12 @@ from typing import TypeVar
 
 import numpy as np
 from flwr.app import ConfigRecord, RecordDict
+from google.protobuf.message import DecodeError
 from pydantic import BaseModel, Field, FiniteFloat
 
 from ..datasets.notes import Array, Count, Note, Size
+from ..engines.private import state_from_bytes, state_to_bytes
+from ..strategies.records import to_record, to_weights
 from ..tasks import Task
 from ..tasks.alarms import NO_DEBOUNCE, Debounce
 from ..tasks.histogram import BINS
@@ -16,6 +19,7 @@ Kind = TypeVar("Kind", bound=BaseModel)
 
 TO_VALIDATE = "to-validate"
 """Where a round's message holds the model of the round before, if the device is to send its `Scores` for that too."""
+_PACKED = "packed"
 
 
 def record(*notes: BaseModel) -> RecordDict:
@@ -25,6 +29,24 @@ def record(*notes: BaseModel) -> RecordDict:
 def read(kind: type[Kind], content: RecordDict) -> Kind:
     """Raises `ValueError` if the content holds no such note."""
     return kind.model_validate_json(str(content.config_records.get(kind.__name__, ConfigRecord()).get("json")))
+
+
+def packed(content: RecordDict) -> RecordDict:
+    """Put a model and all that goes with it into one array. Flower makes several requests for each array."""
+    if not content.array_records:
+        return content
+    return RecordDict({_PACKED: to_record({_PACKED: np.frombuffer(state_to_bytes(content), np.uint8)})})
+
+
+def unpacked(content: RecordDict) -> RecordDict:
+    """Raises `ValueError` for an array that `packed` did not make."""
+    if _PACKED not in content:
+        return content
+    try:
+        inner = state_from_bytes(to_weights(content.array_records[_PACKED])[_PACKED].tobytes())
+    except (DecodeError, KeyError, TypeError, EOFError) as error:
+        raise ValueError(str(error)) from None
+    return RecordDict({**inner, **{key: part for key, part in content.items() if key != _PACKED}})
 
 
 class Name(Note):

@@ -21,7 +21,7 @@ from ..strategies import Payload
 from ..strategies.algorithm import overrides
 from ..strategies.records import ROWS_KEY, keep_versions, to_weights, versions_in
 from ..strategies.updates import Weights
-from .exchange import TO_VALIDATE, AlarmCounts, Counts, Ending, Name, Scores, read, record
+from .exchange import TO_VALIDATE, AlarmCounts, Counts, Ending, Name, Scores, packed, read, record, unpacked
 from .prepared import Prepared
 from .storage import PlanLostError, Storage, as_file_name, digest_of
 from .ticket import PLAN_LOST, Ticket
@@ -42,7 +42,14 @@ def _keep_errors_here(message: Message, context: Context, call_next: ClientAppCa
     return Message(Error(CLIENT_RAISED, reason), reply_to=message)
 
 
-client_app = ClientApp(mods=[_keep_errors_here])
+def _in_one_array(message: Message, context: Context, call_next: ClientAppCallable) -> Message:
+    message.content = unpacked(message.content)
+    answer = call_next(message, context)
+    answer.content = packed(answer.content)
+    return answer
+
+
+client_app = ClientApp(mods=[_keep_errors_here, _in_one_array])
 
 
 def _table(context: Context) -> Path:

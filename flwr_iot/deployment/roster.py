@@ -16,6 +16,7 @@ from .exchange import Name, read
 Answer = TypeVar("Answer", bound=BaseModel)
 
 LOOK_SECONDS = 1.0
+UNREADABLE = "its reply cannot be read. Check that it has the same version of flwr-iot as the server."
 _LONGEST_TEXT = 200
 
 
@@ -37,7 +38,7 @@ def answer_in(reply: Message, kind: type[Answer], who: str) -> Answer | None:
             return read(kind, reply.content)
         cause = "it did not reply" if is_silence(reply) else plain(reply.error.reason or "")
     except ValueError:
-        cause = "its reply cannot be read. Has it the server's version of flwr-iot?"
+        cause = UNREADABLE
     LOG.warning("%s is left out: %s", who, cause)
     return None
 

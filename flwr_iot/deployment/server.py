@@ -5,6 +5,7 @@ import logging
 from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
+from ..engines.private import look_again_soon_for_parts
 from ..errors import DataError, RunFailedError, SettingsError
 
 _EXPECTED = (SettingsError, DataError, RunFailedError, OSError, MemoryError)
@@ -25,5 +26,6 @@ def _main(grid: Grid, context: Context) -> None:
     from .run_config import read_run_config
 
     logging.getLogger("flwr").addFilter(_plainly)
+    look_again_soon_for_parts()
     with (deployment := Deployment(read_run_config(context.run_config), grid)):
         deployment.conclude()

@@ -6,7 +6,13 @@ import subprocess
 import sys
 import time
 
-from ..engines.private import SUPERNODE_IDLE_SECONDS, run_client_app, run_superexec, run_supernode
+from ..engines.private import (
+    SUPERNODE_IDLE_SECONDS,
+    look_again_soon_for_parts,
+    run_client_app,
+    run_superexec,
+    run_supernode,
+)
 
 _BUSY_SECONDS, _STAYS_BUSY_SECONDS = 0.1, 10.0
 
@@ -25,6 +31,7 @@ class Pace:
 
 def main() -> None:
     os.environ.setdefault("FLWR_SUPEREXEC_TASK_POLL_INTERVAL", "0.25")  # on the device's own loopback
+    look_again_soon_for_parts()
     pace, ours = Pace(), [sys.executable, "-P", "-c", f"from {__name__} import superexec; superexec()"]
     run_supernode(
         sleep=lambda seconds: time.sleep(pace.pause(seconds, time.monotonic())),

@@ -62,6 +62,14 @@ def classic_waits_checked(check: Callable[[int], None]) -> Iterator[None]:
         yield
 
 
+def look_again_soon_for_parts() -> None:
+    """Flower announces a message before it has sent the parts, and whoever asks too early would wait a whole second."""
+    from flwr.supercore.inflatable import inflatable_utils
+
+    for pull in (inflatable_utils.pull_objects, inflatable_utils.pull_and_inflate_object_from_tree):
+        pull.__kwdefaults__ = {**(pull.__kwdefaults__ or {}), "initial_backoff": 0.05}
+
+
 def run_supernode(sleep: Callable[[float], None], start_superexec: Callable[[list[str]], Any]) -> None:
     """Run `flower-supernode`, with other ways to pause and to start the SuperExec's command."""
     from flwr.supernode import start_client_internal

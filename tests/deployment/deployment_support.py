@@ -1,5 +1,6 @@
 """A fleet's tables, and a grid that runs the deployment's two apps in this process."""
 
+import copy
 import itertools
 from types import SimpleNamespace
 
@@ -9,6 +10,7 @@ from flwr.app import Context, Message, RecordDict
 
 from flwr_iot import Results
 from flwr_iot.deployment import client_app, server_app
+from flwr_iot.deployment.exchange import packed, unpacked
 from flwr_iot.engines.private import flower_session, set_message_id, state_from_bytes, state_to_bytes
 
 NAMES = ("pump-1", "pump-2", "pump-3")
@@ -87,14 +89,18 @@ class FakeGrid:
 
     def _answer(self, name, message):
         sent = state_to_bytes(message.content)
-        self.asked.append((name, message.metadata.message_type, sent))
+        self.asked.append((name, message.metadata.message_type, state_to_bytes(unpacked(message.content))))
         message.content = state_from_bytes(sent)
         config = {"data": str(self.folder / f"devices/{name}.csv"), "out": str(self.folder / "disks" / name)}
         reply = client_app(message, Context(1, message.metadata.dst_node_id, config, RecordDict(), {}))
         if reply.has_content():
-            reply = Message(state_from_bytes(state_to_bytes(reply.content)), reply_to=message)
+            reply = Message(unpacked(state_from_bytes(state_to_bytes(reply.content))), reply_to=message)
         self.replies.append((name, message.metadata.message_type, reply))
-        return self.tamper(name, message, reply)
+        reply = self.tamper(name, message, reply)
+        if reply.has_content():  # a copy, so that `replies` keeps the one that is unpacked
+            reply = copy.copy(reply)
+            reply.content = packed(reply.content)
+        return reply
 
     def run(self, **changes):
         settings = {

@@ -12,20 +12,20 @@ import numpy as np
 import pandas as pd
 import pytest
 from deployment_support import NAMES, FakeGrid, Killed, pump, with_plain_test_sums, write_fleet
-from flwr.app import Message
+from flwr.app import Message, RecordDict
 from helpers import environment, model_bytes
 
 from flwr_iot import Config, RunFailedError, SettingsError, export, predict
 from flwr_iot.deployment import device, roster
 from flwr_iot.deployment.courier import RealDevices
-from flwr_iot.deployment.exchange import Counts, Scores, read, record
+from flwr_iot.deployment.exchange import Counts, Scores, packed, read, record
 from flwr_iot.device.questions import Description
 from flwr_iot.engines import remote
 from flwr_iot.engines.private import state_from_bytes, state_to_bytes
 from flwr_iot.simulation import Run
 from flwr_iot.store.checkpoint import Checkpoint
 from flwr_iot.store.model_files import load_model
-from flwr_iot.strategies.records import to_weights
+from flwr_iot.strategies.records import to_record, to_weights
 
 WATTS = {"target": "watts", "window": 0}
 NO_TABLE = {"data": ""}
@@ -429,6 +429,18 @@ def test_nonsense_from_a_device_does_not_end_the_run(grid, log, table):
     assert summary["holdout"]["roc_auc"] > 0.9
     assert (summary["attendance"]["rejected"], summary["client_scores"][1]) == ([0, 4, 0], None)
     assert "its statistics are not those of these columns" in log.text
+
+
+def test_a_reply_that_cannot_be_unpacked_leaves_its_device_out(grid, monkeypatch, log):
+    def packed_badly(content):
+        return RecordDict({"packed": to_record({"packed": np.arange(9)})}) if spoils() else packed(content)
+
+    def spoils():
+        return grid.replies[-1][:2] == ("pump-2", "train")
+
+    monkeypatch.setattr("deployment_support.packed", packed_badly)
+    assert grid.run().summary["attendance"]["rejected"] == [0, 4, 0]
+    assert "its reply cannot be read" in log.text
 
 
 def test_a_device_beyond_the_configured_number_is_turned_away(grid, log):

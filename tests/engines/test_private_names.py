@@ -63,3 +63,10 @@ def test_a_supernode_starts_its_superexec_and_that_its_app_as_commands():
     assert 'command = ["flower-superexec"]' in inspect.getsource(start_client_internal)
     assert "flwr-clientapp" in TASK_TYPE_TO_COMMAND.values()
     assert callable(importlib.import_module(private.CLIENT_APP_MODULE).flwr_clientapp)
+
+
+def test_the_first_wait_for_a_messages_parts_is_a_default_that_can_be_changed():
+    from flwr.supercore.inflatable import inflatable_utils
+
+    for pull in (inflatable_utils.pull_objects, inflatable_utils.pull_and_inflate_object_from_tree):
+        assert inspect.signature(pull).parameters["initial_backoff"].kind is inspect.Parameter.KEYWORD_ONLY
