@@ -91,7 +91,7 @@ def test_the_references_are_those_of_the_code():
 @pytest.mark.parametrize(
     "module",
     [
-        "clients.rebalancing.rebalancer", "datasets.dataset", "datasets.synthetic_fleet", "datasets.statistics",
+        "clients.rebalancing.rebalancer", "datasets.dataset", "datasets.synthetic_fleet", "datasets.blurring",
         "datasets.wild",
     ],
 )  # fmt: skip
