@@ -24,7 +24,8 @@ from flwr.clientapp import ClientApp
 from flwr.serverapp import ServerApp
 import time
 
-client_app, server_app = ClientApp(), ServerApp()
+client_app = ClientApp()
+server_app = ServerApp()
 client_app.train()(lambda message, context: Message(RecordDict(), reply_to=message))
 
 

@@ -64,7 +64,7 @@ class Server:
         return Cohort(self.setup.federation, encode(log, self.setup.plan))
 
     def described(self, log):
-        return reply_to(Describe(rule=self.rule, numeric={}, groups=2), log)
+        return reply_to(log, Describe(rule=self.rule, numeric={}, groups=2))
 
     def mean(self, log):
         said = self.described(log).features["a"]
@@ -75,23 +75,23 @@ class Server:
         return said.mean * said.count
 
     def latest_targets(self, log):
-        said = reply_to(Survey(rule=self.rule), log).latest
+        said = reply_to(log, Survey(rule=self.rule)).latest
         return said.mean * said.count
 
     def timeline(self, log):
         """The server moves the end of the first bin along with the training rows."""
         rows = len(log.split(self.rule).train)
-        return rows * reply_to(Timeline(rule=self.rule, edges=(log.data.moments[rows],)), log).means[0, 0, 0]
+        return rows * reply_to(log, Timeline(rule=self.rule, edges=(log.data.moments[rows],))).means[0, 0, 0]
 
     def probes_products(self, log):
-        (products,), a = reply_to(probe.Moments(**self.probing), log).arrays, self.blueprint.encoder.features[0]
+        (products,), a = reply_to(log, probe.Moments(**self.probing)).arrays, self.blueprint.encoder.features[0]
         return (products[0, 1] * a.scale + products[0, 0] * a.mean) / probe.ONE
 
     def probes_losses(self, log):
         """A solution that always predicts far too little makes the loss a sum of targets."""
-        weights = np.zeros((2, len(reply_to(probe.Moments(**self.probing), log).arrays[0]), 1))
+        weights = np.zeros((2, len(reply_to(log, probe.Moments(**self.probing)).arrays[0]), 1))
         weights[:, 0] = -10
-        ((rows, loss, _),) = reply_to(probe.Losses(**self.probing, weights=[weights], own_level=False), log).arrays
+        ((rows, loss, _),) = reply_to(log, probe.Losses(**self.probing, weights=[weights], own_level=False)).arrays
         return loss + rows * (self.blueprint.centre - 10 * self.blueprint.spread)
 
     def detectors_moments(self, log):
@@ -99,10 +99,10 @@ class Server:
         return len(inputs) * moments_of(inputs)[0, 1]
 
     def cycles(self, log):
-        return reply_to(Cycles(**self.sample, lags=Lags(horizon=1), cycles=[1]), log).arrays[1][0, 0]
+        return reply_to(log, Cycles(**self.sample, lags=Lags(horizon=1), cycles=[1])).arrays[1][0, 0]
 
     def mixing(self, log):
-        return reply_to(Mixing(**self.sample, lags=Lags(horizon=1).with_rule(LAST)), log).arrays[2][LAST]
+        return reply_to(log, Mixing(**self.sample, lags=Lags(horizon=1).with_rule(LAST))).arrays[2][LAST]
 
     def validation_sums(self, log):
         return self.cohort(log).evaluate(self.models).totals[0, 4]
@@ -205,7 +205,7 @@ def test_the_counts_of_words_do_not_show_the_new_rows_word():
 
 def test_autocorrelations_go_by_the_order_of_readings_and_hold_none(server):
     stretched = replace(server.log, data=replace(server.log.data, features=np.exp(server.log.data.features)))
-    ours, theirs = (reply_to(Survey(rule=server.rule, most=1000), log).dependence for log in (server.log, stretched))
+    ours, theirs = (reply_to(log, Survey(rule=server.rule, most=1000)).dependence for log in (server.log, stretched))
     assert ours.products["a"].tolist() == theirs.products["a"].tolist()
 
 
@@ -247,7 +247,7 @@ def test_a_spike_does_not_show_in_its_running_means():
     spiked.data.features.loc[17, "b"] = 3.0
     question = probe.Moments(**server.probing)
     assert not np.array_equal(*(question.answer(log).arrays for log in (flat, spiked)))
-    assert np.array_equal(*(reply_to(question, log).arrays for log in (flat, spiked)))
+    assert np.array_equal(*(reply_to(log, question).arrays for log in (flat, spiked)))
     shape = setup.plan.blueprint.shape
     moments = moments_of(encode(spiked, setup.plan).x, shape)
     variances = np.diag(moments)[1:] - moments[0, 1:] ** 2
@@ -263,7 +263,7 @@ def test_the_mark_of_one_missing_cell_picks_no_row_out_of_the_sums_of_products()
     rows, mark = np.column_stack([np.ones(len(x)), x]), 3
     assert (rows.T @ rows)[mark, 1] == pytest.approx(x[17, 0])
     with plain_sums():  # which keep the marked row for certain
-        (products,) = reply_to(probe.Moments(**server.probing), server.log).arrays
+        (products,) = reply_to(server.log, probe.Moments(**server.probing)).arrays
     assert not products[mark].any()
     assert not moments_of(x)[mark].any()
 
@@ -278,7 +278,7 @@ def test_no_sum_rests_on_fewer_than_five_rows(server):
     # Only the first few training rows have so long a future within their part.
     lags = Lags(horizon=len(server.log.take(slice(60)).split(server.rule).train) - 3).with_rule(LAST)
     question = Mixing(**server.sample, lags=lags)
-    _, products, _, (forecasts, errors) = reply_to(question, server.log.take(slice(60))).arrays
+    _, products, _, (forecasts, errors) = reply_to(server.log.take(slice(60)), question).arrays
     few = (forecasts > 0) & (forecasts < 5)
     assert few.any()
     assert not products[few].any()

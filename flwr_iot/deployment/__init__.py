@@ -1,6 +1,6 @@
 """The simulation's round loop and clients on Flower's deployment runtime, where each device reads only its own file.
 
-Flower imports both apps anew for every message to a device, so each loads what is heavy only when it needs it.
+Flower starts a new process for every message to a device, so each app loads what is heavy only when it needs it.
 """
 
 from .node import client_app

@@ -29,7 +29,7 @@ from ..strategies.server_half import Call
 from ..strategies.updates import LOG, Weights
 from ..tasks.sums import ScoreSums
 from .exchange import TO_VALIDATE, AlarmCounts, Ending, Scores, packed, record, unpacked
-from .roster import UNREADABLE, Answer, Roster, answer_in, plain
+from .roster import UNREADABLE, Answer, Roster, plain
 from .ticket import PLAN_LOST, Ticket
 
 _GRACE_SECONDS = 60.0  # so long it can take Flower to let a node back in
@@ -133,25 +133,23 @@ class RealDevices(Messages):
                 return collected, dropped
             LOG.warning("Round %s has %s of the %s updates needed, and waits.", call.number, accepted, self.least)
             if silent := dropped & present:
-                LOG.warning("No reply from %s. A slow one needs a longer client-timeout.", self.roster.listed(silent))
+                LOG.warning(
+                    "No reply came from %s. For a slow device, raise client-timeout.", self.roster.listed(silent)
+                )
             for client, cause in collected.intake.rejected.items():
-                LOG.warning("%s is left out: %s", self.roster.listed([int(client)]), plain(cause))
+                self.roster.left_out(int(client), plain(cause))
             self.roster.wait_for_a_change(present, self.grace)
 
     def ask(self, action: str, models: Models, kind: type[Answer], guess: float = 0.0) -> dict[int, Answer]:
         """Send the final model to all that are connected, and return the notes that come back."""
         published, rounds = self.server.state.published, self.best_rounds
         messages = [_query(action, c, models, published, rounds.get(c, 0), guess) for c in self.roster.present()]
-        return self._notes(self._deliver(messages), kind)
+        return self.roster.notes_in(self._deliver(messages), kind)
 
     def _deliver(self, messages: list[Message]) -> dict[int, Message]:
         messages = sorted(messages, key=lambda message: message.metadata.dst_node_id)
         clients = [message.metadata.dst_node_id for message in messages]
         return dict(zip(clients, self.transport.deliver(messages), strict=True))
-
-    def _notes(self, replies: dict[int, Message], kind: type[Answer]) -> dict[int, Answer]:
-        notes = {client: answer_in(reply, kind, self.roster.listed([client])) for client, reply in replies.items()}
-        return {client: note for client, note in notes.items() if note}
 
     def _sums(self, answers: dict[int, Scores]) -> ScoreSums | None:
         parts = []
@@ -159,14 +157,14 @@ class RealDevices(Messages):
             try:
                 parts.append(scores.sums(self.task, client))
             except ValueError:
-                LOG.warning("%s is left out: its sums are not those of this task.", self.roster.listed([client]))
+                self.roster.left_out(client, "its sums do not fit this task.")
         return ScoreSums.joined(parts)
 
     def _validate(self, action: str, model: Predictor, published: Weights, counted: Counted) -> ScoreSums | None:
         while True:
             present, used = self.roster.present(), counted.used
             messages = [_query(action, c, Models(model), published, used.get(c, 0)) for c in present]
-            if answers := self._notes(self._deliver(messages), Scores):
+            if answers := self.roster.notes_in(self._deliver(messages), Scores):
                 return self._sums(answers)
             self.roster.wait_for_a_change(present, self.grace)
 
@@ -189,7 +187,7 @@ class RealDevices(Messages):
                 messages.append(Message(content, client, "train", group_id=str(number)))
             replies = self._deliver(messages + [_query("validate", c, Models(model), {}) for c in present - training])
             self._early = {client: replies[client] for client in training if not replies[client].has_error()}
-            if answers := self._notes(replies, Scores):
+            if answers := self.roster.notes_in(replies, Scores):
                 return self._sums(answers)
         return self._validate("validate", model, {}, Counted())
 

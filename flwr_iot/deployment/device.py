@@ -46,7 +46,7 @@ def answer(table: Path, content: RecordDict) -> Note:
     question: Any = read(kind, content)
     if "fewest" in kind.model_fields:
         question.fewest = FEWEST_ROWS
-    answered: Note = reply_to(question, _log(table, asked.table, question.rule, asked.client))
+    answered: Note = reply_to(_log(table, asked.table, question.rule, asked.client), question)
     return answered
 
 

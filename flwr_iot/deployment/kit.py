@@ -22,12 +22,12 @@ _ADDRESS_FILE = "address"
 
 def _addresses(host: str, port: int) -> tuple[str, str]:
     """Return where the devices connect to, and where the proxy listens."""
-    require(port != LINK_PORT, f"Port {LINK_PORT} is the SuperLink's own. Name another --port for the devices.")
+    require(port != LINK_PORT, f"Port {LINK_PORT} is the SuperLink's own. Choose another --port for the devices.")
     try:
         address = ipaddress.ip_address(host)
     except ValueError:
         named = _HOST_NAME.fullmatch(host) and not host.rpartition(".")[2].isdecimal()
-        require(named, f"--server {host!r} is neither a host name nor an IP address. Give a port as --port.")
+        require(named, f"--server {host!r} is neither a host name nor an IP address. To set the port, use --port.")
         return f"{host}:{port}", f"{LINK_HOST}:{port}" if host == "localhost" else str(port)
     require(not address.is_unspecified and "%" not in host, f"A device cannot connect to --server {host!r}.")
     connect, anywhere = (f"[{address}]:{port}", f"[::]:{port}") if address.version == 6 else (f"{host}:{port}", port)
@@ -35,13 +35,16 @@ def _addresses(host: str, port: int) -> tuple[str, str]:
 
 
 def _check_names(devices: Sequence[str], taken: set[str]) -> None:
-    require(devices, "--devices names no device.")
+    require(devices, "Name at least one device with --devices.")
     for name in devices:
         require(
             _DEVICE_NAME.fullmatch(name),
             f"{name!r} cannot name a device's folder. Use up to 60 letters, digits, points, hyphens and underscores.",
         )
-        require(name.casefold() not in taken, f"There is a device {name!r} already, and a key is never replaced.")
+        require(
+            name.casefold() not in taken,
+            f"There is already a device {name!r}. Choose another name, or withdraw its key first.",
+        )
         taken.add(name.casefold())
 
 
@@ -77,9 +80,9 @@ def write_kit(host: str, port: int, devices: Sequence[str], out: Path) -> str:
         require(not folder.exists(), f"{folder} is left from a withdrawn key. Move it away to make a new one.")
     if adding := (server / _ADDRESS_FILE).is_file():
         before = (server / _ADDRESS_FILE).read_text().strip()
-        require(before == address, f"{out} is for the server {before}. Name another --out for {address}.")
+        require(before == address, f"{out} was made for the server {before}. Choose another --out for {address}.")
     elif out.exists() and (out.is_file() or any(out.iterdir())):
-        raise SettingsError(f"{out} holds something else. --out names a new or empty folder, or an earlier deployment.")
+        raise SettingsError(f"{out} holds other files. Give --out a new or empty folder, or an earlier deployment.")
     else:
         refuse_unwritable(out)
         _write(out, {f"server/{name}": each for name, each in _server_files(server, host, address, listen).items()})
@@ -100,8 +103,9 @@ def _instructions(out: Path, address: str, devices: Sequence[str], adding: bool)
     register = ["On the server, register the new keys:", line("server/register.sh", *devices)]
     return "\n".join([
         *(register if adding else start),
-        f"Move each folder of {out / 'devices'} to its device, which must reach {address}. There, with its own table:",
+        f"Move each folder of {out / 'devices'} to its device, which must be able to reach {address}.",
+        "Start it there, with the path of the device's table:",
         *(f"  {shlex.quote(f'{name}/start.sh')} /data/readings.csv" for name in devices),
-        "On the server, submit a run. The same line resumes it:",
+        "On the server, submit a run. To resume it later, use the same line:",
         line("server/flwr.sh", "run", out / "server/app", "--stream", "--run-config", f'{settings} out="/runs/first"'),
     ])  # fmt: skip

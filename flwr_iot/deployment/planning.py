@@ -33,10 +33,10 @@ def _head(schema: Schema, task: str | None) -> Dataset:
 def refuse_without_rows(draft: Draft) -> None:
     draft = draft.copy()
     draft.settle(named=True)
-    require(draft.config.test_data is None, "test-data needs data, a table on the server.")
+    require(draft.config.test_data is None, "To use test-data, also give the server a table of its own as data.")
     require(
         not draft.needs_servers_rows,
-        "Privacy, best-local and score-clients choose on rows of the server's own. Give it a table as data.",
+        "For privacy, best-local and score-clients, the server needs rows of its own. Give it a table as data.",
     )
 
 
@@ -68,7 +68,8 @@ def from_the_devices(draft: Draft, roster: Roster, reference: Reference | None, 
     settle_by_sizes(draft, described.values(), tests_new_devices=bool(division.folds))
     if division.folds:
         explanation = (
-            "Whole devices validate (--split client). Real ones cannot take turns at being held out, so none tests."
+            "Some devices are set aside to validate (--split client). There are no test rows, because real devices "
+            "cannot take turns at being held out."
         )
         division = replace(division, explanation=explanation)
     planner = Planner(draft, devices.schema, devices, division.rule, described)

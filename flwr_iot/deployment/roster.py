@@ -1,7 +1,7 @@
 """Which devices belong to a run, and which of them are connected."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, TypedDict, TypeVar
 
 from flwr.app import Message, RecordDict
@@ -31,7 +31,7 @@ def plain(text: str) -> str:
     return printable(text)[:_LONGEST_TEXT]
 
 
-def answer_in(reply: Message, kind: type[Answer], who: str) -> Answer | None:
+def _note_in(reply: Message, kind: type[Answer], who: str) -> Answer | None:
     """Return the note in a reply, or log why there is none."""
     try:
         if not reply.has_error():
@@ -65,6 +65,14 @@ class Roster:
         names = self.names
         return ", ".join(names[client] for client in sorted(clients))
 
+    def left_out(self, client: int, cause: str) -> None:
+        LOG.warning("%s is left out: %s", self.listed([client]), cause)
+
+    def notes_in(self, replies: Mapping[int, Message], kind: type[Answer]) -> dict[int, Answer]:
+        """Return the notes in the clients' replies, and log why any client has none."""
+        notes = {client: _note_in(reply, kind, self.listed([client])) for client, reply in replies.items()}
+        return {client: note for client, note in notes.items() if note}
+
     def present(self) -> set[int]:
         """Look who is connected, and give new nodes their places."""
         online: dict[int, Any] = {node.node_id: node.name for node in self.grid.get_nodes()}
@@ -72,7 +80,7 @@ class Roster:
         self._names |= {node: plain(online[node]) for node in strangers if online[node]}
         questions = [Message(RecordDict(), node, "query.name") for node in strangers - self._names.keys()]
         for node, reply in exchange(self.grid, questions, self.timeout).items():
-            answer = answer_in(reply, Name, f"Node {node}")
+            answer = _note_in(reply, Name, f"Node {node}")
             self._names[node] = plain(answer.name) if answer else None
         for name, node in sorted((name, node) for node in strangers if (name := self._names.get(node))):
             self._admit(name, node, online)

@@ -70,7 +70,7 @@ def _saved(folder: Path) -> Checkpoint | None:
         return None
     saved = Checkpoint.load(folder / CHECKPOINT_FILE)
     if _KEY not in saved.values.get("choices", ()):
-        raise SettingsError(f"{folder} holds a run that is no deployment of this release. Name another out.")
+        raise SettingsError(f"{folder} holds a run that cannot be resumed as a deployment. Give another folder as out.")
     return saved
 
 
@@ -204,10 +204,12 @@ class Deployment(AbstractContextManager["Deployment"]):
                 scores_from(task, [counts])
                 kept[str(client)] = counts.model_dump(mode="json")
             except ValueError:
-                LOG.warning("%s is left out: its counts are not those of this task.", self.roster.listed([client]))
+                self.roster.left_out(client, "its counts do not fit this task.")
         self.recorder.save()
         if missed := [client for client in range(len(self.roster.devices)) if str(client) not in kept]:
-            LOG.warning("No model yet for %s. Submit the same run again to hand it out.", self.roster.listed(missed))
+            LOG.warning(
+                "No model yet for %s. Submit the same run again once it is connected.", self.roster.listed(missed)
+            )
         return {int(client): Counts.model_validate(counts) for client, counts in kept.items()}
 
     def _on_the_servers_table(self, models: Models) -> Assessment | None:
@@ -238,12 +240,8 @@ class Deployment(AbstractContextManager["Deployment"]):
         return OldAndNew(task.watched, old, new, "the devices' validation rows")
 
     def _write_results(self, models: Models, counts: dict[int, Counts]) -> Summary:
-        planned, task, names, results = (
-            self.planned,
-            self.planned.settings.task,
-            self.roster.names,
-            Results(self.folder),
-        )
+        planned, task, names = self.planned, self.planned.settings.task, self.roster.names
+        results = Results(self.folder)
         fleet, model = [counts.get(client, Counts()) for client in range(len(names))], self._model(models)
         plan, clients, files = describe_plan(planned), describe_devices(planned, names, fleet), model_files(model)
         if planned.settings.method.privacy.dp_clip:
@@ -251,7 +249,7 @@ class Deployment(AbstractContextManager["Deployment"]):
                 "Under privacy the devices send no counts, so their rows and scores are not known here."
             )
         elif absent := [name for client, name in enumerate(names) if client not in counts]:
-            plan["notes"].append(f"No counts came from {', '.join(absent)}.")
+            plan["notes"].append(f"The scores leave out {', '.join(absent)}, which sent no counts at the end.")
         if (assessment := self._on_the_servers_table(models)) and self.own_rows:
             sizes = self.own_rows.sizes.values()
             validation, test = sum(size.validation for size in sizes), sum(size.test for size in sizes)
@@ -260,11 +258,8 @@ class Deployment(AbstractContextManager["Deployment"]):
                 "global_test": validation,
                 "holdout": test,
             }
-            scores, verdict, files[HOLDOUT_FILE] = (
-                assessment.scores(bool(test)),
-                assessment.verdict(),
-                assessment.holdout_file(),
-            )
+            scores, verdict = assessment.scores(bool(test)), assessment.verdict()
+            files[HOLDOUT_FILE] = assessment.holdout_file()
         else:
             scores, verdict = fleets_scores(task, fleet, model), NO_VERDICT
         rounds = describe_rounds(planned, self.server.state, results.rounds, accounted=True)

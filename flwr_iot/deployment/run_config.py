@@ -58,6 +58,9 @@ def read_run_config(run_config: Mapping[str, Any]) -> Config:
     except ValueError as error:
         raise SettingsError(f"The run config: set {given['set']!r}: {error}.") from None
     config = Config.checked({"client_timeout": _CLIENT_TIMEOUT} | given | arguments, "The run config: ")
-    require(config.personal != "alone", "personal = alone needs no federation: use `flwr-iot run` on each table.")
+    require(
+        config.personal != "alone",
+        "With personal = alone, the devices share nothing. Use `flwr-iot run` on each table instead.",
+    )
     check_deployable(config.strategy)
     return config.but(out=config.out and config.out.expanduser().absolute(), compare=False)

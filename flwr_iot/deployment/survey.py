@@ -13,10 +13,9 @@ from ..device.probe import Sums
 from ..device.questions import Answer, Question
 from ..engines.remote import RemoteTransport, is_silence
 from ..errors import RunFailedError
-from ..strategies.updates import LOG
 from .exchange import record
 from .questions import Addressee, HowToRead
-from .roster import Roster, answer_in
+from .roster import Roster
 
 
 def _answers(
@@ -28,11 +27,11 @@ def _answers(
         present = roster.present()
         clients = sorted(present if devices is None else present.intersection(devices))
         replies = transport.deliver([Message(content(client), client, f"query.{action}") for client in clients])
-        answers = {c: answer_in(reply, kind, roster.listed([c])) for c, reply in zip(clients, replies, strict=True)}
-        if any(answers.values()) or devices is not None:
-            return {client: answer for client, answer in answers.items() if answer}
+        answers = roster.notes_in(dict(zip(clients, replies, strict=True)), kind)
+        if answers or devices is not None:
+            return answers
         if len(clients) == roster.places and not any(map(is_silence, replies)):
-            raise RunFailedError("No device can use its table. Their own logs say why.")
+            raise RunFailedError("No device can use its table. Look in the devices' own logs for the reason.")
         roster.wait_for_a_change(present, roster.timeout)
 
 
@@ -52,7 +51,7 @@ class RemoteLogs:
 
         answers = _answers(self.roster, "ask", content, question.answered_by, devices)
         for client in [client for client, answer in answers.items() if not question.accepts(answer)]:
-            LOG.warning("%s is left out: its statistics are not those of these columns.", self.roster.listed([client]))
+            self.roster.left_out(client, "its statistics do not fit these columns.")
             del answers[client]
         if not answers and devices is None:
             raise RunFailedError("No device sent statistics that can be used.")

@@ -74,7 +74,7 @@ class ForecastPlanner:
         every = 1 + int(np.minimum(counts, most_allowed(counts)).sum()) // min(_SAMPLED_ROWS, wanted)
         question = kind(rule=self.rule, lags=lags, every=every, most=1 + int(most_allowed(counts)) // every, **more)
         if not (answers := self.devices.ask(question, chosen)):
-            raise DataError("No device said how its target behaves, so no forecast can be planned.")
+            raise DataError("No device sent the statistics of its target, so the forecast cannot be planned.")
         return [list(arrays) for arrays in zip(*(each.arrays for each in answers.values()), strict=True)]
 
     def _with_cycle(self, lags: Lags, cycles: list[int]) -> Lags:

@@ -83,12 +83,8 @@ def _visit(shelf: Shelf, function: Callable[..., Any], own: Mapping[int, tuple[A
     return {device: function(shelf.log(device), *shared, *arguments) for device, arguments in own.items()}
 
 
-def _answer(log: Log, question: Question[Any]) -> Any:
-    return reply_to(question, log)
-
-
 def _total(shelf: Shelf, question: Question[Sums], devices: list[int]) -> Sums:
-    return reduce(operator.add, (reply_to(question, shelf.log(device)) for device in devices))
+    return reduce(operator.add, (reply_to(shelf.log(device), question) for device in devices))
 
 
 class Logs:
@@ -137,7 +133,7 @@ class Logs:
         )
 
     def ask(self, question: Question[Answer], devices: Iterable[int] | None = None) -> dict[int, Answer]:
-        return self.visit(_answer, question, own=None if devices is None else dict.fromkeys(devices, ()))
+        return self.visit(reply_to, question, own=None if devices is None else dict.fromkeys(devices, ()))
 
     def total(self, question: Question[Sums], devices: Iterable[int]) -> Sums | None:
         asked = set(devices)

@@ -68,7 +68,7 @@ def settle_by(draft: Draft, blueprint: Blueprint) -> Blueprint:
     weights = sum(fan_in * fan_out for fan_in, fan_out in pairwise(blueprint.widths))
     if not blueprint.module and weights > MOST_WEIGHTS:
         raise SettingsError(
-            f"The network would have {weights:,} weights, and the limit is {MOST_WEIGHTS:,}. Narrow --hidden."
+            f"The network would have {weights:,} weights, and the limit is {MOST_WEIGHTS:,}. Use a smaller --hidden."
         )
     return blueprint
 
@@ -135,13 +135,10 @@ class Planner:
         if not len(sums) or not sums[:, 0, 0].any() or not self._classes_are_told():
             return []
         losses = sums[:, :, 1:]
-        if len(sums) > 2:  # no device may favour a choice by much more than the others do
-            spread = np.ptp(losses, axis=(1, 2))
-            losses = (
-                losses * np.minimum(1, most_allowed(spread[spread > 0]) / (spread + 1e-300))[:, None, None]
-                if spread.any()
-                else losses
-            )
+        preference = np.ptp(losses, axis=(1, 2))
+        if len(sums) > 2 and preference.any():  # no device may favour a choice by much more than the others do
+            share = np.minimum(1, most_allowed(preference[preference > 0]) / (preference + 1e-300))
+            losses = losses * share[:, None, None]
         return list(losses.sum(axis=0).min(axis=1).tolist())
 
     def _classes_are_told(self) -> bool:
@@ -192,7 +189,8 @@ class Planner:
         if draft["personal"] == "auto" and self.task.learns_the_normal:
             draft.settle(personal="scale" if may_scale else "none")
         require(
-            may_scale or draft["personal"] != "scale", "--personal scale needs named clients and standardised numbers."
+            may_scale or draft["personal"] != "scale",
+            "--personal scale needs named clients, and a feature that is a number and is not put in bins.",
         )
         auto = draft["personal"] == "auto"
         own_scales = [False, True] if auto and may_scale and not draft["model"] else [draft["personal"] == "scale"]
@@ -208,7 +206,12 @@ class Planner:
             own_scale |= losses.get((window, True), np.inf) < enough * losses.get((window, False), 0)
         seasons = self._seasons(window, own_scale, True in own_scales, own_level)
         blueprint = self.blueprint(draft.group(Encoding), window, **seasons)
-        require(window or draft["detector"] != "forecast", "--detector forecast needs rows in order, and a --window.")
+        require(
+            window or draft["detector"] != "forecast",
+            "--detector forecast needs rows that follow one another in time, and a --window.",
+        )
         if draft.config.quantiles and not any(each.knots for each in blueprint.encoder.standard.values()):
-            LOG.warning("Quantiles add no input here, since no number has enough rows or distinct values for them.")
+            LOG.warning(
+                "--quantiles has no effect here, because no column of numbers has enough rows or distinct values."
+            )
         return settle_by(draft, blueprint)

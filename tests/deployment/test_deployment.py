@@ -428,7 +428,7 @@ def test_nonsense_from_a_device_does_not_end_the_run(grid, log, table):
     summary = grid.run(**table).summary
     assert summary["holdout"]["roc_auc"] > 0.9
     assert (summary["attendance"]["rejected"], summary["client_scores"][1]) == ([0, 4, 0], None)
-    assert "its statistics are not those of these columns" in log.text
+    assert "its statistics do not fit these columns" in log.text
 
 
 def test_a_reply_that_cannot_be_unpacked_leaves_its_device_out(grid, monkeypatch, log):
