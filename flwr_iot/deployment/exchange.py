@@ -4,7 +4,6 @@ from typing import TypeVar
 
 import numpy as np
 from flwr.app import ConfigRecord, RecordDict
-from google.protobuf.message import DecodeError
 from pydantic import BaseModel, Field, FiniteFloat
 
 from ..datasets.notes import Array, Count, Note, Size
@@ -44,7 +43,7 @@ def unpacked(content: RecordDict) -> RecordDict:
         return content
     try:
         inner = state_from_bytes(to_weights(content.array_records[_PACKED])[_PACKED].tobytes())
-    except (DecodeError, KeyError, TypeError, EOFError) as error:
+    except Exception as error:  # damaged bytes can raise nearly anything
         raise ValueError(str(error)) from None
     return RecordDict({**inner, **{key: part for key, part in content.items() if key != _PACKED}})
 

@@ -32,18 +32,25 @@ class Pace:
 def main() -> None:
     os.environ.setdefault("FLWR_SUPEREXEC_TASK_POLL_INTERVAL", "0.25")  # on the device's own loopback
     look_again_soon_for_parts()
-    pace, ours = Pace(), [sys.executable, "-P", "-c", f"from {__name__} import superexec; superexec()"]
-    run_supernode(
-        sleep=lambda seconds: time.sleep(pace.pause(seconds, time.monotonic())),
-        start_superexec=lambda command: subprocess.Popen([*ours, *command[1:]]),
-    )
+    pace = Pace()
+    run_supernode(lambda seconds: time.sleep(pace.pause(seconds, time.monotonic())), _start_superexec)
 
 
-def superexec() -> None:
+def _start_superexec(command: list[str]) -> None:
+    """Wait until it is ready. The node connects only then, so its loading does not count against `client-timeout`."""
+    waiting, ready = os.pipe()
+    code = f"from {__name__} import superexec; superexec({ready})"
+    subprocess.Popen([sys.executable, "-P", "-c", code, *command[1:]], pass_fds=[ready])
+    os.close(ready)
+    os.read(waiting, 1)
+    os.close(waiting)
+
+
+def superexec(ready: int) -> None:
     """Each message still gets a process of its own, but as a copy of one that has loaded the libraries already."""
     copies = multiprocessing.get_context("forkserver")
     copies.set_forkserver_preload([f"{__package__}.preloaded"])
-    # Flower gives a message's process 30 seconds to start, so take no message until the loading is done.
     (first := copies.Process()).start()
     first.join()
+    os.close(ready)
     run_superexec(start_app=lambda command: copies.Process(target=run_client_app, args=[command]).start())
