@@ -25,6 +25,19 @@ PORT, LINK_PORT, ROUNDS = 8443, 8000, 4
 SETTINGS = f'target="state" features="heat,load,mode" clients=3 rounds={ROUNDS} client-timeout=25'
 BEGAN = time.monotonic()
 
+# A round takes about a second, so the devices hold each one until the test has done what it must do meanwhile.
+HOLDING = """
+import pathlib, time
+from flwr_iot.deployment import node
+
+def held(device, message, context, train=node.train):
+    while pathlib.Path({folder!r}, "hold-" + message.metadata.group_id).exists():
+        time.sleep(0.1)
+    return train(device, message, context)
+
+node.train = held
+"""
+
 
 pytestmark = pytest.mark.skipif(not shutil.which("nginx", path=f"{os.environ['PATH']}:/usr/sbin"), reason="needs nginx")
 
@@ -48,7 +61,10 @@ def simulate_and_deploy(tmp_path, rehearsal):
 
     # In a user namespace, nginx takes itself for root and has no other user to become.
     proxy_flags = ["-g", "user root;"] * (os.geteuid() != 0)
-    print(isolated([sys.executable, __file__, rehearsal.__name__, *proxy_flags], tmp_path, environment()))
+    path = os.pathsep.join([str(Path(__file__).with_name("impatient")), environment()["PYTHONPATH"]])
+    print(
+        isolated([sys.executable, __file__, rehearsal.__name__, *proxy_flags], tmp_path, environment(PYTHONPATH=path))
+    )
     return simulated
 
 
@@ -174,18 +190,25 @@ def rehearse(proxy_flags):
     def rounds_done():
         return len((here / "first/rounds.csv").read_text().splitlines()) - 1
 
+    with (server / "app/app.py").open("a") as app:
+        app.write(HOLDING.format(folder=str(here)))
+    holds = {number: here / f"hold-{number}" for number in (2, 3, 4)}
+    for hold in holds.values():
+        hold.touch()
+
     link = Program("link", start_server + proxy_flags)
     link.says("The server is ready.")
     run, devices = Program("run", submit), list(map(start_device, range(3)))
     run.says("Round 1 of")
 
     devices[0].crash()
-    with ThreadPoolExecutor(1) as meanwhile:
+    holds[2].unlink()
+    with ThreadPoolExecutor(1) as meanwhile:  # the round is waiting for the device that crashed
         refused = meanwhile.submit(a_stranger_is_refused, server)
+        mistake = Program("mistake", [*submit[:-1], submit[-1].replace('"state"', '"stat"')])
         run.says("Round 2 of")
         for device in devices[1:]:
             device.stop()
-        mistake = Program("mistake", [*submit[:-1], submit[-1].replace('"state"', '"stat"')])
         mistake.says("has no column 'stat'")
         assert mistake.process.wait(100) == 1
         refused.result()
@@ -194,10 +217,12 @@ def rehearse(proxy_flags):
     devices = list(map(start_device, range(3)))
     for device in devices:
         device.says("SuperNode ID")  # the one that crashed tries until the SuperLink has seen that it went
+    holds[3].unlink()
     run.says("Round 3 of")
 
     link.crash()
     run.crash()
+    holds[4].unlink()
     assert (here / "first/model.json").exists()
     until(lambda: not listens(LINK_PORT) and not listens(PORT), "the server is gone")
     link = Program("link-again", start_server + proxy_flags)
