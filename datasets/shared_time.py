@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .blurring import row_weights, without_spikes
-from .split import GAP_SHARE, TEST, TRAIN, UNUSED, VALIDATION, WIDEST_GAP_SHARE, Periods, Request, period_of
+from .split import GAP_SHARE, TEST, TRAIN, UNUSED, VALIDATION, WIDEST_GAP_SHARE, Periods, SplitRequest, period_of
 from .wild import FEWEST_ROWS
 
 MOST_BINS, MOST_STREAMS, MOST_SERIES = 400, 64, 4
@@ -17,7 +17,7 @@ _OTHER_LAGS = (2, 3, 5)
 _TOGETHER, _CHANCE_DEVIATIONS = 0.2, 3.0
 
 
-class Clock:
+class FleetClock:
     """Turns a share of the fleet's rows into the moment by which so many were logged."""
 
     def __init__(self, quantiles: Sequence[NDArray[Any]], rows: Sequence[int], streams: int = 1) -> None:
@@ -57,7 +57,7 @@ class Clock:
         return Periods(self.at(np.array(starts) / len(dealt)), tuple(parts))
 
 
-def binned_means(request: Request, edges: tuple[float, ...]) -> NDArray[np.float64]:
+def binned_means(request: SplitRequest, edges: tuple[float, ...]) -> NDArray[np.float64]:
     """Return, for each stream and series, the mean of its earlier rows in each bin of time; NaN for too few rows.
 
     The series is the target, or some of the readings where the split may not look at that.
@@ -97,9 +97,8 @@ def change_together(means: NDArray[np.float64]) -> bool:
     for series in np.diff(means).swapaxes(0, 1):
         known = np.isfinite(series)
         changes = np.where(known, series, 0)
-        changes = (
-            changes - changes.sum(axis=1, keepdims=True) / np.maximum(known.sum(axis=1, keepdims=True), 1)
-        ) * known
+        mean_change = changes.sum(axis=1, keepdims=True) / np.maximum(known.sum(axis=1, keepdims=True), 1)
+        changes = (changes - mean_change) * known
         largest = np.abs(changes).max(axis=1, initial=0)
         varies = largest > 1e-9 * np.abs(np.where(known, series, 0)).max(axis=1, initial=0)
         if varies.sum() < 2:

@@ -1,6 +1,6 @@
 """`fit`, for notebooks: tables in, a model out, and no folder."""
 
-import tempfile
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -11,58 +11,66 @@ from .errors import require
 from .prediction import Prediction, predict
 from .settings.config import Config
 from .simulation import simulate
-from .store.folder import LOCK, owned, refuse_used, write_files
-from .store.layout import SUMMARY_FILE
+from .store.folder import owned, read_files, refuse_used
 from .store.results import Results
+from .store.scratch import scratch_folder
+from .store.writing import write_run
 
 _ROWS_WORTH_WORKERS = 50_000
+_BYTES_WORTH_WORKERS = 2_000_000  # about as many rows of CSV
 
 
 class Fitted:
-    """What `fit` returns. `predict` and `export` take it in place of a folder."""
+    """What `fit` returns: a finished run, in memory. `predict` and `export` take it in place of a run's folder.
+
+    Like `Results`, it has `summary`, `holdout`, `rounds`, `clients`, `config` and `model`.
+    """
 
     def __init__(self, results: Results) -> None:
         self.summary, self.holdout, self.config = results.summary, results.holdout, results.config
         self.rounds, self.clients, self.model = results.rounds, results.clients, results.model
-        paths = (path for path in results.folder.rglob("*") if path.is_file() and path.name != LOCK)
-        self._files = {str(path.relative_to(results.folder)): path.read_bytes() for path in paths}
+        self._files = read_files(results.folder)
 
     def __repr__(self) -> str:
-        name = self.summary["headline"]
-        scored = (
-            f"{name} {score:.4g} on its test rows" if (score := self.holdout[name]) is not None else "no test score"
-        )
-        return (
-            f"<Fitted on {len(self.summary['client_names'])} clients, {scored}. {self.summary['verdict_text'] or ''}>"
-        )
+        name, clients = self.summary["headline"], len(self.summary["client_names"])
+        score = "no test score" if self.holdout[name] is None else f"{name} {self.holdout[name]:.4g} on its test rows"
+        return f"<Fitted on {clients} clients, {score}. {self.summary['verdict_text'] or ''}".strip() + ">"
 
     def predict(self, table: Source, out: str | Path | None = None, **options: Any) -> Prediction:
-        """The same as `flwr_iot.predict` on this model."""
+        """Predict the rows of `table` with this model. It takes the options of `flwr_iot.predict`."""
         return predict(self, table, out, **options)
 
     def save(self, folder: str | Path) -> Results:
         """Write the run's folder, with its report. The folder must be new or empty."""
-        folder, files = Path(folder), dict(self._files)
+        folder = Path(folder)
         refuse_used(folder)
         with owned(folder):
-            summary = files.pop(SUMMARY_FILE)
-            write_files(folder, files | {SUMMARY_FILE: summary})  # last, because it marks a run as finished
+            write_run(folder, self._files)
         return Results(folder)
 
 
+def _is_small(data: Any) -> bool:
+    """Tell whether the run would be over before Ray had started."""
+    if isinstance(data, str | Path):
+        path = Path(data).expanduser()
+        files = path.rglob("*") if path.is_dir() else [path]
+        sizes = accumulate(file.stat().st_size for file in files if file.is_file())
+        return all(size < _BYTES_WORTH_WORKERS for size in sizes)
+    frames = data.values() if isinstance(data, dict) else [data]
+    return data is not None and sum(map(len, frames)) < _ROWS_WORTH_WORKERS
+
+
 def fit(data: "Source | dict[str, pd.DataFrame]", **settings: Any) -> Fitted:
-    """Run a simulation, and return its model without leaving a folder.
+    """Run a simulation, and return its model and scores. Nothing stays on disk until you `save` them.
 
     Args:
-        data: A path, a DataFrame, or a DataFrame for each device by its name.
-        settings: Any of `Config`. `strategy` and `model` may be a class, a function or an instance. Small DataFrames
-            run on the `local` engine, which gives the same model without the wait for workers.
+        data: A path, a DataFrame, or a dict with a DataFrame for each device.
+        settings: Any settings of `Config`. `strategy` and `model` may be a class, a function or an instance. A table of
+            under 50,000 rows, or 2 MB on disk, gets the `local` engine, which gives the same model sooner.
     """
     require("out" not in settings, "fit writes no folder. Call save on what it returns.")
     config = Config(data=data, **settings)
-    frames: list[Any] = list(data.values()) if isinstance(data, dict) else [data]
-    small = isinstance(frames[0], pd.DataFrame) and sum(map(len, frames)) < _ROWS_WORTH_WORKERS
-    if small and not {"engine", "workers", "ray_address"} & settings.keys():
+    if not {"engine", "workers", "ray_address"} & settings.keys() and _is_small(data):
         config = config.but(engine="local")
-    with tempfile.TemporaryDirectory() as scratch:
-        return Fitted(simulate(config.but(out=Path(scratch))))
+    with scratch_folder() as folder:
+        return Fitted(simulate(config.but(out=folder)))

@@ -52,7 +52,7 @@ class Column(Notation):
 
 
 @dataclass(frozen=True)
-class Logs:
+class RowOrigins:
     """Whose each row of a table is, and when it was logged."""
 
     devices: NDArray[Any]
@@ -89,23 +89,35 @@ def timestamps(table: Table, others: Collection[str | None]) -> list[str]:
     ]
 
 
+def _never_features(
+    table: Table, known: KnownTable | None, excluded: list[str], roles: dict[str, str]
+) -> dict[str, str]:
+    """Return the columns that give the label away, that --exclude names or that have a role, each with its reason."""
+    like_ton_iot = "label" in table and "type" in table and any(name in table for name in STAMPS)
+    giveaways = (*(known.giveaways if known else ()), *(GIVEAWAYS if like_ton_iot else ()))
+    own_giveaways = filter(None, map(table.lookup, giveaways))
+    return dict.fromkeys(own_giveaways, _GIVEAWAY) | dict.fromkeys(excluded, "named in --exclude") | roles
+
+
 def read_features(
-    table: Table, reading: Reading, known: KnownTable | None, roles: dict[str, str], unfit: dict[str, str], logs: Logs
+    table: Table,
+    reading: Reading,
+    known: KnownTable | None,
+    roles: dict[str, str],
+    unfit: dict[str, str],
+    origins: RowOrigins,
 ) -> Features:
     """Read the columns that --features or a known table names, or else all that hold readings.
 
     Columns with `roles` are never features, and `unfit` ones only when named.
     """
-    like_ton_iot = "label" in table and "type" in table and any(name in table for name in STAMPS)
-    giveaways = (*(known.giveaways if known else ()), *(GIVEAWAYS if like_ton_iot else ()))
-    left_out = dict.fromkeys(filter(None, map(table.lookup, giveaways)), _GIVEAWAY)
-    excluded = dict.fromkeys(map(table.find, reading.exclude), "named in --exclude")
-    left_out |= excluded | roles
+    excluded = list(map(table.find, reading.exclude))
+    left_out = _never_features(table, known, excluded, roles)
     spelt, reasons = {}, {}
     if reading.features:
         names = [name for name in map(table.find, reading.features) if name not in excluded]
         for name in names:
-            if (reason := left_out.pop(name, CLIENT)) != CLIENT:
+            if (reason := left_out.pop(name, CLIENT)) != CLIENT:  # the client's column may be a feature too
                 raise DataError(f"{name!r} cannot be a feature: it {'' if reason == _GIVEAWAY else 'is '}{reason}.")
         numeric = {name: table.is_numeric(name) for name in names}
         reasons = {name: "not among --features" for name in table.columns if name not in numeric}
@@ -116,12 +128,11 @@ def read_features(
         reasons |= {name: unfit[name] for name in reasons.keys() & unfit.keys()}
     else:
         reasons = unfit | {name: why for name in table.columns if (why := _unfit_name(name, reading))}
-        numeric = {
-            name: table.is_numeric(name) for name in table.columns if name not in left_out and name not in reasons
-        }
-        reasons |= {
-            name: "an identifier or free text" for name in numeric if not numeric[name] and _never_repeats(table, name)
-        }
+        candidates = [name for name in table.columns if name not in left_out and name not in reasons]
+        numeric = {name: table.is_numeric(name) for name in candidates}
+        free_text = [name for name in candidates if not numeric[name] and _never_repeats(table, name)]
+        reasons |= dict.fromkeys(free_text, "an identifier or free text")
+
     values = {
         name: table.numbers(name) if is_number else table.words(name)[0]
         for name, is_number in numeric.items()
@@ -136,15 +147,15 @@ def read_features(
             missing = () if feature.worded else features.codes.of(column, own.get(name, ()))
             table.readings(name, column, missing)
             feature = replace(feature, **vars(replace(table.spelling.known[name], missing=missing)))
-        why = None if reading.features or known else _not_a_reading(name, column, logs.devices[: table.leading_rows])
+        why = None if reading.features or known else _not_a_reading(name, column, origins.devices[: table.leading_rows])
         if why in (CONSTANT, EMPTY):
             features.unvarying[name] = feature, column
         if reading.labels_optional and not known:
             if _is_switch(column):  # that it has never changed is why a change matters
                 why = None
-            elif not (why or reading.features) and _describes_devices(column, logs):
+            elif not (why or reading.features) and _describes_devices(column, origins):
                 why = "describes the device"
-            feature = replace(feature, total=numeric[name] and is_total(name, column, logs))
+            feature = replace(feature, total=numeric[name] and is_total(name, column, origins))
         if why:
             reasons[name] = why
         else:
@@ -170,7 +181,8 @@ def refuse_featureless(table: Table, features: Features) -> None:
 def time_columns(table: Table, stamps: Iterable[str], time: Time) -> dict[str, str]:
     """Return the columns that only tell when a row was logged. Parts that cycle, as the hour does, tell more."""
     parts = part_columns(table, DATE_PARTS)
-    parts = parts if len(parts) == len(DATE_PARTS) else tuple(name for name in parts if name in time.clock.columns)
+    if len(parts) < len(DATE_PARTS):
+        parts = tuple(name for name in parts if name in time.clock.columns)
     if time.moments is not None and time.dated and np.nanmax(time.moments) - np.nanmin(time.moments) >= 2 * 365 * DAY:
         parts = tuple(name for name in parts if name_key(name) != "month")
     return dict.fromkeys(parts, "part of the date") | dict.fromkeys(stamps, TIMESTAMP)
@@ -215,27 +227,28 @@ def _is_switch(values: Any) -> bool:
     return bool((np.isin(values, SWITCH_STATES) | np.isnan(values)).all())
 
 
-def _describes_devices(values: Any, logs: Logs) -> bool:
+def _describes_devices(values: Any, origins: RowOrigins) -> bool:
     """Tell whether a column differs between devices and never changes within one, as a latitude does."""
-    if not logs.named or len(values) < 2 * (logs.devices.max() + 1.0):
+    if not origins.named or len(values) < 2 * (origins.devices.max() + 1.0):
         return False
     numbers = np.where(values.codes < 0, np.nan, values.codes) if isinstance(values, pd.Categorical) else values
     for rows in (slice(_ROWS_THAT_CLEAR_MOST), slice(None)):
-        ends = pd.Series(numbers[rows]).groupby(logs.devices[rows]).agg(["min", "max"]).dropna()
+        ends = pd.Series(numbers[rows]).groupby(origins.devices[rows]).agg(["min", "max"]).dropna()
         if (ends["min"] < ends["max"]).any():
             return False
     return bool(ends["min"].nunique() > 1)
 
 
-def is_total(name: str, values: Values, logs: Logs) -> bool:
+def is_total(name: str, values: Values, origins: RowOrigins) -> bool:
     """Tell whether a column keeps rising within each device, but for one reset at most."""
     if name_key(name) in _CYCLE_NAMES:
         return False
-    rows = logs.leading_order
+    rows = origins.leading_order
     rows = rows[~np.isnan(values[rows])]
-    steps = np.diff(values[rows])[np.diff(logs.devices[rows]) == 0]
+    steps = np.diff(values[rows])[np.diff(origins.devices[rows]) == 0]
     rises, falls = np.sum(steps > 0), np.sum(steps < 0)
-    return bool(rises >= _FEWEST_RISES * max(falls, 1) and falls <= len(rows) - len(steps))
+    devices = len(rows) - len(steps)
+    return bool(rises >= _FEWEST_RISES * max(falls, 1) and falls <= devices)
 
 
 def _counts_rows(name: str, values: Values, devices: NDArray[Any]) -> bool:
@@ -247,8 +260,7 @@ def _counts_rows(name: str, values: Values, devices: NDArray[Any]) -> bool:
         for step in (1, -1):
             if np.mean(steps == step) > 0.9:
                 restarts, length = steps * step < 0, np.nanmax(values) - np.nanmin(values) + 1
-                cycles = (
-                    restarts if name_key(name) in _CYCLE_NAMES else restarts & same_device & (length in _CYCLE_LENGTHS)
-                )
-                return not cycles.any()
+                if name_key(name) in _CYCLE_NAMES:
+                    return not restarts.any()
+                return not (length in _CYCLE_LENGTHS and (restarts & same_device).any())
     return False

@@ -10,7 +10,7 @@ from itertools import islice, takewhile
 from statistics import median_low
 
 from ..errors import DataError
-from .blocks import Layout, column_names
+from .blocks import FileRules, column_names
 from .cells import plain
 from .header import HEAD_ROWS, Row, find_header, is_comment
 from .numbers import as_number
@@ -37,17 +37,18 @@ class Dialect:
         return _split(lines[self.skip :], self.separator)[0]
 
 
-def find_dialect(lines: Sequence[str], source: str, layout: Layout) -> Dialect:
-    if next((line for line in lines if line.strip() and line[0] != "%"), "").lstrip().lower().startswith("@relation"):
+def find_dialect(lines: Sequence[str], source: str, rules: FileRules) -> Dialect:
+    first_statement = next((line for line in lines if line.strip() and line[0] != "%"), "")
+    if first_statement.lstrip().lower().startswith("@relation"):
         return _arff(lines, source)
     comments = list(takewhile(lambda line: is_comment(line) or not line.strip(), lines))
     for line in comments:
         if line.startswith("#fields\t"):  # Zeek
             return Dialect(column_names(line.split("\t")[1:], source), len(comments), "\t", None, ("-", "(empty)"))
     passed = max(0, len(comments) - HEAD_ROWS // 2) if len(comments) < len(lines) else 0
-    separator = _separator([line for line in lines[len(comments) :] or lines if line.strip()], layout)
+    separator = _separator([line for line in lines[len(comments) :] or lines if line.strip()], rules)
     head, ends = _split(lines[passed:], separator)
-    start, header, notes = find_header(head, source, layout)
+    start, header, notes = find_header(head, source, rules)
     skip = passed + (ends[start - 1] if start else 0)
     rows = [row for row in head[start:] if len(row) > 1 and not is_comment(row[0])]
     if _has_row_names(header, rows, quoted="".join(lines[skip : skip + 1]).startswith('"'), separator=separator):
@@ -63,10 +64,10 @@ def _split(lines: Sequence[str], separator: str) -> tuple[list[Row], list[int]]:
     return [row for row, _ in rows], [end for _, end in rows]
 
 
-def _separator(lines: Sequence[str], layout: Layout) -> str:
+def _separator(lines: Sequence[str], rules: FileRules) -> str:
     """Return the separator that leaves the fewest others inside cells, and then finds the most numbers."""
     title, *below = map(str.strip, lines[:_ROWS_TO_JUDGE])
-    if len(layout.columns) < 2 and not set(title) & set(_MARKS) and " " not in title and all(map(as_number, below)):
+    if len(rules.columns) < 2 and not set(title) & set(_MARKS) and " " not in title and all(map(as_number, below)):
         return ";"  # one column, whose commas and spaces are its numbers' own
     ranks = {}
     for separator in (*_MARKS, " "):
@@ -103,7 +104,9 @@ def _arff(lines: Sequence[str], source: str) -> Dialect:
     skip = next((number for number, line in enumerate(lines, 1) if line.strip().lower() == "@data"), 0)
     names = [next(filter(None, found.groups()), "") for line in lines[:skip] if (found := _ATTRIBUTE.match(line))]
     rows = "".join(line for line in lines[skip:] if line[0] != "%").lstrip()
-    if not names or rows.startswith("{"):
-        raise DataError(f"{source} is {'sparse ARFF' if names else 'ARFF with no @data'}, which cannot be read.")
+    if not names:
+        raise DataError(f"{source} is ARFF with no @data below its attributes, so it holds no table.")
+    if rows.startswith("{"):
+        raise DataError(f"{source} is sparse ARFF, which cannot be read. Save it as dense ARFF or as CSV.")
     quote = '"' if rows.count('"') > rows.count("'") else "'"
     return Dialect(column_names(names, source), skip, "," if "," in rows else " ", quote, ("?", " ?"), "%")

@@ -14,17 +14,16 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from ..errors import DataError, counted
-from ..streams import changes
+from ..streams import Indices, changes
 from .codes import Values
 from .dates import HOUR
 from .moments import FEWEST_ROWS_TO_JUDGE, Time
-from .timeline import NO_TIME, REPEATED, Log, true_times
+from .timeline import NO_TIME, REPEATED, DeviceLog, true_times
 
 if TYPE_CHECKING:
     from ..dataset import Dataset
 
 Item = TypeVar("Item")
-Indices = NDArray[np.intp]
 
 _ROWS_IN_CACHE = 1 << 15
 _GROUPS = 16
@@ -60,7 +59,9 @@ class _Findings:
         found = []
         for rows in _irregular_logs(devices, times):
             own = partial(lambda rows: hashes()[rows], rows)
-            moments, remarks = true_times(Log(times[rows], files[rows], own, self.dated, self.wall_clock, self.named))
+            moments, remarks = true_times(
+                DeviceLog(times[rows], files[rows], own, self.dated, self.wall_clock, self.named)
+            )
             if remarks[NO_TIME].all() and len(rows) >= FEWEST_ROWS_TO_JUDGE:
                 self.timeless = int(places[rows[0]])
             for remark, about in remarks.items():
@@ -152,7 +153,10 @@ class _Shelf:
             pickle.dump(item, self.file, protocol=5)
             self.file.flush()
         except OSError as error:
-            raise DataError(f"The table's rows do not fit in {tempfile.gettempdir()}: {error}. Set TMPDIR.") from None
+            raise DataError(
+                f"The table's rows do not fit in {tempfile.gettempdir()}: {error}. "
+                "Set TMPDIR to a folder with more room."
+            ) from None
         return partial(self._get, start)
 
     def _get(self, start: int) -> Any:

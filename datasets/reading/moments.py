@@ -43,7 +43,7 @@ _COMPACT_DATE = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(([0
 
 
 @dataclass(frozen=True)
-class Clock:
+class TimeColumns:
     """Where a table keeps its time."""
 
     columns: tuple[str, ...] = ()
@@ -55,7 +55,7 @@ class Clock:
 
 @dataclass(frozen=True)
 class Time:
-    clock: Clock = Clock()
+    clock: TimeColumns = TimeColumns()
     moments: Values | None = None
     """As they were written, with NaN where one is blank."""
     dated: bool = False
@@ -69,7 +69,7 @@ class Time:
     def note(self) -> str:
         if self.moments is None:
             why = f"The time cannot be used ({self.fault.rstrip('.')})" if self.fault else "No column gives the time"
-            return f"{why}, so the order of the rows stands in for it."
+            return f"{why}, so the order of the rows is used instead."
         *first, last = map(repr, self.clock.columns)
         order = f", {self.clock.order}" if self.clock.order else ""
         return f"Time is taken from {', '.join(first)}{' and ' if first else ''}{last}{order}."
@@ -168,7 +168,7 @@ def find_time(table: Table, stamps: Sequence[str], order: str | None = None) -> 
     times, faults = [], []
     for columns in spelt_clocks(table, stamps):
         try:
-            times.append(read_time(table, Clock(columns, order)))
+            times.append(read_time(table, TimeColumns(columns, order)))
         except DataError as error:
             faults.append(str(error))
     read = [(time, time.moments) for time in times if time.moments is not None]
@@ -203,7 +203,7 @@ def _agree(timestamps: list[Values]) -> bool:
     return not any((np.diff(moments[order]) < 0).any() for moments in timestamps)
 
 
-def read_time(table: Table, clock: Clock, *, settled: bool = False) -> Time:
+def read_time(table: Table, clock: TimeColumns, *, settled: bool = False) -> Time:
     """Add up the clock's columns: a timestamp, a date and a time of day, or parts from the year to the second.
 
     A clock that is `settled` was found in another table, so here it may be blank in any number of rows.
@@ -218,8 +218,8 @@ def read_time(table: Table, clock: Clock, *, settled: bool = False) -> Time:
         if not is_spelt and table.is_numeric(name):
             if len(clock.columns) > 1:
                 raise DataError(
-                    f"{table.name}, column {name!r}: numbers join other time columns only if they are named "
-                    f"{', '.join(_PART_RANGES)}."
+                    f"{table.name}, column {name!r}: a column of numbers can be part of the time only if it is named "
+                    f"one of {', '.join(_PART_RANGES)}. Rename it, or leave it out of --time-column."
                 )
             unit = _epoch_unit(numbers := table.numbers(name), settled)
             days = not unit and (days if settled else _counts_days(name, numbers))
@@ -230,11 +230,14 @@ def read_time(table: Table, clock: Clock, *, settled: bool = False) -> Time:
             seconds = dates.clock_seconds(distinct)[codes]
         else:
             seconds, order = _read_dates(table, name, clock.order)
-        total = total + _checked(table, name, seconds) if parts or name != rest[0] else _checked(table, name, seconds)
+        seconds = _checked(table, name, seconds)
+        total = total + seconds if parts or name != rest[0] else seconds
     if not settled and 2 * (blank := np.isnan(total)).sum() > table.size:
         raise DataError(f"{table.place(int(blank.argmax()), clock.columns[0])}: the time is missing, as in most rows.")
     zoned = _zoned_text(table, rest)
-    return Time(Clock(clock.columns, order, days), total, dated, None, zoned, dated and not unit and zoned is None)
+    return Time(
+        TimeColumns(clock.columns, order, days), total, dated, None, zoned, dated and not unit and zoned is None
+    )
 
 
 def _zoned_text(table: Table, names: Sequence[str]) -> Any:
@@ -262,13 +265,11 @@ def _part_seconds(table: Table, parts: dict[str, str]) -> Values:
     for part, name in parts.items():
         numbers, (low, high) = table.numbers(name), _PART_RANGES[part]
         counts_on = part == next(each for each in _PART_RANGES if each in parts) and part != "year"  # as day 40 may
-        values[part] = _checked(
-            table, name, np.where(counts_on | (low <= numbers) & (numbers <= high), numbers, np.nan)
-        )
+        in_range = (low <= numbers) & (numbers <= high)
+        values[part] = _checked(table, name, np.where(counts_on | in_range, numbers, np.nan))
     year = np.asarray(values.get("year", 1972))  # a leap year
-    months = (
-        12 * (np.where(year < 100, year + np.where(year < 69, 2000, 1900), year) - 1970) + values.get("month", 1) - 1
-    )
+    century = np.where(year < 69, 2000, np.where(year < 100, 1900, 0))  # for a year of two digits
+    months = 12 * (century + year - 1970) + values.get("month", 1) - 1
     first = months.astype("M8[M]").astype("M8[s]").astype(np.float64) + 0 * months  # NaN stays NaN
     days = first + dates.DAY * (values.get("day", 1) - 1) if parts.keys() & DATE_PARTS else np.zeros(())
     return np.asarray(days + sum(values.get(part, 0) * seconds for part, seconds in CLOCK_PARTS.items()))
@@ -286,11 +287,8 @@ def _read_dates(table: Table, name: str, expected: str | None) -> tuple[Values, 
     if fewest.all():
         return next(iter(whole.values()))[codes], None
     # Read the wrong way, the days of a log become months or years.
-    order = (
-        expected
-        if expected in whole
-        else min(whole, key=lambda order: np.nanmax(whole[order]) - np.nanmin(whole[order]))
-    )
+    spans = {order: np.nanmax(seconds) - np.nanmin(seconds) for order, seconds in whole.items()}
+    order = expected if expected in whole else min(spans, key=spans.__getitem__)
     if order not in (expected, dates.YEAR_FIRST) and {dates.DAY_FIRST, dates.MONTH_FIRST} <= whole.keys():
         one, other = whole[dates.DAY_FIRST], whole[dates.MONTH_FIRST]
         if (np.argsort(one, kind="stable") != np.argsort(other, kind="stable")).any():

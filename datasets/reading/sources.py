@@ -22,14 +22,14 @@ import pandas as pd
 import pyarrow as pa
 
 from ..errors import DataError, suggestion
-from .blocks import Block, Layout, Opener
+from .blocks import Block, FileRules, Opener
 from .cells import match_names
 from .text import read_text
 from .typed import DATA_FRAME, read_frame, read_parquet, read_sqlite, read_workbook
 
 Source: TypeAlias = "str | Path | pd.DataFrame"
 
-READERS: dict[str, Callable[[Opener, str, Layout], Iterator[Block]]] = {
+READERS: dict[str, Callable[[Opener, str, FileRules], Iterator[Block]]] = {
     **dict.fromkeys((".csv", ".tsv", ".tab", ".jsonl", ".ndjson", ".arff"), read_text),
     **dict.fromkeys((".parquet", ".pq"), read_parquet),
     **dict.fromkeys((".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"), read_workbook),
@@ -60,6 +60,14 @@ def source_name(source: Source) -> str:
     return DATA_FRAME if isinstance(source, pd.DataFrame) else str(source)
 
 
+def has_several_files(source: Source) -> bool:
+    """Tell whether a source is a folder or a zip."""
+    if isinstance(source, pd.DataFrame):
+        return False
+    path = Path(source).expanduser()
+    return path.is_dir() or path.suffix.lower() == ".zip"
+
+
 def folder_of(source: "str | Path") -> Path:
     """Return the folder that the names of a source's files start from."""
     path = Path(source).expanduser().absolute()
@@ -83,7 +91,7 @@ def table_stem(name: str) -> str:
     return _uncompressed(name).stem
 
 
-def _reader(name: str, opener: Opener) -> Callable[[Opener, str, Layout], Iterator[Block]]:
+def _reader(name: str, opener: Opener) -> Callable[[Opener, str, FileRules], Iterator[Block]]:
     if _suffix(name) in READERS:
         return READERS[_suffix(name)]
     with opener() as file:
@@ -125,9 +133,8 @@ def _all_files(path: Path) -> dict[str, Opener]:
 
     files: dict[str, Opener] = {}
     paths = [file for file in path.rglob("*") if file.is_file()] if path.is_dir() else [path]
-    for name, file in sorted(
-        (file.relative_to(path if file != path else path.parent).as_posix(), file) for file in paths
-    ):
+    root = path if path.is_dir() else path.parent
+    for name, file in sorted((file.relative_to(root).as_posix(), file) for file in paths):
         if file.suffix.lower() == ".zip" and (file == path or not _HIDDEN.search(name)):
             with _refusing_damage(name):
                 members = sorted(archive(file).infolist(), key=lambda member: member.filename)
@@ -156,7 +163,7 @@ def _tables(path: Path) -> tuple[dict[str, Opener], list[str]]:
     if not tables:
         raise DataError(f"{path} holds no table: no file in it ends in {', '.join(chain(READERS, *_MAYBE_TABLES))}.")
     reasons = {name: "is in a working folder" if _WORKING_FOLDER.search(name) else "is not a table" for name in shown}
-    return tables, [f"{name} {reason}, and was passed over." for name, reason in reasons.items() if name not in tables]
+    return tables, [f"{name} {reason}, so it was skipped." for name, reason in reasons.items() if name not in tables]
 
 
 def _with_column(block: Block, name: str, cell: str | None, replacing: bool) -> Block:
@@ -164,23 +171,23 @@ def _with_column(block: Block, name: str, cell: str | None, replacing: bool) -> 
     if own and not replacing:
         return block
     cells = block.cells.drop_columns([own]) if own else block.cells
-    notes = [f"The files' names stand in for their own column {own!r}."] if own else []
+    notes = [f"--label-from-file replaces the column {own!r} with the files' names."] if own else []
     column = pa.repeat(pa.scalar(cell, pa.string()), len(block.rows))
     return replace(block, cells=cells.append_column(name, column), notes=block.notes + notes)
 
 
-def read_blocks(source: Source, layout: Layout, labels: FileLabels | None, whole_path: bool) -> Iterator[Block]:
+def read_blocks(source: Source, rules: FileRules, labels: FileLabels | None, whole_path: bool) -> Iterator[Block]:
     """Yield the rows of every table. Folders named `key=value` give a column, with `whole_path` those above too."""
     if isinstance(source, pd.DataFrame):
         with _refusing_damage(DATA_FRAME):
-            yield from read_frame(source, layout)
+            yield from read_frame(source, rules)
         return
     if not str(source):
         raise DataError("The path of the table is empty.")
     path = Path(source).expanduser()
     with _refusing_damage(str(source)):
         if path.parent.is_file():  # log.db/readings is a table of a database
-            yield from read_sqlite(partial(_open_bytes, path.parent), path.parent.name, layout, path.name)
+            yield from read_sqlite(partial(_open_bytes, path.parent), path.parent.name, rules, path.name)
             return
         tables, notes = _tables(path)
     stems = {name: table_stem(name) for name in tables}
@@ -191,7 +198,7 @@ def read_blocks(source: Source, layout: Layout, labels: FileLabels | None, whole
         units: dict[str, str] = {}
         with _refusing_damage(name):
             unpacked = partial(_decompressed, opener, name)
-            for block in _reader(name, unpacked)(unpacked, name, layout):
+            for block in _reader(name, unpacked)(unpacked, name, rules):
                 block.units = units = units or block.units
                 for key, value in partitions:
                     block = _with_column(block, key, None if value == "__HIVE_DEFAULT_PARTITION__" else value, False)

@@ -19,7 +19,7 @@ from .word_patterns import pattern_for
 
 
 @dataclass
-class Encoded:
+class OnnxInputs:
     inputs: list[str] = field(default_factory=list)
     numbers: dict[int, str] = field(default_factory=dict)
     """By the feature's place in the encoder, on the device's own scale, and NaN where missing."""
@@ -31,10 +31,10 @@ class Encoded:
     """Where the model cannot do without it."""
 
 
-def encode(graph: Graph, state: State, blueprint: Blueprint) -> Encoded:
+def encode(graph: Graph, state: State, blueprint: Blueprint) -> OnnxInputs:
     for column in blueprint.table.columns:
         graph.input(column.name, DOUBLE if column.numeric and not column.worded else STRING)
-    encoded, missing = Encoded(), MISSING_WORDS | set(given_codes(blueprint.table.reading.missing)[1])
+    encoded, missing = OnnxInputs(), MISSING_WORDS | set(given_codes(blueprint.table.reading.missing)[1])
     if blueprint.calendar or (blueprint.lags and blueprint.lags.step):
         encoded.time = graph("Unsqueeze", graph.input(graph.public_name("time"), DOUBLE), [1])
     sources, standard = sources_of(blueprint), list(blueprint.encoder.standard)
@@ -118,7 +118,9 @@ def within(graph: Graph, deviations: str, limit: float) -> str:
 
 def _words(known: str, missing: Iterable[str]) -> Iterable[str]:
     """A stored model may list `3.0` beside `3`, and then no cell is the former."""
-    return missing if not known else [known] if level(known) == word(known) else []
+    if not known:
+        return missing
+    return [known] if level(known) == word(known) else []
 
 
 def _is_any(graph: Graph, cells: str, words: Iterable[str]) -> str:

@@ -9,7 +9,7 @@ from ..algorithms.fusion import HIGH, LOW, REACH, ROWS
 from ..clients.training import Rows, Trainer
 from ..datasets.streams import Indices
 from ..strategies.updates import Weights
-from .c_source import CELL_BYTES, CForm, Source, divisor, floats, records
+from .c_source import CELL_BYTES, CForm, FeatureSource, divisor, floats, records
 from .family import Outputs, Values
 from .mixture import Mixture
 
@@ -65,7 +65,7 @@ class Fusion(Mixture):
             parts.append(graph("Mul", share, self.member.onnx_form(graph, model, x, numbers)))
         return graph("Sum", *parts)
 
-    def c_form(self, weights: Weights, sources: Sequence[Source]) -> CForm:
+    def c_form(self, weights: Weights, sources: Sequence[FeatureSource]) -> CForm:
         def edges(low: Values, high: Values, place: int) -> tuple[str, str]:
             return sources[place].raw(low[place]), sources[place].raw(high[place])
 
@@ -124,7 +124,7 @@ static inline void model_outputs(const float *row, const float *x, float *output
     float most = -INFINITY, total = 0.0f, own[MODEL_OUTPUTS];
     for (int j = 0; j < MODEL_OUTPUTS; j++) outputs[j] = 0.0f;
     for (int32_t local = 0; local < {{ priors | length }}; local++) {
-        /* Weights count from the greatest so reaches, so that none overflows. */
+        /* Weights are taken relative to the greatest so far, so that none overflows. */
         const float weight = model_log_weight(local, row), ratio = expf(-fabsf(weight - most));
         const float kept = weight > most ? ratio : 1.0f, share = weight > most ? 1.0f : ratio;
         model_member(local, x, own);

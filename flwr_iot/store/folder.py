@@ -3,7 +3,6 @@
 import csv
 import io
 import itertools
-import os
 import re
 import secrets
 import tempfile
@@ -16,6 +15,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from ..errors import SettingsError
+from .scratch import make_durable
 
 LOCK = ".lock"
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
@@ -37,15 +37,24 @@ def csv_bytes(rows: Iterable[Sequence[Any]]) -> bytes:
 def replacing(path: Path) -> Iterator[io.BufferedWriter]:
     """Write a file that takes the place of `path` only once it is whole and on the disk."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name[:100]}.{secrets.token_hex(6)}.partial")  # one of its own for each writer
+    partial = path.with_name(f"{_partial_stem(path)}.{secrets.token_hex(6)}.partial")  # one of its own for each writer
     try:
         with partial.open("xb") as file:
             yield file
             file.flush()
-            os.fsync(file.fileno())
+            make_durable(file)
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def _partial_stem(path: Path) -> str:
+    return f".{path.name[:100]}"
+
+
+def partial_files_of(path: Path) -> list[Path]:
+    """Return the files that `replacing` has begun for `path`, and not finished."""
+    return [each for each in path.parent.glob(".*.partial") if each.name.rsplit(".", 2)[0] == _partial_stem(path)]
 
 
 def refuse_unwritable(path: Path) -> None:
@@ -60,6 +69,11 @@ def write_files(folder: Path, files: dict[str, bytes]) -> None:
     for name, content in files.items():
         with replacing(folder / name) as file:
             file.write(content)
+
+
+def read_files(folder: Path) -> dict[str, bytes]:
+    paths = (path for path in folder.rglob("*") if path.is_file() and path.name != LOCK)
+    return {str(path.relative_to(folder)): path.read_bytes() for path in paths}
 
 
 def refuse_used(folder: Path) -> None:
@@ -78,7 +92,9 @@ def new_folder(label: str) -> Path:
             folder.mkdir(parents=True)
         except FileExistsError:
             if not folder.is_dir():
-                raise SettingsError("runs is a file, so name a folder with --out.") from None
+                raise SettingsError(
+                    "Cannot make the folder runs, since a file has that name. Name a folder with --out."
+                ) from None
         except OSError as error:
             raise SettingsError(f"Cannot make the folder {folder}: {error.strerror}. Name one with --out.") from None
         else:
@@ -94,7 +110,7 @@ def owned(folder: Path) -> Iterator[None]:
         folder.mkdir(parents=True, exist_ok=True)
         lock.acquire()
     except Timeout:
-        raise SettingsError(f"{folder} is in use by another run.") from None
+        raise SettingsError(f"{folder} is in use by another run. Wait for it to end, or name another --out.") from None
     except OSError as error:
         raise SettingsError(f"Cannot write to {folder}: {error.strerror}.") from None
     try:

@@ -1,6 +1,5 @@
 """What a run of format 1 needs in order to carry on: its features, its split and its checkpoint."""
 
-import hashlib
 import json
 import zlib
 from contextlib import suppress
@@ -10,15 +9,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from ..clients import Outcome
 from ..datasets.dataset import Dataset
 from ..datasets.reading.cells import name_key
-from ..datasets.split import SPLITS, Request, Split, by_group
-from ..errors import SettingsError
+from ..datasets.split import SPLITS, Split, SplitRequest, by_group
 from .checkpoint import Checkpoint
-from .logs import Log, mark_of
+from .logs import CsvLog, log_was_changed, mark_of
 from .model_files import DESCRIPTION_FILE
 
 _DATE_PARTS = ("year", "month", "day", "hour", "minute", "second")
@@ -47,7 +44,7 @@ def features(data: Dataset) -> list[str]:
     ]
 
 
-def split(request: Request, method: str) -> Split:
+def split(request: SplitRequest, method: str) -> Split:
     """Time ran across the whole table with no gap, and devices were held out in one draw."""
     data = request.data
     if method == "client" and data.owners is not None:
@@ -61,33 +58,26 @@ def split(request: Request, method: str) -> Split:
 
 def fingerprints(data: Dataset, timed: bool) -> set[str]:
     """Return those that this table may have had. Times were kept in the table's own unit, and `3.0` was a word."""
-    assert data.target is not None
     times: list[Any] = [None]
     if timed:
         in_seconds = [] if data.moments is None else [np.rint(data.moments * unit) for unit in (1e3, 1e6, 1e9)]
         times = [np.arange(len(data.y)), data.moments, *in_seconds]
-    found, respelt = set(), data.features.copy()
+    respelt = data.features.copy()
     for name, column in respelt.select_dtypes("category").items():
         respelt[name] = column.cat.rename_categories(lambda word: word + ".0" * word.lstrip("-").isdecimal())
-    for moments, hashes in product(times, (data.row_hashes, replace(data, features=respelt).row_hashes)):
-        digest = hashlib.sha256(repr((sorted(map(name_key, data.features)), data.target.kind)).encode())
-        y = data.y.astype(np.int64) if data.target.classes else data.y
-        for part in (hashes, y, None if data.owners is None else data.owners.codes, moments):
-            if part is not None:
-                digest.update(np.ascontiguousarray(part).data)
-        for column in data.sort_keys.values():
-            digest.update(pd.util.hash_array(np.asarray(column)).data)
-        found.add(digest.hexdigest())
-    return found
+    return {
+        replace(data, features=features, moments=moments).fingerprint()
+        for moments, features in product(times, (data.features, respelt))
+    }
 
 
-def as_format_2(saved: Checkpoint, logs: dict[str, Log], averages: bool, prefix: str) -> Checkpoint:
+def as_format_2(saved: Checkpoint, logs: dict[str, CsvLog], averages: bool, prefix: str) -> Checkpoint:
     """`averages` says that the strategy's state, now under `prefix`, is our server optimiser's and smoothing's."""
     groups, marks = dict(saved.groups), {}
     for name, (size, checksum) in saved.values["logs"].items():
         content = logs[name].content()[:size]
         if (len(content), zlib.crc32(content)) != (size, checksum):
-            raise SettingsError(f"{logs[name].path} was changed or damaged after the checkpoint was written.")
+            raise log_was_changed(logs[name].path)
         marks[name] = mark_of(content)
 
     def renamed(key: str) -> str:

@@ -2,7 +2,6 @@
 
 import csv
 import io
-import os
 import re
 import zlib
 from collections.abc import Iterable, Sequence
@@ -11,6 +10,7 @@ from typing import Any
 
 from ..errors import SettingsError
 from .folder import csv_bytes, write_files
+from .scratch import make_durable
 
 Mark = list[int]
 """The size and the checksum of the rows. Empty cells at their ends do not count, so a new column changes neither."""
@@ -27,7 +27,11 @@ def mark_of(content: bytes) -> Mark:
     return [len(rows), zlib.crc32(rows)]
 
 
-class Log:
+def log_was_changed(path: Path) -> SettingsError:
+    return SettingsError(f"{path} was changed or damaged after the checkpoint was written, so the run cannot go on.")
+
+
+class CsvLog:
     def __init__(self, path: Path) -> None:
         self.path, self.columns, self._mark = path, list[str](), [0, 0]
 
@@ -46,7 +50,7 @@ class Log:
 
     def mark(self) -> Mark:
         with self.path.open("ab") as file:
-            os.fsync(file.fileno())
+            make_durable(file)
         return self._mark
 
     def content(self) -> bytes:
@@ -58,7 +62,7 @@ class Log:
     def check(self, mark: Mark) -> None:
         self._mark = mark
         if [len(rows := self._rows()), zlib.crc32(rows)] != mark:
-            raise SettingsError(f"{self.path} was changed or damaged after the checkpoint was written.")
+            raise log_was_changed(self.path)
 
     def cut_back(self, mark: Mark) -> None:
         self._mark = mark

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import tempfile
 from contextlib import suppress
 from dataclasses import dataclass
 from fnmatch import fnmatch
@@ -15,8 +14,9 @@ from ..server.setup import prepare
 from ..server.table import Fingerprint, FleetTable, read
 from ..settings.config import PATHS, Config
 from ..settings.resolve import Draft, reading_of
-from ..store.folder import LOCK
+from ..store.folder import read_files
 from ..store.layout import SUMMARY_FILE
+from ..store.scratch import scratch_folder
 from .baselines import baseline_summary
 from .code import code_digest
 from .plan import FINDERS, QUICK_ROUNDS, Entry
@@ -32,7 +32,7 @@ class Trial:
     work: float
 
 
-class Planner:
+class TrialPlanner:
     """Reads each table once, however many runs use it."""
 
     def __init__(self, data: Any, target: str | None, quick: bool) -> None:
@@ -59,7 +59,8 @@ class Planner:
             config = config.but(rounds=QUICK_ROUNDS)
             draft.settle(rounds=QUICK_ROUNDS)
         code = tuple(config.user_code())
-        self._code[code] = self._code.get(code) or code_digest(code)
+        if code not in self._code:
+            self._code[code] = code_digest(code)
         chosen = {name: draft[name] for name in Config.model_fields if name not in (*PATHS, "client_timeout")}
         chosen["profiles"] = draft.profiles
         identity = [self._code[code], fingerprint, loaded.own_rows, loaded.head.synthetic, entry.baseline, chosen]
@@ -70,12 +71,15 @@ class Planner:
     def _find(self, pattern: str, task: str | None) -> Any:
         if self.data is None:
             return None
-        named = isinstance(self.data, str | Path) and fnmatch(Path(self.data).name, pattern)
-        if not named and isinstance(self.data, str | Path) and Path(self.data).is_dir():
-            return min(Path(self.data).rglob(pattern), default=None)
-        with suppress(DataError):
-            named = named or (task is not None and self._table(Config(data=self.data))[0].head.task == task)
-        return self.data if named else None
+        if isinstance(self.data, str | Path):
+            if fnmatch(Path(self.data).name, pattern):
+                return self.data
+            if Path(self.data).is_dir():
+                return min(Path(self.data).rglob(pattern), default=None)
+        with suppress(DataError):  # under another name, a known table is still told by its columns
+            if task is not None and self._table(Config(data=self.data))[0].head.task == task:
+                return self.data
+        return None
 
     def _table(self, config: Config) -> tuple[FleetTable, str]:
         paths = [path if isinstance(path := getattr(config, name), str | None) else id(path) for name in PATHS]
@@ -100,9 +104,9 @@ def perform(config: Config, loaded: FleetTable, baseline: str | None) -> dict[st
         if baseline:
             summary = baseline_summary(baseline, prepare(config, loaded))
             return {SUMMARY_FILE: json.dumps(summary, allow_nan=False).encode()}
-        with tempfile.TemporaryDirectory(dir=session_folder()) as folder:
-            with Run(config.but(out=Path(folder)), loaded) as run:
+        with scratch_folder(session_folder()) as folder:
+            with Run(config.but(out=folder), loaded) as run:
                 run.finish(report=False)
-            return {path.name: path.read_bytes() for path in Path(folder).iterdir() if path.name != LOCK}
+            return read_files(folder)
     except (SettingsError, DataError, RunFailedError) as error:
         return str(error)

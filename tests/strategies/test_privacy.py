@@ -35,7 +35,7 @@ from flwr_iot.strategies import (
     epsilon_spent,
     noise_for,
 )
-from flwr_iot.strategies.changes import Layout
+from flwr_iot.strategies.changes import VectorLayout
 from flwr_iot.strategies.intake import Intake
 
 DELTA = 1e-5
@@ -79,7 +79,7 @@ def audited(noise, rounds=10, canaries=300, size=40_000):
     )
     places, weights, state = rng.permutation(size)[: 2 * canaries], {"w": np.zeros(size, np.float32)}, {}
     for number in range(rounds):
-        layout, intake = Layout(Payload(weights)), Intake(algorithm.zero(state))
+        layout, intake = VectorLayout(Payload(weights)), Intake(algorithm.zero(state))
         for client, place in enumerate(places[:canaries]):
             sent = weights["w"].copy()
             sent[place] += 50
@@ -122,7 +122,7 @@ def summed(algorithm, changes):
             return self
 
     start = {"w": np.zeros(2, np.float32)}
-    layout, intake = Layout(Payload(start)), Intake(algorithm.zero({}))
+    layout, intake = VectorLayout(Payload(start)), Intake(algorithm.zero({}))
     for client, change in enumerate(changes):
         update, _ = algorithm.client_step(Payload(start), {}, Sends(change))
         intake.add(intake.screen(algorithm, layout, client, update), None)
@@ -249,3 +249,9 @@ def test_the_manual_lists_what_every_algorithm_sends(run):
             assert set(reply) == {"arrays", "metrics"}
             assert set(reply["arrays"]) == (model if has_model else set()) | {f"extra:{key}" for key in extras}, name
             assert set(reply["metrics"]) == {"num-examples", "steps", "rebalancing"} | metrics, name
+
+
+@pytest.mark.parametrize("wrong", [{"noise": -1}, {"clients": 0}, {"chance": 0}, {"chance": 2}, {"clip": 0}], ids=str)
+def test_figures_that_no_budget_could_rest_on_are_refused(wrong):
+    with pytest.raises(ValueError, match="Private needs"):
+        Private(Algorithm(), **{"noise": 1.0, "clients": 10} | wrong)
