@@ -140,6 +140,15 @@ def small_fleet(devices=4, rows=500, seed=0, **more):
 FLEET = {"target": "label", "client_column": "device", "rounds": 3, "compare": False, "engine": "local"}
 
 
+@contextmanager
+def plain_sums():
+    """Within this, or in a test that it decorates, devices in this process count every row once."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("flwr_iot.datasets.blurring._LIGHTEST", 1.0)
+        patch.setattr("flwr_iot.datasets.blurring._HEAVIEST", 1.0)
+        yield
+
+
 def flat(weights):
     return np.concatenate(list(weights.values()), axis=None)
 

@@ -1,6 +1,5 @@
 """Ways to work a single reading out of what a device sends. Each succeeds on plain sums, and fails on those sent."""
 
-from contextlib import contextmanager
 from dataclasses import replace
 from itertools import pairwise
 from types import SimpleNamespace
@@ -8,11 +7,10 @@ from types import SimpleNamespace
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import prepared
+from helpers import plain_sums, prepared
 
 from flwr_iot import Config
 from flwr_iot.algorithms.detectors import Covariance, Shape
-from flwr_iot.datasets import blurring
 from flwr_iot.datasets.lags import LAST, Lags
 from flwr_iot.deployment.device import counts
 from flwr_iot.device import probe
@@ -38,14 +36,6 @@ def fleet(rows=300):
 def set_up(table, **settings):
     reading = {"data": table, "target": "y", "client_column": "device", "split": "time"}
     return prepared(Config(**reading, engine="local", **{"window": 0, "personal": "none"} | settings))
-
-
-@contextmanager
-def plain_sums():
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(blurring, "_LIGHTEST", 1.0)
-        patch.setattr(blurring, "_HEAVIEST", 1.0)
-        yield
 
 
 class Server:

@@ -6,7 +6,7 @@ from fractions import Fraction
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import FLEET, flat, prepared, small_fleet
+from helpers import FLEET, flat, plain_sums, prepared, small_fleet
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial.distance import mahalanobis
@@ -92,6 +92,7 @@ def test_a_client_with_two_models_predicts_their_mean(run, table):
         )
 
 
+@plain_sums()
 def test_the_covariance_detector_is_mahalanobis_distance(run, table):
     results = run(unsupervised=True, features="heat,load,watts", partition="quantity", rounds=1)
     x = pd.read_csv(table)[["heat", "load", "watts"]].to_numpy()
@@ -102,6 +103,7 @@ def test_the_covariance_detector_is_mahalanobis_distance(run, table):
 
 
 @pytest.mark.parametrize("detector", ["covariance", "forecast"])
+@plain_sums()
 def test_detectors_federate_exactly(run, detector, monkeypatch):
     monkeypatch.setattr("flwr_iot.algorithms.detectors._LEAP_ROOM", 0.0)  # tails are measured device by device
     summary = run(FLEET, data=small_fleet(5, 1200), unsupervised=True, detector=detector, compare=True).summary

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from helpers import FLEET, model_bytes, prepared, small_fleet
+from helpers import FLEET, model_bytes, plain_sums, prepared, small_fleet
 
 from flwr_iot import Config
 from flwr_iot.server import table
@@ -22,6 +22,7 @@ def test_the_server_holds_rows_only_where_the_method_needs_them(run, changes, ro
     assert run(FLEET, data=PUMPS, split="time", **changes).summary["server_rows"] == rows
 
 
+@plain_sums()
 def test_the_encoding_is_that_of_the_pooled_training_rows():
     setup = prepared(Config(**FLEET, data=PUMPS, personal="none"))
     for feature in setup.plan.blueprint.encoder.features:
