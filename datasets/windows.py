@@ -32,8 +32,9 @@ class Windows:
     def __getitem__(self, rows: Any) -> NDArray[np.float32]:
         ends = self.position[rows]
         places = np.maximum(ends[:, None] + np.arange(-self.window, 1), self.first[ends, None])
-        cut = self.encoded[places.ravel()]
-        return np.asarray(cut if isinstance(cut, np.ndarray) else cut.toarray()).reshape(len(ends), *self.shape[1:])
+        is_dense = isinstance(self.encoded, np.ndarray)
+        cut = self.encoded.take(places.ravel(), axis=0) if is_dense else self.encoded[places.ravel()].toarray()
+        return np.asarray(cut).reshape(len(ends), *self.shape[1:])
 
 
 def behind(tails: NDArray[Any], rows: NDArray[Any], starts: Mask) -> tuple[NDArray[Any], Mask, Indices, NDArray[Any]]:
