@@ -4,7 +4,6 @@ Run it with flwr-iot's commands and nginx on the PATH, and with the ports 8000, 
 """
 
 import argparse
-import os
 import signal
 import subprocess
 import tempfile
@@ -71,7 +70,7 @@ def seconds_a_round(folder: Path, with_table: bool, idle: bool) -> NDArray[np.fl
 
     def start(*command: object) -> "subprocess.Popen[bytes]":
         with (folder / f"{len(started)}.log").open("w") as log:
-            started.append(subprocess.Popen(list(map(str, command)), stdout=log, stderr=log, process_group=0))
+            started.append(subprocess.Popen(list(map(str, command)), stdout=log, stderr=log))
         return started[-1]
 
     settings = f'target="state" clients=3 rounds={ROUNDS} out="{out}"' + f' data="{folder}/server.csv"' * with_table
@@ -91,11 +90,9 @@ def seconds_a_round(folder: Path, with_table: bool, idle: bool) -> NDArray[np.fl
                 ends.append((time.monotonic(), processor_seconds(started[:1]), processor_seconds(started[1:-1])))
             time.sleep(0.02)
     finally:
-        for process in started:
-            if process.poll() is None:
-                os.killpg(process.pid, signal.SIGTERM)
-        for process in started:
-            process.wait()
+        for process in psutil.Process().children(recursive=True):
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
     return np.diff(ends[WARM_UP - 1 :], axis=0)
 
 
