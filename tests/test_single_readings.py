@@ -17,7 +17,7 @@ from flwr_iot.device import probe
 from flwr_iot.device.cohort import Cohort
 from flwr_iot.device.encoding import encode
 from flwr_iot.device.forecasting import Cycles, Mixing
-from flwr_iot.device.questions import Describe, Survey, Timeline
+from flwr_iot.device.questions import Describe, MeansInTime, Survey
 from flwr_iot.device.replies import reply_to
 from flwr_iot.device.scoring import Models
 from flwr_iot.models.predictor import Predictor
@@ -71,7 +71,7 @@ class Server:
     def timeline(self, log):
         """The server moves the end of the first bin along with the training rows."""
         rows = len(log.split(self.rule).train)
-        return rows * reply_to(log, Timeline(rule=self.rule, edges=(log.data.moments[rows],))).means[0, 0, 0]
+        return rows * reply_to(log, MeansInTime(rule=self.rule, edges=(log.data.moments[rows],))).means[0, 0, 0]
 
     def probes_products(self, log):
         (products,), a = reply_to(log, probe.Moments(**self.probing)).arrays, self.blueprint.encoder.features[0]

@@ -72,7 +72,7 @@ def _gan() -> Any:
 
 
 @dataclass(frozen=True)
-class Method:
+class Resampling:
     """It either makes new rows with a sampler, or only picks among the rows of each class."""
 
     make: Callable[[], Any] | None = None
@@ -80,21 +80,21 @@ class Method:
     on_readings: bool = False
 
 
-REBALANCERS: dict[str, Method | None] = {
+REBALANCERS: dict[str, Resampling | None] = {
     "none": None,
-    "random": Method(),
-    "undersample": Method(pick=_undersample),
-    "smote": Method(_smote),
-    "adasyn": Method(_adasyn),
-    "density": Method(_density, on_readings=True),
-    "gan": Method(_gan, on_readings=True),
+    "random": Resampling(),
+    "undersample": Resampling(pick=_undersample),
+    "smote": Resampling(_smote),
+    "adasyn": Resampling(_adasyn),
+    "density": Resampling(_density, on_readings=True),
+    "gan": Resampling(_gan, on_readings=True),
 }
 
 
-def _own_method(sampler: Any) -> Method:
+def _own_method(sampler: Any) -> Resampling:
     from sklearn.base import clone
 
-    return Method(lambda: clone(sampler))
+    return Resampling(lambda: clone(sampler))
 
 
 class Rebalancer:

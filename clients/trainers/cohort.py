@@ -11,7 +11,7 @@ import torch
 from numpy.typing import NDArray
 
 from ..training import Arrays, Rows, Trained, TrainRequest, dense, existing_rows
-from .cohort_network import MaskedNetwork, Plan
+from .cohort_network import MaskedNetwork, StepPlan
 from .cohort_program import Program, capacity_for
 from .cohort_state import fetched
 from .cohort_table import DeviceTable, inputs_of
@@ -36,8 +36,8 @@ class CohortTrainer:
         self.names, self._table = self._single.names, DeviceTable(device, MOST_FLOATS)
         self._state_floats = _COPIES_OF_WEIGHTS * sum(value.numel() for value in module.state_dict().values())
         self.at_once = max(1, min(_MOST_CLIENTS, MOST_FLOATS // max(1, self._state_floats)))
-        self._programs: dict[Plan, Program] = {}
-        self._vectorises: dict[Plan, bool] = {}
+        self._programs: dict[StepPlan, Program] = {}
+        self._vectorises: dict[StepPlan, bool] = {}
         self._floats_a_row: dict[tuple[int, ...], int] = {}
 
     def weights(self) -> Arrays:
@@ -95,9 +95,9 @@ class CohortTrainer:
 
         The tensors are overwritten by the next cohort.
         """
-        groups: dict[Plan, list[int]] = {}
+        groups: dict[StepPlan, list[int]] = {}
         for index in sorted(range(len(requests)), key=lambda index: -requests[index].steps):
-            groups.setdefault(Plan.of(requests[index]), []).append(index)
+            groups.setdefault(StepPlan.of(requests[index]), []).append(index)
         for plan, group in groups.items():
             for indices in self._cohorts(plan, requests, group):
                 cohort = [requests[index] for index in indices]
@@ -107,7 +107,7 @@ class CohortTrainer:
                 else:
                     yield indices, *self._train_together(plan, cohort)
 
-    def _cohorts(self, plan: Plan, requests: Sequence[TrainRequest], group: list[int]) -> Iterator[list[int]]:
+    def _cohorts(self, plan: StepPlan, requests: Sequence[TrainRequest], group: list[int]) -> Iterator[list[int]]:
         """Split a group where its state or its rows would take too much memory."""
         activations = _COPIES_OF_ACTIVATIONS * plan.batch_size * self._activations(plan.row_shape)
         floats = (1 + len(plan.models)) * (self._state_floats + activations)
@@ -132,7 +132,7 @@ class CohortTrainer:
         results = self._single.train(cohort)
         return stacked([each.weights for each in results]), stacked([each.mean_gradient or [] for each in results])
 
-    def _train_together(self, plan: Plan, cohort: list[TrainRequest]) -> tuple[list[Any], list[Any]]:
+    def _train_together(self, plan: StepPlan, cohort: list[TrainRequest]) -> tuple[list[Any], list[Any]]:
         rows = self._table.load(cohort)
         program = self._programs.pop(plan, None)
         if program is None or not program.serves(len(cohort), self._table.tensors):
@@ -163,7 +163,7 @@ class CohortTrainer:
             self._floats_a_row[shape] = sum(sizes) // 2
         return self._floats_a_row[shape]
 
-    def _can_vectorise(self, plan: Plan) -> bool:
+    def _can_vectorise(self, plan: StepPlan) -> bool:
         if plan not in self._vectorises:
             try:
                 self._network.check(plan, clients=2)

@@ -25,7 +25,7 @@ MODEL = "model:"
 
 
 @dataclass(frozen=True)
-class Plan:
+class StepPlan:
     """All that decides which operations a step takes. Rates, lengths and frozen arrays may differ by client."""
 
     loss: Loss
@@ -45,7 +45,7 @@ class Plan:
     given: tuple[tuple[str, tuple[int, ...], torch.dtype], ...] = ()
 
     @classmethod
-    def of(cls, request: TrainRequest) -> "Plan":
+    def of(cls, request: TrainRequest) -> "StepPlan":
         training, own = request.training, request.own_loss
         more: dict[str, Any] = {}
         if own:
@@ -133,7 +133,7 @@ class MaskedNetwork:
         outputs: torch.Tensor = vmap(of_client, randomness="same")(state)
         return outputs
 
-    def gradients(self, plan: Plan, state: dict[str, Tensors], batch: Tensors) -> tuple[Tensors, Tensors]:
+    def gradients(self, plan: StepPlan, state: dict[str, Tensors], batch: Tensors) -> tuple[Tensors, Tensors]:
         """Return the moving arrays' gradient, and the buffers after the forward pass. Every tensor has clients first.
 
         `batch` holds `x`, `y` and `mask`.
@@ -154,7 +154,7 @@ class MaskedNetwork:
             result = tree_map(lambda value: value[None], result)
         return result[0], result[1]
 
-    def _losses(self, plan: Plan, weights: Tensors, state: dict[str, Tensors], batch: Tensors) -> torch.Tensor:
+    def _losses(self, plan: StepPlan, weights: Tensors, state: dict[str, Tensors], batch: Tensors) -> torch.Tensor:
         inputs, arrays = batch["x"], weights | dict.fromkeys(self._masks, batch["mask"])
         with Lowered():
             if plan.own_loss is None:
@@ -166,7 +166,7 @@ class MaskedNetwork:
         weights.update((name, arrays[name]) for name in weights)  # a module may have assigned to a buffer
         return losses
 
-    def check(self, plan: Plan, clients: int) -> None:
+    def check(self, plan: StepPlan, clients: int) -> None:
         """Raise unless a step of that many clients can be taken, and would stay right if it were traced."""
         if plan.own_loss and not plan.own_loss_identity:
             raise ValueError("its loss is a closure. Use a method of the algorithm, and pass its values as `given`.")

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from ..training import TrainRequest, batches
-from .cohort_network import MaskedNetwork, Plan
+from .cohort_network import MaskedNetwork, StepPlan
 from .cohort_state import CohortState
 from .cohort_step import take_step
 from .cohort_table import inputs_of
@@ -27,7 +27,7 @@ _SHRINK, _FEWEST_TO_SHRINK_TO = 4, 8
 class Program:
     """The tensors of up to `capacity` clients, and the step for all of them and for a few leading parts."""
 
-    def __init__(self, network: MaskedNetwork, plan: Plan, capacity: int, table: Tensors) -> None:
+    def __init__(self, network: MaskedNetwork, plan: StepPlan, capacity: int, table: Tensors) -> None:
         self.state, self._network, self._plan, self._table = (
             CohortState(network, plan, capacity),
             network,

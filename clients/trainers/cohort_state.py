@@ -8,7 +8,7 @@ import torch
 from numpy.typing import NDArray
 
 from ..training import Arrays, Trained, TrainRequest
-from .cohort_network import MODEL, MaskedNetwork, Plan
+from .cohort_network import MODEL, MaskedNetwork, StepPlan
 from .losses import Tensors
 from .torch_trainer import tensor
 
@@ -18,7 +18,7 @@ _RATES = ("lr", "proximal_mu", "clip_norm", "momentum", "weight_decay")
 class CohortState:
     """Every tensor has a place for each of `capacity` clients. The spare places have no steps to take."""
 
-    def __init__(self, network: MaskedNetwork, plan: Plan, capacity: int) -> None:
+    def __init__(self, network: MaskedNetwork, plan: StepPlan, capacity: int) -> None:
         def stacked(names: Any) -> Tensors:
             return {name: like[name].new_zeros(capacity, *like[name].shape) for name in names}
 

@@ -3,11 +3,11 @@
 import torch
 
 from ..training import ADAM_BETAS, CLIP_EPSILON, EPSILON, RMSPROP_DECAY
-from .cohort_network import MaskedNetwork, Plan
+from .cohort_network import MaskedNetwork, StepPlan
 from .losses import Tensors
 
 
-def take_step(network: MaskedNetwork, plan: Plan, state: dict[str, Tensors]) -> None:
+def take_step(network: MaskedNetwork, plan: StepPlan, state: dict[str, Tensors]) -> None:
     """Advance each client that has steps left. `state` holds a `CohortState`'s tensors, and this step's `batch`."""
     clients, weights = state["clients"], state["weights"]
     gradients, buffers = network.gradients(plan, state, state["batch"])

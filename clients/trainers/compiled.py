@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from torch.utils._pytree import tree_map
 
 from ..training import Trained, TrainRequest, batches, dense, existing_rows
-from .cohort_network import MaskedNetwork, Plan
+from .cohort_network import MaskedNetwork, StepPlan
 from .cohort_state import CohortState, fetched
 from .cohort_step import take_step
 from .native import native
@@ -49,7 +49,7 @@ class CompiledTrainer(TorchTrainer):
             return super()._train(request)
         # Rounding up lets clients smaller than a batch share a program, and so does always pulling, if only by 0.
         batch_size = min(request.training.batch_size, max(128, 1 << len(request.rows).bit_length()))
-        program = self._program(replace(Plan.of(request), batch_size=batch_size, pulls=True))
+        program = self._program(replace(StepPlan.of(request), batch_size=batch_size, pulls=True))
         return program.train(request) if program else super()._train(request)
 
     @cached_property
@@ -57,10 +57,10 @@ class CompiledTrainer(TorchTrainer):
         return MaskedNetwork(self.module)
 
     @cached_property
-    def _program(self) -> Callable[[Plan], "_Program | None"]:
+    def _program(self) -> Callable[[StepPlan], "_Program | None"]:
         return lru_cache(_PROGRAMS_KEPT)(self._new_program)
 
-    def _new_program(self, plan: Plan) -> "_Program | None":
+    def _new_program(self, plan: StepPlan) -> "_Program | None":
         try:
             self._network.check(plan, clients=1)
             program = _Program(self._network, plan)
@@ -76,7 +76,7 @@ class CompiledTrainer(TorchTrainer):
 class _Program:
     """One plan's step. Batches are copied to a stage of its own, so it is the same for every kind and size of table."""
 
-    def __init__(self, network: MaskedNetwork, plan: Plan) -> None:
+    def __init__(self, network: MaskedNetwork, plan: StepPlan) -> None:
         self._state, self._size, self._fewest = CohortState(network, plan, 1), plan.batch_size, network.fewest_rows
         self._slots = slots = max(self._size, self._fewest)
         staged = min(_MOST_STEPS_STAGED, 1 + _FLOATS_STAGED // (slots * math.prod(plan.row_shape)))

@@ -113,7 +113,7 @@ class Covariance(Algorithm):
         return latest, spread + _LOOSENESS * np.diag(np.diag(spread)) + _DRIFT_ROOM * drift
 
 
-class Forecast(Covariance):
+class ForecastErrors(Covariance):
     """The distance of the recent mean of a linear forecaster's errors. It follows a drift, and so forgets a shift."""
 
     def lasting(self, covariance: Matrix, errors: Matrix, own: Matrix, means: list[Matrix]) -> tuple[Matrix, Matrix]:
@@ -146,4 +146,4 @@ def _regression(covariance: Matrix, wanted: Matrix, known: Matrix) -> Matrix:
     return np.asarray(wanted @ covariance @ known.T @ _spectral(known @ covariance @ known.T, -1) @ known)
 
 
-DETECTORS: dict[str, type[Covariance]] = {"covariance": Covariance, "forecast": Forecast}
+DETECTORS: dict[str, type[Covariance]] = {"covariance": Covariance, "forecast": ForecastErrors}

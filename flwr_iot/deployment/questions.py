@@ -7,10 +7,10 @@ from ..datasets.dataset import Reading, Schema
 from ..device.forecasting import Cycles, Mixing
 from ..device.plan import Plan
 from ..device.probe import Losses, Moments
-from ..device.questions import CountBlocks, Describe, Survey, Timeline
+from ..device.questions import CountBlocks, Describe, MeansInTime, Survey
 from ..settings.resolved import LocalWork, Schedule
 
-QUESTIONS = (Survey, Timeline, CountBlocks, Describe, Moments, Losses, Cycles, Mixing)
+QUESTIONS = (Survey, MeansInTime, CountBlocks, Describe, Moments, Losses, Cycles, Mixing)
 
 
 class HowToRead(BaseModel):

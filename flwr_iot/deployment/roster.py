@@ -20,7 +20,7 @@ UNREADABLE = "its reply cannot be read. Check that it has the same version of fl
 _LONGEST_TEXT = 200
 
 
-class Device(TypedDict):
+class Member(TypedDict):
     name: str
     node: int
     """Flower's id for it, which changes with each restart unless the node has a key."""
@@ -46,7 +46,7 @@ def _note_in(reply: Message, kind: type[Answer], who: str) -> Answer | None:
 class Roster:
     """A device's client number is its place in `devices`, which it keeps through restarts of either side."""
 
-    def __init__(self, grid: Grid, places: int, timeout: float, devices: list[Device]) -> None:
+    def __init__(self, grid: Grid, places: int, timeout: float, devices: list[Member]) -> None:
         self.grid, self.places, self.timeout, self.devices = grid, places, timeout, devices
         self.nodes: dict[int, int] = {}
         """The node of each client that was connected at the last look."""

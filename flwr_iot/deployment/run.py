@@ -44,7 +44,7 @@ from .devices_summary import by_device, describe_devices, fleets_scores, scores_
 from .exchange import Counts
 from .questions import DevicePlan
 from .reference import Reference
-from .roster import Device, Roster
+from .roster import Member, Roster
 from .run_config import SIMULATION_ONLY
 from .storage import digest_of
 from .ticket import Ticket
@@ -57,7 +57,7 @@ class _Memory(TypedDict):
 
     run: str
     origin: str
-    devices: list[Device]
+    devices: list[Member]
     counts: dict[str, dict[str, Any]]
     """By client, about the model of the latest round."""
 

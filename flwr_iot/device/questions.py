@@ -60,7 +60,7 @@ class Means(Note):
     means: Array
 
 
-class Timeline(Question[Means]):
+class MeansInTime(Question[Means]):
     """How did things go over time, in bins that all devices share?"""
 
     answered_by = Means

@@ -44,7 +44,7 @@ class Models:
 
 
 @dataclass(frozen=True)
-class Stretches:
+class OrderedRows:
     """One part's rows in the order of their streams, with the rows just before that an alarm rule looks back on."""
 
     rows: Indices
@@ -148,15 +148,15 @@ class Scorer:
         rows, places = self._distinct
         return self.rank_of(model.outputs(self.rows.x, rows)[places])
 
-    def stretches(self, part: str, looks_back: int) -> Stretches:
+    def stretches(self, part: str, looks_back: int) -> OrderedRows:
         streams, (own, owners) = self.rows.streams, self.rows.part(part)
         rows, owner = streams.with_rows_before(own, looks_back - 1), np.full(len(self.rows.y), -1, np.int32)
         owner[own] = owners
         judged = np.flatnonzero(owner[rows] >= 0)
         next_judged = judged[np.searchsorted(judged, np.arange(len(rows)))]
-        return Stretches(rows, owner[rows[next_judged]].astype(np.int64), streams.breaks(rows), owner[rows] >= 0)
+        return OrderedRows(rows, owner[rows[next_judged]].astype(np.int64), streams.breaks(rows), owner[rows] >= 0)
 
-    def predictions(self, models: Models, part: str) -> tuple[Stretches, NDArray[Any], NDArray[Any]]:
+    def predictions(self, models: Models, part: str) -> tuple[OrderedRows, NDArray[Any], NDArray[Any]]:
         """Return a part's rows alone, with their scores and their predictions."""
         asked = self.stretches(part, models.debounce[1])
         scores, judged = self.scores(models, asked.rows, asked.owners), asked.judged
@@ -164,7 +164,7 @@ class Scorer:
             self.task.decide(scores, models.threshold_of(asked.owners)), asked.breaks, models.debounce
         )
         rows = asked.rows[judged]
-        own = Stretches(rows, asked.owners[judged], self.rows.streams.breaks(rows), judged[judged])
+        own = OrderedRows(rows, asked.owners[judged], self.rows.streams.breaks(rows), judged[judged])
         return own, scores[judged], predicted[judged]
 
     def alarm_counts(self, models: Models) -> list[NDArray[np.int64]]:

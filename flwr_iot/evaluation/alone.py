@@ -128,10 +128,10 @@ class Alone:
         return self.pool.results([self.pool.call(w, function, rows, *shared, *own) for w, rows, own in places])
 
     @cached_property
-    def _records(self) -> trials.Trained:
+    def _records(self) -> trials.TrainedRivals:
         parts = self._of_each_piece(trials.records)
         own, lent = ({pick: r for part in parts for pick, r in getattr(part, kind).items()} for kind in ("own", "lent"))
-        return trials.Trained({}, own, lent, sorted({pick for part in parts for pick in part.failed}))
+        return trials.TrainedRivals({}, own, lent, sorted({pick for part in parts for pick in part.failed}))
 
     @cached_property
     def _judges(self) -> list[int]:

@@ -34,7 +34,7 @@ class Record(NamedTuple):
 
 
 @dataclass
-class Trained:
+class TrainedRivals:
     """It stays with the worker."""
 
     rivals: dict[Pick, Rival]
@@ -54,9 +54,9 @@ def _record(task: Task, rival: Rival, rows: Encoded, at: Indices, group: Indices
 def train(
     federation: Federation, blueprint: Blueprint, ways: Ways, rows: Encoded, borrowed: Encoded, clients: list[int],
     lenders: set[int],
-) -> Trained:  # fmt: skip
+) -> TrainedRivals:  # fmt: skip
     """A device whose rows cannot feed a rival falls back on its constant."""
-    cohort, task, trained = Cohort(federation, rows), federation.task, Trained({}, {}, {}, [])
+    cohort, task, trained = Cohort(federation, rows), federation.task, TrainedRivals({}, {}, {}, [])
     theirs, owners = replace(borrowed, clients=dict(sorted(borrowed.clients.items()))).part("validation")
     judges, judge = np.unique(owners, return_inverse=True)
     for client in clients:
@@ -73,15 +73,15 @@ def train(
     return trained
 
 
-def records(trained: Trained) -> Trained:
+def records(trained: TrainedRivals) -> TrainedRivals:
     return replace(trained, rivals={})
 
 
-def picked(trained: Trained, picks: set[Pick]) -> dict[Pick, Rival]:
+def picked(trained: TrainedRivals, picks: set[Pick]) -> dict[Pick, Rival]:
     return {pick: rival for pick, rival in trained.rivals.items() if pick in picks}
 
 
-def unkeepable(trained: Trained) -> list[Pick]:
+def unkeepable(trained: TrainedRivals) -> list[Pick]:
     return [pick for pick, rival in trained.rivals.items() if rival.predictor is None]
 
 
@@ -120,12 +120,12 @@ class Lineup:
         return _RivalScorer(federation, rows, own, self.debounce)
 
 
-def _at_hand(lent: dict[Pick, Rival], pieces: tuple[Trained, ...]) -> dict[Pick, Rival]:
+def _at_hand(lent: dict[Pick, Rival], pieces: tuple[TrainedRivals, ...]) -> dict[Pick, Rival]:
     return lent | {pick: rival for piece in pieces for pick, rival in piece.rivals.items()}
 
 
 def alarm_counts(
-    rows: Encoded, federation: Federation, lineups: dict[str, Lineup], lent: dict[Pick, Rival], *pieces: Trained
+    rows: Encoded, federation: Federation, lineups: dict[str, Lineup], lent: dict[Pick, Rival], *pieces: TrainedRivals
 ) -> dict[str, list[NDArray[np.int64]]]:
     rivals = _at_hand(lent, pieces)
     scorers = {name: lineup.scorer(federation, rows, rivals) for name, lineup in lineups.items()}
@@ -134,7 +134,7 @@ def alarm_counts(
 
 def tested(
     rows: Encoded, federation: Federation, part: str, whole: str, lineups: dict[str, Lineup], lent: dict[Pick, Rival],
-    *pieces: Trained,
+    *pieces: TrainedRivals,
 ) -> tuple[Scored | None, dict[str, NDArray[np.float64]]]:  # fmt: skip
     """Return the answers of the lineup named `whole`, and of every lineup only its sums."""
     rivals, answers, sums = _at_hand(lent, pieces), None, {}

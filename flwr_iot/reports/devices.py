@@ -52,7 +52,7 @@ def _had_nothing_to_find(measured: Mapping[str, Any]) -> bool:
     return "recall" in measured and measured["recall"] is None and _was_tested(measured)
 
 
-class Devices:
+class DeviceScores:
     """The clients of a summary, and their headline scores on their own test rows."""
 
     def __init__(self, summary: Summary) -> None:

@@ -9,7 +9,7 @@ from . import facts, scores
 from .alarms import Episodes
 from .curves import draw_rounds, own_metric_table
 from .data_figures import draw_client_rows, draw_client_targets
-from .devices import Devices, client_data_table
+from .devices import DeviceScores, client_data_table
 from .drawing import Gallery
 from .forecasts import forecast_section
 from .page import Section, page_files
@@ -26,7 +26,7 @@ def _answer(summary: Summary) -> Section:
     return Section("Verdict", scores.verdict_of(summary), lines, tables, summary.get("findings") or ())
 
 
-def _devices(gallery: Gallery, devices: Devices, episodes: Episodes | None) -> Section:
+def _devices(gallery: Gallery, devices: DeviceScores, episodes: Episodes | None) -> Section:
     title = f"{devices.word.capitalize()}s"
     if len(devices.names) < 2:
         return Section(title)
@@ -37,7 +37,7 @@ def _devices(gallery: Gallery, devices: Devices, episodes: Episodes | None) -> S
     return Section(title, lines=[devices.held_back_line()], tables=[table], drawings=gallery.take())
 
 
-def _timelines(assessment: Assessment, devices: Devices, episodes: Episodes | None) -> Section:
+def _timelines(assessment: Assessment, devices: DeviceScores, episodes: Episodes | None) -> Section:
     drawn, tested = timelines(assessment, devices, episodes)
     line = (
         "All of each device's rows were tested, by a model that had never seen it."
@@ -60,7 +60,7 @@ def run_report(
     `release` is called as soon as the devices' logs have been read, so that workers can end while figures are drawn.
     """
     config, synthetic = results.config, bool(summary.get("synthetic"))
-    gallery, devices = Gallery(synthetic), Devices(summary)
+    gallery, devices = Gallery(synthetic), DeviceScores(summary)
     in_order = assessment if assessment and assessment.planned.division.in_order else None
     episodes = Episodes.of(in_order) if in_order and summary.get("alarms") else None
     over_time = _timelines(in_order, devices, episodes) if in_order and not summary.get("forecast") else None

@@ -19,7 +19,7 @@ from .alarms import Episodes, by_log, models_at, when
 from .tables import counted
 
 if TYPE_CHECKING:  # workers draft the timelines, and have no use for matplotlib
-    from .devices import Devices
+    from .devices import DeviceScores
 
 MOST_TIMELINES = 100
 WIDTH, HEIGHT = 1000, 100
@@ -214,7 +214,7 @@ def _draft(log: Log, plan: Plan, in_turns: bool, asked: dict[int, _Asked]) -> di
     return {first: drafter.timeline(each) for first, each in asked.items()}
 
 
-def timelines(assessment: Assessment, devices: "Devices", found: Episodes | None) -> tuple[list[Timeline], int]:
+def timelines(assessment: Assessment, devices: "DeviceScores", found: Episodes | None) -> tuple[list[Timeline], int]:
     """Return the timelines in the order of the devices' table, and how many devices were tested."""
     answers, planned = assessment.answers, assessment.planned
     firsts = np.flatnonzero(changes(answers.device))

@@ -10,7 +10,7 @@ from ..datasets.split import SHUFFLED, SOME_BLOCKS, Periods, blocks_for, deal_bl
 from ..datasets.strictest import MOST_ROWS, Evidence, against_the_latest_rows, fleets_lasting, strictest
 from ..datasets.target import Target
 from ..device.plan import SplitRule
-from ..device.questions import CountBlocks, Description, Survey, Timeline
+from ..device.questions import CountBlocks, Description, MeansInTime, Survey
 from ..errors import DataError
 from ..seeds import generator
 from ..settings.resolve import Draft
@@ -80,7 +80,7 @@ def _shared_clock(rule: SplitRule, devices: Respondents, answers: dict[int, Evid
     )
     edges = clock.edges(int(np.clip(clock.usual_rows // _ROWS_A_BIN, 2, MOST_BINS)))
     asked = list(timed)[:: sampling(len(timed))["every"]]
-    means = [each.means for each in devices.ask(Timeline(rule=rule, edges=edges), asked).values()]
+    means = [each.means for each in devices.ask(MeansInTime(rule=rule, edges=edges), asked).values()]
     return clock if means and change_together(np.concatenate(means)) else None
 
 

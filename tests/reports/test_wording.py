@@ -3,7 +3,7 @@
 import pytest
 
 from flwr_iot.reports import facts
-from flwr_iot.reports.devices import Devices
+from flwr_iot.reports.devices import DeviceScores
 from flwr_iot.reports.links import Links, in_time_order
 from flwr_iot.reports.scores import comparison_table, verdict_of
 from flwr_iot.reports.tables import TextTable, number, numbers
@@ -22,7 +22,7 @@ def test_losers_come_first_and_a_device_with_nothing_to_find_has_no_gain():
         detector("false", 0.0, None, recall=None),
         detector("level", 0.7, 0.7001),
     ]
-    devices = Devices({"headline": "f1", "per_client": entries, "held_back": [0, 0.8, 0.3, 0, 0]})
+    devices = DeviceScores({"headline": "f1", "per_client": entries, "held_back": [0, 0.8, 0.3, 0, 0]})
     assert [row[:5] for row in devices.table(None).rows] == [
         ["b", "0.500", "0.600", "-0.100", "harms"],
         ["level", "0.700", "0.700", "0.000", ""],
@@ -37,7 +37,7 @@ def test_losers_come_first_and_a_device_with_nothing_to_find_has_no_gain():
 def test_the_marks_are_the_verdicts():
     changes = {"a": -0.2, "b": -0.004, "c": 0.004, "d": 0.3}
     entries = [detector(name, 0.5 + change, 0.5) for name, change in changes.items()]
-    devices = Devices({"headline": "f1", "per_client": entries, "verdict_detail": {"gain": 1, "lose": ["a"]}})
+    devices = DeviceScores({"headline": "f1", "per_client": entries, "verdict_detail": {"gain": 1, "lose": ["a"]}})
     assert [row[3:5] for row in devices.table(None).rows] == [
         ["-0.200", "harms"],
         ["-0.004", ""],

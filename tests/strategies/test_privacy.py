@@ -244,7 +244,7 @@ def test_the_manual_lists_what_every_algorithm_sends(run):
         method = {"unsupervised": True, "detector": name, "window": 4} if name in DETECTORS else {"strategy": name}
         run(FLEET, data=small_fleet(), rounds=1, mods="plugs:overhearing", **method)
         model = {key for key in plugs.OVERHEARD[0][0]["arrays"] if not key.startswith("extra:")}
-        extras = model if extra.startswith("One for each") else re.findall(r"`(.+?)`", extra)
+        extras = model if extra.startswith("For each of the model") else re.findall(r"`(.+?)`", extra)
         for _, reply in plugs.OVERHEARD:
             assert set(reply) == {"arrays", "metrics"}
             assert set(reply["arrays"]) == (model if has_model else set()) | {f"extra:{key}" for key in extras}, name

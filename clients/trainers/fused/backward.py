@@ -1,9 +1,9 @@
 """The backward pass of a ReLU network. It overwrites the gradient, and lists the spans of weights that have one."""
 
-from .batches import Batch, Table
+from .batches import Gathered, StoredRows
 from .compiling import inner
 from .layout import Layer, Memory, layer_at, list_span
-from .products import NO_FLOOR, Matrix, Start, csr_product, nonzero_share, product, worth_skipping
+from .products import NO_FLOOR, FirstTerm, Matrix, csr_product, nonzero_share, product, worth_skipping
 from .simd import LANES, Sizes, absolute, at, gate, keep_loops_rolled, load, store, sum_lanes, vector
 
 _USUAL_SHARE_OF_EXCEPTIONS = 0.25
@@ -11,7 +11,7 @@ _ROUNDING = 2.0**-21
 
 
 @inner
-def backward(memory: Memory, table: Table, batch: Batch, moves: Sizes, exact_zeros: bool, step: int) -> int:
+def backward(memory: Memory, table: StoredRows, batch: Gathered, moves: Sizes, exact_zeros: bool, step: int) -> int:
     """Go back as far as the first array that `moves` marks, and return the number of spans.
 
     RMSprop and Adam need `exact_zeros`, since they would blow a rounding error up to a whole step.
@@ -103,12 +103,12 @@ def _pass_back(
     memory: Memory, below: Layer, layer: Layer, last: Layer, size: int, nonzero: float, by_exception: bool
 ) -> None:
     """Write the delta of the layer below, before its ReLU."""
-    start, stride = Start(memory.zeros, 0, memory.zeros, 0), layer.input_stride
+    start, stride = FirstTerm(memory.zeros, 0, memory.zeros, 0), layer.input_stride
     weights = Matrix(at(memory.weights, layer.matrix), stride, 1)
     if by_exception:
         usual, sums = Matrix(memory.usual, layer.stride, 1), Matrix(memory.sums, stride, 1)
         product(usual, weights, sums, start, (1, layer.fan_in, layer.fan_out), NO_FLOOR, 0.0, memory.scratch)
-        start = Start(memory.sums, 0, last.delta, last.stride)
+        start = FirstTerm(memory.sums, 0, last.delta, last.stride)
     delta, into = Matrix(layer.delta, layer.stride, 1), Matrix(below.delta, stride, 1)
     product(delta, weights, into, start, (size, layer.fan_in, layer.fan_out), NO_FLOOR, nonzero, memory.scratch)
 
@@ -116,7 +116,7 @@ def _pass_back(
 @inner
 def _matrix_gradient(memory: Memory, layer: Layer, last: Layer, size: int, nonzero: float, by_exception: bool) -> None:
     keep_loops_rolled()
-    start, stride = Start(memory.zeros, 0, memory.zeros, 0), layer.input_stride
+    start, stride = FirstTerm(memory.zeros, 0, memory.zeros, 0), layer.input_stride
     inputs, by_unit = Matrix(layer.input, stride, 1), Matrix(layer.delta, 1, layer.stride)
     if by_exception:
         for column in range(0, layer.fan_in, LANES):
@@ -126,7 +126,7 @@ def _matrix_gradient(memory: Memory, layer: Layer, last: Layer, size: int, nonze
                 total, magnitude = total + term, magnitude + absolute(term)
             store(memory.sums, column, total)
             store(memory.sums, stride + column, magnitude)
-        start = Start(memory.sums, 0, memory.usual, 1)
+        start = FirstTerm(memory.sums, 0, memory.usual, 1)
     into = Matrix(at(memory.gradient, layer.matrix), stride, 1)
     product(by_unit, inputs, into, start, (layer.fan_out, layer.fan_in, size), NO_FLOOR, nonzero, memory.scratch)
 
@@ -145,10 +145,10 @@ def _zero_what_cancelled(memory: Memory, layer: Layer) -> None:
 
 
 @inner
-def _first_gradient(memory: Memory, table: Table, batch: Batch, layer: Layer, spans: int, step: int) -> int:
+def _first_gradient(memory: Memory, table: StoredRows, batch: Gathered, layer: Layer, spans: int, step: int) -> int:
     """For a sparse table, only inputs that the batch stores get a gradient and a span. Return the count of spans."""
     stride, first_dense = layer.stride, layer.fan_in - batch.dense_columns
-    delta, zeros = Matrix(layer.delta, stride, 1), Start(memory.zeros, 0, memory.zeros, 0)
+    delta, zeros = Matrix(layer.delta, stride, 1), FirstTerm(memory.zeros, 0, memory.zeros, 0)
     if table.sparse:
         _fill_buckets(memory, table, batch, layer)
         rows, values, counts, firsts, ends = memory.buckets
@@ -176,7 +176,7 @@ def _first_gradient(memory: Memory, table: Table, batch: Batch, layer: Layer, sp
 
 
 @inner
-def _fill_buckets(memory: Memory, table: Table, batch: Batch, layer: Layer) -> None:
+def _fill_buckets(memory: Memory, table: StoredRows, batch: Gathered, layer: Layer) -> None:
     """Sort the batch's sparse entries by input. A row may store an input twice, and then the two add up."""
     keep_loops_rolled()
     first_dense, buckets = layer.fan_in - batch.dense_columns, memory.buckets

@@ -22,7 +22,7 @@ from .simd import (
 _NARROWEST_BLOCK = 6
 
 
-class Table(NamedTuple):
+class StoredRows(NamedTuple):
     """A CSR matrix, or a dense one in `values` alone."""
 
     sparse: bool
@@ -31,7 +31,7 @@ class Table(NamedTuple):
     starts: Integers
 
 
-class Batch(NamedTuple):
+class Gathered(NamedTuple):
     size: int
     dense_columns: int
     """The last columns, which every row stores. They are copied to the first layer's `input`, and the entries before
@@ -56,7 +56,7 @@ def shuffle(order: Sizes, rows: Sizes, count: int, seed: int, epoch: int) -> Non
 
 
 @inner
-def prefetch(table: Table, width: int, y: Floats, rows: Sizes, count: int) -> None:
+def prefetch(table: StoredRows, width: int, y: Floats, rows: Sizes, count: int) -> None:
     """Ask for the next batch while this one is computed, since a large table lies outside every cache."""
     keep_loops_rolled()
     for index in range(count):
@@ -84,7 +84,7 @@ def merge_repeats(memory: Memory, rows: Sizes, count: int) -> int:
 
 
 @inner
-def gather(memory: Memory, table: Table, rows: Sizes, size: int) -> Batch:
+def gather(memory: Memory, table: StoredRows, rows: Sizes, size: int) -> Gathered:
     keep_loops_rolled()
     layer = layer_at(memory.layers, 0)
     width = shared = layer.fan_in
@@ -97,7 +97,7 @@ def gather(memory: Memory, table: Table, rows: Sizes, size: int) -> Batch:
                 run += 1
             shared = run
         if shared < _NARROWEST_BLOCK:
-            return Batch(size, 0)
+            return Gathered(size, 0)
     for row in range(size):
         first = rows[row] * width
         if table.sparse:
@@ -105,11 +105,11 @@ def gather(memory: Memory, table: Table, rows: Sizes, size: int) -> Batch:
         given, gathered = at(table.values, first), at(layer.input, row * layer.input_stride)
         for column in range(0, shared, LANES):
             store(gathered, column, load_first(at(given, column), shared - column))
-    return Batch(size, shared)
+    return Gathered(size, shared)
 
 
 @inner
-def without_learnt_rows(memory: Memory, batch: Batch) -> Batch:
+def without_learnt_rows(memory: Memory, batch: Gathered) -> Gathered:
     """Drop the rows whose loss has no gradient, as a sure and right answer's has none, from all that goes backward."""
     last, size, row = layer_at(memory.layers, memory.depth - 1), batch.size, 0
     while row < size and size > 1:
@@ -119,7 +119,7 @@ def without_learnt_rows(memory: Memory, batch: Batch) -> Batch:
         size -= 1
         if not _is_learnt(last, size):
             _move_row(memory, batch, size, row)
-    return Batch(size, batch.dense_columns)
+    return Gathered(size, batch.dense_columns)
 
 
 @inner
@@ -131,7 +131,7 @@ def _is_learnt(last: Layer, row: int) -> bool:
 
 
 @inner
-def _move_row(memory: Memory, batch: Batch, source: int, target: int) -> None:
+def _move_row(memory: Memory, batch: Gathered, source: int, target: int) -> None:
     memory.firsts[target], memory.ends[target] = memory.firsts[source], memory.ends[source]
     for index in range(memory.depth):
         layer = layer_at(memory.layers, index)

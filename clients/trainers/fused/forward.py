@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from .batches import Batch, Table
+from .batches import Gathered, StoredRows
 from .compiling import inner
 from .layout import Layer, Memory, layer_at
-from .products import NO_FLOOR, Matrix, Start, csr_product, nonzero_share, product
+from .products import NO_FLOOR, FirstTerm, Matrix, csr_product, nonzero_share, product
 from .simd import LANES, Floats, absolute, at, exp, gate, keep_loops_rolled, load, load_first, store, sum_lanes, vector
 
 LOSSES = ("binary", "multiclass", "mse", "mae")
@@ -18,12 +18,12 @@ f32 = np.float32
 
 
 @inner
-def forward(memory: Memory, table: Table, batch: Batch) -> None:
+def forward(memory: Memory, table: StoredRows, batch: Gathered) -> None:
     scratch, size = memory.scratch, batch.size
     for index in range(memory.depth):
         layer = layer_at(memory.layers, index)
         source, output = Matrix(layer.input, layer.input_stride, 1), Matrix(layer.output, layer.stride, 1)
-        weights, start = at(memory.weights, layer.matrix), Start(at(memory.weights, layer.bias), 0, scratch.ones, 0)
+        weights, start = at(memory.weights, layer.matrix), FirstTerm(at(memory.weights, layer.bias), 0, scratch.ones, 0)
         floor = 0.0 if index < memory.depth - 1 else NO_FLOOR
         if index == 0:
             depth, stride = batch.dense_columns, layer.stride
@@ -31,7 +31,7 @@ def forward(memory: Memory, table: Table, batch: Batch) -> None:
                 lists, lowest = (table.places, memory.firsts, memory.ends), NO_FLOOR if depth else floor
                 matrix = Matrix(weights, stride, 1)
                 csr_product(table.values, lists, matrix, output, start, (size, layer.fan_out), lowest)
-                start = Start(layer.output, stride, scratch.ones, 0)
+                start = FirstTerm(layer.output, stride, scratch.ones, 0)
             matrix = Matrix(at(weights, (layer.fan_in - depth) * stride), stride, 1)
             product(source, matrix, output, start, (size, layer.fan_out, depth), floor, 1.0, scratch)
         elif index == memory.depth - 1 and layer.fan_out == 1:  # padded to a vector, it would be many times dearer

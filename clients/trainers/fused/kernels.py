@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from numba import types
 
 from .backward import backward
-from .batches import Table, gather, merge_repeats, prefetch, shuffle, without_learnt_rows
+from .batches import StoredRows, gather, merge_repeats, prefetch, shuffle, without_learnt_rows
 from .compiling import compiled, inner
 from .forward import forward, loss_gradient
 from .layout import Memory, layer_at, memory_at
@@ -31,7 +31,7 @@ def train(
 ) -> None:  # fmt: skip
     """Write the weights to the first row of `results`. A second row asks for the correction and the mean gradient."""
     memory, count, step = memory_at(address(record), 0), len(rows), 0
-    table = Table(len(starts) > 0, address(values), address(places), address(starts))
+    table = StoredRows(len(starts) > 0, address(values), address(places), address(starts))
     settings = start_optimizer(memory, optimizer, lr, proximal_mu, clip_norm, momentum, weight_decay, len(results) > 1)
     inputs, ordered = layer_at(memory.layers, 0).fan_in, address(order) if count > batch_size else address(rows)
     for epoch in range(epochs):
@@ -56,7 +56,7 @@ def train(
 
 def predict(record: Any, values: Any, places: Any, starts: Any, rows: Any, batch_size: int, outputs: Any) -> None:
     memory = memory_at(address(record), 0)
-    table = Table(len(starts) > 0, address(values), address(places), address(starts))
+    table = StoredRows(len(starts) > 0, address(values), address(places), address(starts))
     last = layer_at(memory.layers, memory.depth - 1)
     for first in range(0, len(rows), batch_size):
         batch = gather(memory, table, at(address(rows), first), min(batch_size, len(rows) - first))

@@ -20,7 +20,7 @@ _DECAYS = np.append(RMSPROP_DECAY ** np.arange(500), 0).astype(np.float32)
 _LEAST_TELLING_RATE = 1e-3  # below it, rounding hides too much of the gradient in the weights' change
 
 
-class Settings(NamedTuple):
+class StepSettings(NamedTuple):
     optimizer: int
     lr: float
     proximal_mu: float
@@ -36,7 +36,7 @@ class Settings(NamedTuple):
 def start_optimizer(
     memory: Memory, optimizer: int, lr: float, proximal_mu: float, clip_norm: float, momentum: float,
     weight_decay: float, corrects: bool,
-) -> Settings:  # fmt: skip
+) -> StepSettings:  # fmt: skip
     optimizer = SGD_WITH_MOMENTUM if momentum else optimizer
     sums_gradient = corrects and (optimizer != SGD or weight_decay != 0 or lr < _LEAST_TELLING_RATE)
     _clear(memory.last_moved, layer_at(memory.layers, 0).fan_in)
@@ -46,11 +46,11 @@ def start_optimizer(
     if corrects and not sums_gradient:
         for cell in range(0, memory.length, LANES):
             store(memory.total, cell, load(memory.weights, cell))
-    return Settings(optimizer, lr, proximal_mu, clip_norm, momentum, weight_decay, corrects, sums_gradient)
+    return StepSettings(optimizer, lr, proximal_mu, clip_norm, momentum, weight_decay, corrects, sums_gradient)
 
 
 @inner
-def finish_mean_gradient(memory: Memory, settings: Settings, steps: int) -> None:
+def finish_mean_gradient(memory: Memory, settings: StepSettings, steps: int) -> None:
     """Turn `memory.total` into the mean gradient."""
     if settings.corrects:
         for cell in range(0, memory.length, LANES):
@@ -61,7 +61,7 @@ def finish_mean_gradient(memory: Memory, settings: Settings, steps: int) -> None
 
 
 @inner
-def take_step(memory: Memory, settings: Settings, spans: int, some_inputs_idle: bool, step: int) -> None:
+def take_step(memory: Memory, settings: StepSettings, spans: int, some_inputs_idle: bool, step: int) -> None:
     optimizer, pulls, corrects = settings.optimizer, settings.proximal_mu != 0, settings.corrects
     decays = settings.weight_decay != 0
     all_move = pulls or corrects or decays
@@ -107,7 +107,7 @@ def _list_idle_inputs(memory: Memory, spans: int, unmoved_too: bool, step: int) 
 
 
 @inner
-def _clipping_scale(memory: Memory, settings: Settings, spans: int) -> float:
+def _clipping_scale(memory: Memory, settings: StepSettings, spans: int) -> float:
     first = second = third = fourth = vector(0)
     for index in range(spans):
         span = span_at(memory.spans, index)

@@ -50,7 +50,7 @@ class Matrix(NamedTuple):
     across: int
 
 
-class Start(NamedTuple):
+class FirstTerm(NamedTuple):
     """Row `row` of a product starts from the row at `cells[row * down]`, times `scales[row * scales_down]`."""
 
     cells: Floats
@@ -67,7 +67,7 @@ class Scratch(NamedTuple):
 
 @inner
 def product(
-    a: Matrix, b: Matrix, c: Matrix, start: Start, shape: Any, floor: float, nonzero: float, scratch: Scratch
+    a: Matrix, b: Matrix, c: Matrix, start: FirstTerm, shape: Any, floor: float, nonzero: float, scratch: Scratch
 ) -> None:
     """Multiply for a `shape` of (rows, columns, depth). `a` and `b` may be transposed.
 
@@ -85,7 +85,7 @@ def product(
         while front < depth:
             span, left, column = _piece(depth - front, deepest), at(a.cells, top * a.down + front * a.across), 0
             lowest = floor if front + span == depth else NO_FLOOR
-            sums = Start(c.cells, c.down, scratch.ones, 0) if front else start
+            sums = FirstTerm(c.cells, c.down, scratch.ones, 0) if front else start
             scales = (at(sums.scales, top * sums.scales_down), sums.scales_down)
             words = _mark_nonzeros(Matrix(left, a.down, a.across), height, span, scratch.marks) if skips else 0
             while column < width:
@@ -105,7 +105,7 @@ def product(
 
 
 @inner
-def csr_product(values: Floats, lists: Any, b: Matrix, c: Matrix, start: Start, shape: Any, floor: float) -> None:
+def csr_product(values: Floats, lists: Any, b: Matrix, c: Matrix, start: FirstTerm, shape: Any, floor: float) -> None:
     """Multiply where `a` is its stored `values` and `lists` of (their columns, each row's first, each row's end)."""
     rows, width, column = shape[0], whole_vectors(shape[1]), 0
     while column < width:
