@@ -67,12 +67,15 @@ def test_reversed_updates_count_for_nothing_without_a_guide():
 
 
 def test_a_fault_that_one_device_alone_has_is_learnt_as_well_as_by_the_plain_mean(run):
-    rng, device = np.random.default_rng(1), np.repeat(np.arange(12), 1000)
-    faulty = (device == 0) & (rng.random(len(device)) < 0.25)
-    readings = rng.normal(size=(len(device), 3)) + np.outer(faulty, [0, 3, -3])
-    table = pd.DataFrame(readings, columns=list("abc")).assign(device=device, label=faulty.astype(int))
-    fleet = {"data": table, "target": "label", "client_column": "device", "personal": "none", "window": 0}
-    bounded, plain = (run(fleet, engine="local", rounds=30, bound=bound).holdout["f1"] for bound in (True, False))
+    def scores(seed):
+        rng, device = np.random.default_rng(seed), np.repeat(np.arange(12), 1000)
+        faulty = (device == 0) & (rng.random(len(device)) < 0.25)
+        readings = rng.normal(size=(len(device), 3)) + np.outer(faulty, [0, 3, -3])
+        table = pd.DataFrame(readings, columns=list("abc")).assign(device=device, label=faulty.astype(int))
+        fleet = {"data": table, "target": "label", "client_column": "device", "personal": "none", "window": 0}
+        return [run(fleet, engine="local", rounds=30, compare=False, bound=on).holdout["f1"] for on in (True, False)]
+
+    bounded, plain = np.mean([scores(seed) for seed in (1, 2, 3)], axis=0)  # each has only some 20 anomalies to test on
     assert bounded > plain - 0.05 > 0.7
 
 
