@@ -101,10 +101,10 @@ class Run(AbstractContextManager["Run"]):
         self._held.close()
 
     def _open_pool(self, running: Running, most: int) -> Pool:
-        if running.engine == "ray":  # its start is mostly waiting
-            self._background.submit(_preload_reports)
         gpu, modules = running.device != "cpu", [Setup.__module__]
         pool = open_pool(running.engine, running.workers, most, running.ray_address, gpu, modules)
+        if running.engine == "ray":  # it is imported by now, and the rest of its start is mostly waiting
+            self._background.submit(_preload_reports)
         return self._workers.enter_context(pool)
 
     @classmethod
