@@ -228,14 +228,17 @@ def shapes(_paper: dict, folder: Path) -> None:
 
 
 def forecaster(_paper: dict, folder: Path) -> None:
-    for devices, days in ((12, 70), (20, 365)):
+    """Times its network as `shapes` does the others, and then its default round, in which training counts for less."""
+    as_a_shape = {"strategy": "fedavg", "preset": "recipe", "bound": False, "local_epochs": 20, "rounds": ROUNDS}
+    for devices, days, changes in ((8, 214, as_a_shape), (20, 365, {}), (12, 70, {})):
         meters(np.random.default_rng(0), devices, days).to_csv(folder / "meters.csv", index=False)
         settings = {
             "data": str(folder / "meters.csv"), "target": "load", "client_column": "meter", "horizon": 24,
             "rounds": 3 * ROUNDS, "compare": False, "personal": "none",
-        }  # fmt: skip
+        } | changes  # fmt: skip
         mine = show(f"{devices} meters, {days} days", ours(settings))
-        judge("The forecaster against JAX", ratio("compiled_jax", settings, mine), "×", least=3)
+        what = "The forecaster's shape" if changes else "Its default round"
+        judge(f"{what} against JAX", ratio("compiled_jax", settings, mine), "×", least=3)
 
 
 def commands(_paper: dict, folder: Path) -> None:
