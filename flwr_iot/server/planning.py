@@ -73,6 +73,17 @@ def settle_by(draft: Draft, blueprint: Blueprint) -> Blueprint:
     return blueprint
 
 
+def chosen_window(losses: Mapping[tuple[int, bool], float]) -> int:
+    """Choose from the probe's loss for each window and scale. The shortest stays unless another is clearly better.
+
+    Of those that do about as well as the best, the longest wins: a network makes more of history than the probe does.
+    """
+    lowest = {window: min(loss for (its, _), loss in losses.items() if its == window) for window, _ in losses}
+    better = [window for window, loss in lowest.items() if loss < _WORTHWHILE * lowest[min(lowest)]]
+    nearly_best = [window for window in better if _WORTHWHILE * lowest[window] <= min(lowest.values())]
+    return max(nearly_best, default=min(lowest))
+
+
 class Planner:
     """Plans from the devices' training rows. Under privacy, the server's own rows stand in for the devices."""
 
@@ -198,9 +209,7 @@ class Planner:
         window, own_scale = choices[0]
         own_level, tried = auto and not draft.private, [self.blueprint(Encoding(), *choice) for choice in choices]
         if len(choices) > 1 and (losses := dict(zip(choices, self._losses(tried, own_level), strict=False))):
-            best = min(losses, key=losses.__getitem__)
-            plainest = min(loss for (its, _), loss in losses.items() if its == window)
-            window = best[0] if losses[best] < _WORTHWHILE * plainest else window
+            window = chosen_window(losses)
             # The server's few rows of a device give a rougher scale than the device will have.
             enough = _WORTHWHILE ** (-5 if draft.private else 1)
             own_scale |= losses.get((window, True), np.inf) < enough * losses.get((window, False), 0)

@@ -8,6 +8,7 @@ from helpers import FLEET, model_bytes, plain_sums, prepared, small_fleet
 
 from flwr_iot import Config
 from flwr_iot.server import table
+from flwr_iot.server.planning import chosen_window
 from flwr_iot.simulation import Run
 
 PUMPS = small_fleet(5, 600)
@@ -59,3 +60,12 @@ def test_a_table_that_comes_in_blocks_gives_the_same_run(run, tmp_path):
     assert model_bytes(config.out) == model_bytes(expected)
     assert (config.out / "holdout.csv").read_bytes() == (expected / "holdout.csv").read_bytes()
     assert in_blocks.setup.fingerprint == prepared(config).fingerprint
+
+
+@pytest.mark.parametrize(
+    ("losses", "window"),
+    [((100, 99, 101, 110), 0), ((100, 60, 70, 80), 12), ((100, 63.5, 64.1, 63.6), 108), ((100, 97.5, 99, 99), 12)],
+)
+def test_history_must_clearly_help_and_a_near_tie_goes_to_the_longer_window(losses, window):
+    by_choice = {(each, True): loss for each, loss in zip((0, 12, 36, 108), losses, strict=True)}
+    assert chosen_window(by_choice | {(each, False): 200 for each in (0, 12, 36, 108)}) == window
