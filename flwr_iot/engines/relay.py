@@ -4,7 +4,7 @@ import logging
 import secrets
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from ..errors import LOG
 from .private import clear_notes, post_note, posted_notes
@@ -30,12 +30,13 @@ def warnings_relayed() -> Iterator[str]:
 
     def follow() -> None:
         is_last_look = False
-        while not is_last_look:
-            is_last_look = ended.wait(_LOOK_SECONDS)
-            for text in sorted(set(posted_notes(board)) - shown):
-                shown.add(text)
-                LOG.warning("%s", text)
-        clear_notes(board)
+        with suppress(Exception):  # the run itself reports a cluster that is lost
+            while not is_last_look:
+                is_last_look = ended.wait(_LOOK_SECONDS)
+                for text in sorted(set(posted_notes(board)) - shown):
+                    shown.add(text)
+                    LOG.warning("%s", text)
+            clear_notes(board)
 
     follower = threading.Thread(target=follow, daemon=True)
     follower.start()
